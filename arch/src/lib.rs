@@ -1,0 +1,1 @@
+//! Facts about AMD GPU architectures, with no I/O.

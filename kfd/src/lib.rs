@@ -1,0 +1,1 @@
+//! The ioctl structures and numbers of Linux's KFD driver.

@@ -1,0 +1,1 @@
+//! The amdgcn instruction interpreter of wavesim.

@@ -1,0 +1,11 @@
+//! A gdbserver for AMD GPUs. Imports point down this list of modules, never up:
+//! `cli`, `link`, `protocol`, `view`, `report`, `debuggee`, `symbols`, `host`, `gpu`.
+
+mod debuggee;
+mod gpu;
+mod host;
+mod link;
+mod protocol;
+mod report;
+mod symbols;
+mod view;

@@ -1,0 +1,1 @@
+//! Drives real gdb and lldb sessions for the tests.
