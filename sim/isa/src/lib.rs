@@ -1,1 +1,20 @@
-//! The amdgcn instruction interpreter of wavesim.
+//! The amdgcn interpreter of wavesim. It does no I/O and schedules nothing.
+//!
+//! The caller builds a [`Wave`], lends it its surroundings in a [`Context`] and
+//! calls [`Wave::run`], which says in a [`Yield`] why it came back.
+
+mod code;
+mod context;
+pub mod hwreg;
+mod target;
+mod trap;
+mod wave;
+
+pub use code::CodeCache;
+pub use context::{
+    Access, Apertures, Context, Fault, FaultCause, Memory, UnknownInstruction, Watch, WatchMode,
+    Yield,
+};
+pub use target::{Family, Target};
+pub use trap::{Trap, TrapHandler};
+pub use wave::{Vector, Wave, WaveSize};
