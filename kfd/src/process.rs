@@ -95,8 +95,6 @@ pub struct GetTileConfig {
     pub num_banks: u32,
     /// Out: memory ranks.
     pub num_ranks: u32,
-    /// Unused.
-    pub pad: u32,
 }
 
 /// Installs the runtime's trap handler.
