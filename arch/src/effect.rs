@@ -1,0 +1,1 @@
+//! What instructions do to registers, for prologue analysis.
