@@ -1,1 +1,43 @@
-//! Drives real gdb and lldb sessions for the tests.
+//! What the end-to-end tests share: compiled samples, a node with a software GPU, the daemon,
+//! and real gdb and lldb behind one set of verbs.
+//!
+//! Everything here panics on failure, and every wait has a limit. A child ends with its owner,
+//! and prints all it said if the test is failing.
+
+mod node;
+mod process;
+mod remote;
+mod sample;
+mod session;
+mod text;
+mod workspace;
+
+pub use node::{Daemon, Launch, Node};
+pub use process::{Finished, Process, Stream, run, wait_until};
+pub use remote::Remote;
+pub use sample::Sample;
+pub use session::{Breakpoint, Client, Frame, Reason, Session, Stop, Thread, Watch};
+pub use text::{assert_contains, assert_matches, capture, captures};
+pub use workspace::{binary, gpu, long, root, toolchain, wave_size};
+
+/// Makes `NAME::gdb` and `NAME::lldb` tests of each `fn NAME(client) { … }`.
+#[macro_export]
+macro_rules! scenarios {
+    ($($(#[$attribute:meta])* fn $name:ident($client:ident) $body:block)*) => {$(
+        $(#[$attribute])*
+        fn $name($client: $crate::Client) $body
+
+        $(#[$attribute])*
+        mod $name {
+            #[test]
+            fn gdb() {
+                super::$name($crate::Client::Gdb);
+            }
+
+            #[test]
+            fn lldb() {
+                super::$name($crate::Client::Lldb);
+            }
+        }
+    )*};
+}
