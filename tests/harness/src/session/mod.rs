@@ -12,7 +12,7 @@ use std::process::Command;
 pub use replies::{Frame, Reason, Stop, Thread};
 pub use verbs::{Breakpoint, Watch};
 
-use crate::{Daemon, Finished, Launch, Process, Sample, assert_matches, toolchain};
+use crate::{Daemon, Finished, Launch, Process, Sample, assert_matches, capture, toolchain};
 
 /// What the client is made to print after each command.
 const DONE: &str = "<done>\n";
@@ -69,15 +69,7 @@ impl Session {
     pub fn connect(client: Client, program: &Path, daemon: Daemon) -> Self {
         let mut command = client.command();
         // These only fit the client to a pipe: no wrapping, and no prompt until a command is over.
-        command.args(client.pick(
-            &["-iex", "set width 0", "-iex", "set prompt"][..],
-            &[
-                "-O",
-                "script lldb.debugger.SetAsync(False)",
-                "-O",
-                "settings set auto-confirm 1",
-            ],
-        ));
+        command.args(client.pick(&["-iex", "set width 0", "-iex", "set prompt"][..], &[]));
         let debugger = Process::spawn_merged(command.arg(program));
         let connect = client.pick("target remote", "gdb-remote");
         let connect = format!("{connect} localhost:{}", daemon.port);
@@ -87,7 +79,7 @@ impl Session {
             daemon,
             answer_start: 0,
         };
-        session.command(client.pick("echo", "script lldb.debugger.SetAsync(False)"));
+        session.either("echo", "script lldb.debugger.SetAsync(False)");
         let answer = session.command(&connect);
         assert_matches(
             &answer,
@@ -143,11 +135,26 @@ impl Session {
             .collect()
     }
 
-    /// Presses Ctrl-C in the client, and waits for the stop of the command that was sent.
+    /// Continues, calls `meanwhile` to wait until the program has come far enough, and then
+    /// presses Ctrl-C.
     #[track_caller]
-    pub fn interrupt(&mut self) -> Stop {
+    pub fn resume_and_interrupt(&mut self, meanwhile: impl FnOnce(&mut Daemon)) -> Stop {
+        // lldb passes Ctrl-C on only at its prompt, which it gives back at once on a terminal.
+        match self.client {
+            Client::Gdb => self.send("continue"),
+            Client::Lldb => drop(self.command("script lldb.debugger.SetAsync(True)\ncontinue")),
+        }
+        meanwhile(&mut self.daemon);
         self.debugger.signal("SIGINT");
-        self.wait_for_stop()
+        if self.client == Client::Gdb {
+            return self.wait_for_stop();
+        }
+        let text = self.debugger.stdout.wait("the stop", |transcript| {
+            let text = &transcript[self.answer_start..];
+            capture(text, r"^\* thread .*\n|exited with").map(|_| text.to_owned())
+        });
+        self.command("script lldb.debugger.SetAsync(False)");
+        Stop::parse(self.client, text)
     }
 
     /// Waits for the stop of the command that was sent.
