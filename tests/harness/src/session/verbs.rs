@@ -28,6 +28,14 @@ impl Session {
         Breakpoint(number(assert_matches(&answer, r"^Breakpoint (\d+)")) as u32)
     }
 
+    /// Says yes to gdb's question about a place that is not loaded yet; lldb does not ask.
+    #[track_caller]
+    pub fn allow_pending_breakpoints(&mut self) {
+        if self.client == Client::Gdb {
+            self.command("set breakpoint pending on");
+        }
+    }
+
     /// Breaks at `place` under the client's own condition.
     #[track_caller]
     pub fn break_if(&mut self, place: &str, condition: &str) -> Breakpoint {
