@@ -1,1 +1,0 @@
-//! What instructions do to registers, for prologue analysis.
