@@ -1,1 +1,32 @@
-//! symbols
+//! Code objects: their functions, lines, variables and frames, at their true locations.
+//!
+//! A [`Catalog`] holds a process's loaded [`CodeObject`]s. [`unwind`] turns a stopped wave into
+//! [`Frame`]s, and a [`Scope`], which is one lane of one frame, finds and reads variables.
+//! Nothing here knows how a client is shown any of it.
+
+mod address;
+pub mod bundle;
+mod catalog;
+pub mod dwarf;
+mod error;
+mod expression;
+mod frame;
+mod lds;
+mod location;
+mod metadata;
+mod object;
+mod scope;
+pub mod unwind;
+pub mod value;
+pub mod variable;
+mod wave;
+
+pub use address::{Bias, ElfAddress};
+pub use catalog::{Catalog, Loaded, ObjectId};
+pub use dwarf::SourceLine;
+pub use error::ObjectError;
+pub use frame::{Frame, Home, Homes};
+pub use location::{Location, Piece};
+pub use object::{CodeObject, Symbol};
+pub use scope::{Scope, Storage};
+pub use wave::{AccessError, Launch, WaveState};

@@ -1,0 +1,182 @@
+//! Offload bundles: the code objects that a host executable or library carries.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes};
+use object::{Object, ObjectSection};
+use wavestub_arch::Target;
+
+use super::ObjectError;
+use super::error::Limit;
+
+const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+/// Starts each image that the new offloading driver embeds, as OpenMP programs have them.
+const IMAGE_MAGIC: &[u8] = b"\x10\xff\x10\xad";
+
+const DECOMPRESSED: Limit = Limit {
+    what: "the decompressed size of an offload bundle",
+    most: 1 << 31,
+};
+const ENTRIES: Limit = Limit {
+    what: "the number of entries in an offload bundle",
+    most: 4096,
+};
+
+/// The code objects in a host ELF that one of `chips` can run, in file order.
+///
+/// Work is done as the iterator advances, and of a plain bundle only the header is touched, so
+/// `file` may be a large mapping. A bad bundle gives one error, and ends its section.
+pub fn embedded_code_objects<'a>(
+    file: &Bytes,
+    chips: &'a [&'static Target],
+) -> impl Iterator<Item = Result<Bytes, ObjectError>> + use<'a> {
+    let section = |name| {
+        let elf = object::File::parse(&file[..]).ok()?;
+        Some(file.slice_ref(elf.section_by_name(name)?.data().ok()?))
+    };
+    let sections = [".hip_fatbin", ".llvm.offloading"].map(section);
+    (sections.into_iter().flatten()).flat_map(move |section| code_objects(section, chips))
+}
+
+/// The same for the bundles that lie one after another in `section`.
+pub(super) fn code_objects(
+    mut section: Bytes,
+    chips: &[&'static Target],
+) -> impl Iterator<Item = Result<Bytes, ObjectError>> {
+    let bundles = std::iter::from_fn(move || {
+        // Each translation unit has a bundle, and zeros pad it to a page.
+        section.advance(section.iter().position(|&byte| byte != 0)?);
+        Some(next_bundle(&mut section).inspect_err(|_| section.clear()))
+    });
+    bundles.flat_map(move |entries| match entries {
+        Ok(entries) => (chips.iter().enumerate())
+            .filter(|&(index, chip)| !chips[..index].iter().any(|seen| seen.name == chip.name))
+            .filter_map(|(_, chip)| best_for(chip, &entries))
+            .map(Ok)
+            .collect(),
+        Err(error) => vec![Err(error)],
+    })
+}
+
+/// The entry built for this very chip, or else for its generic target.
+fn best_for(chip: &Target, entries: &[Bytes]) -> Option<Bytes> {
+    let fits = entries
+        .iter()
+        .filter_map(|entry| Some((entry, built_for(entry)?)));
+    let (entry, _) = (fits.filter(|(_, target)| chip.runs(target)))
+        .min_by_key(|(_, target)| target.name != chip.name)?;
+    Some(entry.clone())
+}
+
+fn built_for(entry: &[u8]) -> Option<&'static Target> {
+    use object::read::elf::FileHeader;
+    let header = object::elf::FileHeader64::<object::LittleEndian>::parse(entry).ok()?;
+    let endian = header.endian().ok()?;
+    (header.e_machine(endian) == object::elf::EM_AMDGPU)
+        .then(|| Target::from_elf_flags(header.e_flags(endian).0))?
+}
+
+/// Takes one bundle off the front of `section`, and gives its entries.
+fn next_bundle(section: &mut Bytes) -> Result<Vec<Bytes>, ObjectError> {
+    if section.starts_with(COMPRESSED_MAGIC) {
+        plain(&mut decompress(section)?)
+    } else if section.starts_with(IMAGE_MAGIC) {
+        Ok(vec![image(section)?])
+    } else {
+        plain(section)
+    }
+}
+
+fn cut_short(part: &'static str) -> impl Fn(bytes::TryGetError) -> ObjectError {
+    move |_| ObjectError::TruncatedBundle(part)
+}
+
+fn part(whole: &Bytes, offset: u64, size: u64, what: &'static str) -> Result<Bytes, ObjectError> {
+    match offset.checked_add(size) {
+        Some(end) if end <= whole.len() as u64 => Ok(whole.slice(offset as usize..end as usize)),
+        _ => Err(ObjectError::TruncatedBundle(what)),
+    }
+}
+
+fn plain(section: &mut Bytes) -> Result<Vec<Bytes>, ObjectError> {
+    let mut header = section
+        .strip_prefix(MAGIC)
+        .ok_or(ObjectError::BundleMagic)?;
+    let number = |header: &mut &[u8]| header.try_get_u64_le().map_err(cut_short("header"));
+    let count = number(&mut header)?;
+    ENTRIES.check(count as usize)?;
+    let (mut entries, mut end) = (Vec::new(), 0);
+    for _ in 0..count {
+        let (offset, size, id_size) = (
+            number(&mut header)?,
+            number(&mut header)?,
+            number(&mut header)?,
+        );
+        header = (header.get(id_size as usize..)).ok_or(ObjectError::TruncatedBundle("header"))?;
+        entries.push(part(section, offset, size, "code")?);
+        end = end.max((offset + size) as usize);
+    }
+    section.advance(end.max(section.len() - header.len()));
+    Ok(entries)
+}
+
+/// LLVM's `OffloadBinary`: a header, an entry and one image.
+fn image(section: &mut Bytes) -> Result<Bytes, ObjectError> {
+    const HEADER: u64 = 32;
+    const ENTRY: u64 = 40;
+    let mut header = part(section, 0, HEADER, "header")?.slice(8..);
+    let (size, entry) = (header.get_u64_le(), header.get_u64_le());
+    let binary = part(section, 0, size.max(HEADER), "code")?;
+    let mut entry = part(&binary, entry, ENTRY, "header")?.slice(24..);
+    section.advance(binary.len());
+    part(&binary, entry.get_u64_le(), entry.get_u64_le(), "code")
+}
+
+fn decompress(section: &mut Bytes) -> Result<Bytes, ObjectError> {
+    let mut rest = &section[COMPRESSED_MAGIC.len()..];
+    let version = rest.try_get_u16_le().map_err(cut_short("header"))?;
+    let method = rest.try_get_u16_le().map_err(cut_short("header"))?;
+    let mut number = |size| rest.try_get_uint_le(size).map_err(cut_short("header"));
+    let (total, size) = match version {
+        1 => (None, number(4)?),
+        2 => (Some(number(4)?), number(4)?),
+        3 => (Some(number(8)?), number(8)?),
+        value => {
+            return Err(ObjectError::BundleFormat {
+                what: "version",
+                value,
+            });
+        }
+    };
+    let _hash = number(8)?;
+    DECOMPRESSED.check(size as usize)?;
+
+    let failed = |error: &dyn std::fmt::Display| ObjectError::Decompression(error.to_string());
+    let mut bundle = Vec::new();
+    // One byte more than promised shows a wrong size, and lets the decoder reach its stream's end.
+    let mut drain = |decoder: &mut dyn Read| decoder.take(size + 1).read_to_end(&mut bundle);
+    match method {
+        0 => drain(&mut flate2::bufread::ZlibDecoder::new(&mut rest)),
+        1 => drain(
+            &mut ruzstd::decoding::StreamingDecoder::new_with_max_window_size(
+                &mut rest,
+                DECOMPRESSED.most as u64,
+            )
+            .map_err(|error| failed(&error))?,
+        ),
+        value => {
+            return Err(ObjectError::BundleFormat {
+                what: "method",
+                value,
+            });
+        }
+    }
+    .map_err(|error| failed(&error))?;
+    if bundle.len() as u64 != size {
+        return Err(failed(&format_args!("its header promises {size} bytes")));
+    }
+    let used = (section.len() - rest.len()).max(total.unwrap_or(0) as usize);
+    section.advance(used.min(section.len()));
+    Ok(bundle.into())
+}

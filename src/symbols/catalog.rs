@@ -1,0 +1,131 @@
+//! The code objects that one process has loaded.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::{Bias, CodeObject, ObjectError, SourceLine, Symbol};
+
+/// Names one load of a code object. The caller of [`Catalog::insert`] chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId(pub u64);
+
+/// A code object at an address.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub object: Rc<CodeObject>,
+    pub bias: Bias,
+}
+
+impl Loaded {
+    /// The addresses that it takes in the process.
+    pub fn range(&self) -> Range<u64> {
+        let extent = self.object.extent();
+        self.bias.load(extent.start)..self.bias.load(extent.end)
+    }
+
+    /// The function whose code holds `pc`.
+    pub fn function_at(&self, pc: u64) -> Option<&Symbol> {
+        self.object.function_at(self.bias.unload(pc))
+    }
+}
+
+/// A function, physical or inlined, and the line in it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place<'a> {
+    /// Demangled, without parameters.
+    pub function: String,
+    pub line: Option<SourceLine<'a>>,
+}
+
+/// A process's loaded code objects, by id and by address.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    by_id: HashMap<ObjectId, Loaded>,
+    by_start: BTreeMap<u64, ObjectId>,
+}
+
+impl Catalog {
+    /// Parses and adds an object. On an error the catalog is as it was.
+    pub fn insert(
+        &mut self,
+        id: ObjectId,
+        name: &str,
+        bytes: Bytes,
+        bias: Bias,
+    ) -> Result<&Loaded, ObjectError> {
+        let object = Rc::new(CodeObject::parse(name, bytes)?);
+        let loaded = Loaded { object, bias };
+        self.remove(id);
+        self.by_start.insert(loaded.range().start, id);
+        Ok(self.by_id.entry(id).or_insert(loaded))
+    }
+
+    /// Forgets an object.
+    pub fn remove(&mut self, id: ObjectId) -> Option<Loaded> {
+        let loaded = self.by_id.remove(&id)?;
+        let start = loaded.range().start;
+        // A newer object may have taken its address already.
+        if self.by_start.get(&start) == Some(&id) {
+            self.by_start.remove(&start);
+        }
+        Some(loaded)
+    }
+
+    /// The object with this id.
+    pub fn get(&self, id: ObjectId) -> Option<&Loaded> {
+        self.by_id.get(&id)
+    }
+
+    /// Every object, by address.
+    pub fn iter(&self) -> impl Iterator<Item = (ObjectId, &Loaded)> {
+        self.by_start.values().map(|&id| (id, &self.by_id[&id]))
+    }
+
+    /// The object that holds `address`.
+    pub fn find(&self, address: u64) -> Option<&Loaded> {
+        let (_, id) = self.by_start.range(..=address).next_back()?;
+        self.get(*id)
+            .filter(|loaded| loaded.range().contains(&address))
+    }
+
+    /// The demangled name of the function around `pc`; of a kernel, given its entry address.
+    /// This reads no DWARF.
+    pub fn function_name(&self, pc: u64) -> Option<String> {
+        Some(self.find(pc)?.function_at(pc)?.display_name())
+    }
+
+    /// The source line of the instruction at `pc`.
+    pub fn line_at(&self, pc: u64) -> Option<SourceLine<'_>> {
+        let loaded = self.find(pc)?;
+        loaded.object.debug_info()?.line_at(loaded.bias.unload(pc))
+    }
+
+    /// The inlined functions at `pc`, innermost first, and last the physical one.
+    pub fn places(&self, pc: u64) -> Vec<Place<'_>> {
+        let mut places = Vec::new();
+        let mut line = self.line_at(pc);
+        let scopes = self.find(pc).and_then(|loaded| {
+            Some(
+                loaded
+                    .object
+                    .debug_info()?
+                    .scopes_at(loaded.bias.unload(pc)),
+            )
+        });
+        for scope in scopes.into_iter().flatten() {
+            if scope.tag() == gimli::DW_TAG_inlined_subroutine {
+                let function = scope.name().unwrap_or("??").to_owned();
+                places.push(Place { function, line });
+                line = scope.call_site();
+            }
+        }
+        places.extend(
+            self.function_name(pc)
+                .map(|function| Place { function, line }),
+        );
+        places
+    }
+}

@@ -1,0 +1,329 @@
+//! One amdgcn ELF: its sections, symbols and kernels. DWARF is read when first asked for.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use bytes::Bytes;
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind, elf,
+};
+use wavestub_arch::Target;
+
+use super::dwarf::DebugInfo;
+use super::error::Limit;
+use super::metadata::{self, Kernel};
+use super::{ElfAddress, ObjectError};
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+const SECTION: Limit = Limit {
+    what: "the decompressed size of a section",
+    most: 1 << 30,
+};
+const SECTIONS: Limit = Limit {
+    what: "the number of loaded sections",
+    most: 4096,
+};
+const NT_AMDGPU_METADATA: u32 = 32;
+/// Program counters have 48 bits.
+const ADDRESS_END: u64 = 1 << 48;
+
+/// A section that is loaded with the object.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    pub range: Range<ElfAddress>,
+    /// The instructions, if it holds any.
+    pub code: Option<Bytes>,
+}
+
+/// A function or a variable in the symbol table.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    /// As the linker sees it: mangled.
+    pub name: String,
+    pub range: Range<ElfAddress>,
+    /// Whether it is a function that a dispatch enters, and no caller.
+    pub is_kernel: bool,
+}
+
+impl Symbol {
+    /// The name as the source spells it, with scopes and without parameters.
+    pub fn display_name(&self) -> String {
+        let options = cpp_demangle::DemangleOptions::new()
+            .no_params()
+            .no_return_type();
+        let demangled = (self.name.starts_with("_Z"))
+            .then(|| cpp_demangle::Symbol::new(self.name.as_bytes()).ok())
+            .flatten()
+            .and_then(|symbol| symbol.demangle_with_options(&options).ok());
+        demangled.unwrap_or_else(|| self.name.clone())
+    }
+}
+
+/// A parsed code object, at no particular address.
+#[derive(Debug)]
+pub struct CodeObject {
+    name: String,
+    bytes: Bytes,
+    target: Option<&'static Target>,
+    extent: Range<ElfAddress>,
+    /// These three are sorted by address.
+    sections: Vec<Section>,
+    functions: Vec<Symbol>,
+    variables: Vec<Symbol>,
+    kernels: OnceCell<HashMap<String, Kernel>>,
+    debug_info: OnceCell<Option<DebugInfo>>,
+    pub(super) variable_cache: super::variable::Cache,
+}
+
+impl CodeObject {
+    /// Parses an ELF's headers and symbols. `name` stands for it in messages.
+    pub fn parse(name: impl Into<String>, bytes: Bytes) -> Result<Self, ObjectError> {
+        let elf = Elf::parse(&bytes[..])?;
+        let header = elf.elf_header();
+        if header.e_machine(LittleEndian) != elf::EM_AMDGPU {
+            return Err(ObjectError::Machine(header.e_machine(LittleEndian).0));
+        }
+        let sections = sections(&elf, &bytes)?;
+        let mut spans: Vec<_> = sections
+            .iter()
+            .map(|section| section.range.clone())
+            .collect();
+        for segment in elf.segments() {
+            spans.push(span("a segment", segment.address(), segment.size())?);
+        }
+        let start = spans
+            .iter()
+            .map(|span| span.start)
+            .min()
+            .unwrap_or_default();
+        let end = spans.iter().map(|span| span.end).max().unwrap_or_default();
+        let (functions, variables) = symbols(&elf, &sections)?;
+        Ok(Self {
+            name: name.into(),
+            target: Target::from_elf_flags(header.e_flags(LittleEndian).0),
+            extent: start..end,
+            sections,
+            functions,
+            variables,
+            kernels: OnceCell::new(),
+            debug_info: OnceCell::new(),
+            variable_cache: Default::default(),
+            bytes,
+        })
+    }
+
+    /// What messages call the object.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The whole ELF.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The target that it was built for, if that is a known one.
+    pub fn target(&self) -> Option<&'static Target> {
+        self.target
+    }
+
+    /// From the first loaded byte to the last.
+    pub fn extent(&self) -> Range<ElfAddress> {
+        self.extent.clone()
+    }
+
+    /// The loaded sections, by address.
+    pub fn sections(&self) -> &[Section] {
+        &self.sections
+    }
+
+    /// The functions, by address; no two overlap.
+    pub fn functions(&self) -> &[Symbol] {
+        &self.functions
+    }
+
+    /// The variables in global memory, by address.
+    pub fn variables(&self) -> &[Symbol] {
+        &self.variables
+    }
+
+    /// The function whose code holds `address`.
+    pub fn function_at(&self, address: ElfAddress) -> Option<&Symbol> {
+        let after = (self.functions).partition_point(|function| function.range.start <= address);
+        self.functions[..after]
+            .last()
+            .filter(|function| function.range.contains(&address))
+    }
+
+    /// The instructions in `range`, as the compiler wrote them: with no breakpoints.
+    pub fn code(&self, range: Range<ElfAddress>) -> Option<&[u8]> {
+        let section = section_at(&self.sections, range.start)?;
+        let offset = |address: ElfAddress| address.0.wrapping_sub(section.range.start.0) as usize;
+        section
+            .code
+            .as_ref()?
+            .get(offset(range.start)..offset(range.end))
+    }
+
+    /// A section's contents, decompressed; empty if there is no such section.
+    pub fn section_data(&self, name: &str) -> Result<Bytes, ObjectError> {
+        let elf = Elf::parse(&self.bytes[..])?;
+        let Some(section) = elf.section_by_name(name) else {
+            return Ok(Bytes::new());
+        };
+        let data = section.compressed_data()?;
+        SECTION.check(data.uncompressed_size as usize)?;
+        Ok(match data.decompress()? {
+            Cow::Borrowed(data) => self.bytes.slice_ref(data),
+            Cow::Owned(data) => data.into(),
+        })
+    }
+
+    /// What the metadata note says of a kernel.
+    pub fn kernel(&self, function: &Symbol) -> Option<&Kernel> {
+        let kernels = self.kernels.get_or_init(|| {
+            self.read_kernels().unwrap_or_else(|| {
+                log::warn!("{}: cannot read the kernels' metadata note", self.name);
+                HashMap::new()
+            })
+        });
+        kernels.get(&function.name)
+    }
+
+    fn read_kernels(&self) -> Option<HashMap<String, Kernel>> {
+        let elf = Elf::parse(&self.bytes[..]).ok()?;
+        let mut kernels = HashMap::new();
+        for segment in elf.elf_program_headers() {
+            let Some(mut notes) = segment.notes(LittleEndian, &self.bytes[..]).ok()? else {
+                continue;
+            };
+            while let Some(note) = notes.next().ok()? {
+                if note.name() == b"AMDGPU" && note.n_type(LittleEndian).0 == NT_AMDGPU_METADATA {
+                    kernels.extend(metadata::kernels(note.desc())?);
+                }
+            }
+        }
+        Some(kernels)
+    }
+
+    /// The object's DWARF. If it is bad, the first call logs why and every call gives none.
+    pub fn debug_info(&self) -> Option<&DebugInfo> {
+        let read = || {
+            let mut code = self
+                .sections
+                .iter()
+                .filter(|section| section.code.is_some());
+            let first = code.next()?;
+            let range = first.range.start..code.next_back().unwrap_or(first).range.end;
+            DebugInfo::read(|name| self.section_data(name), range)
+                .inspect_err(|error| log::warn!("{}: no lines or variables: {error}", self.name))
+                .ok()
+        };
+        self.debug_info.get_or_init(read).as_ref()
+    }
+}
+
+fn span(what: &'static str, address: u64, size: u64) -> Result<Range<ElfAddress>, ObjectError> {
+    match address.checked_add(size) {
+        Some(end) if end <= ADDRESS_END => Ok(ElfAddress(address)..ElfAddress(end)),
+        _ => Err(ObjectError::Extent { what, address }),
+    }
+}
+
+fn section_at(sections: &[Section], address: ElfAddress) -> Option<&Section> {
+    let after = sections.partition_point(|section| section.range.start <= address);
+    sections[..after]
+        .last()
+        .filter(|section| section.range.contains(&address))
+}
+
+fn sections(elf: &Elf<'_>, bytes: &Bytes) -> Result<Vec<Section>, ObjectError> {
+    let mut sections = Vec::new();
+    let mut code_size = 0;
+    for section in elf.sections().filter(|section| section.size() > 0) {
+        let code = match section.kind() {
+            SectionKind::Text => Some(bytes.slice_ref(section.data()?)),
+            SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::UninitializedData => None,
+            _ => continue,
+        };
+        code_size += code.as_ref().map_or(0, Bytes::len);
+        sections.push(Section {
+            name: section.name()?.to_owned(),
+            range: span("a section", section.address(), section.size())?,
+            code,
+        });
+        SECTIONS.check(sections.len())?;
+    }
+    let what = "the size of the code, which the file's size bounds,";
+    Limit {
+        what,
+        most: bytes.len(),
+    }
+    .check(code_size)?;
+    sections.sort_by_key(|section| section.range.start);
+    sections.dedup_by(|next, kept| next.range.start < kept.range.end);
+    Ok(sections)
+}
+
+/// The functions and the variables, from the full symbol table or else the dynamic one.
+fn symbols(elf: &Elf<'_>, sections: &[Section]) -> Result<(Vec<Symbol>, Vec<Symbol>), ObjectError> {
+    let table = if elf.symbols().next().is_some() {
+        elf.symbols()
+    } else {
+        elf.dynamic_symbols()
+    };
+    // Names can share their tails, so their total could far exceed the file's size.
+    let names = Limit {
+        what: "the total length of symbol names",
+        most: elf.data().len().saturating_mul(4),
+    };
+    let mut length = 0;
+    let (mut functions, mut variables) = (Vec::new(), Vec::new());
+    let mut kernels = HashSet::new();
+    for symbol in table.filter(|symbol| symbol.section_index().is_some()) {
+        let start = ElfAddress(symbol.address());
+        let Some(section) = section_at(sections, start) else {
+            continue;
+        };
+        let name = symbol.name()?;
+        length += name.len();
+        names.check(length)?;
+        let is_function = symbol.kind() == SymbolKind::Text && section.code.is_some();
+        // Assembly often gives a function no size: it then runs up to the next one.
+        let size = if is_function && symbol.size() == 0 {
+            u64::MAX
+        } else {
+            symbol.size()
+        };
+        let found = Symbol {
+            name: name.to_owned(),
+            range: start..ElfAddress(start.0.saturating_add(size)).min(section.range.end),
+            is_kernel: false,
+        };
+        if let Some(kernel) = name.strip_suffix(".kd") {
+            kernels.insert(kernel);
+        } else if is_function {
+            functions.push(found);
+        } else if symbol.kind() == SymbolKind::Data {
+            variables.push(found);
+        }
+    }
+    for function in &mut functions {
+        function.is_kernel = kernels.contains(function.name.as_str());
+    }
+    functions.sort_by_key(|function| (function.range.start, !function.is_kernel));
+    functions.dedup_by(|next, kept| {
+        let alias = next.range.start == kept.range.start;
+        if !alias {
+            kept.range.end = kept.range.end.min(next.range.start);
+        }
+        alias
+    });
+    variables.sort_by_key(|variable| variable.range.start);
+    Ok((functions, variables))
+}

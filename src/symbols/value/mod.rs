@@ -1,0 +1,1 @@
+//! Typed values as text, and conditions on them.

@@ -1,0 +1,238 @@
+//! Where a variable can be found at each instruction, as far as the code object alone tells.
+//!
+//! The answer leaves out the stretches where the compiler's location would give a wrong value,
+//! and adds what the compiler left out: kernel arguments and variables in LDS.
+
+mod kernarg;
+mod probe;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use wavestub_arch::instruction;
+
+use super::dwarf::{Attribute, Entry, EntryId};
+use super::expression::{Expression, Passing};
+use super::metadata::Argument;
+use super::{CodeObject, ElfAddress, Symbol, lds, unwind};
+
+type Code = Range<ElfAddress>;
+
+/// How to find a variable.
+#[derive(Clone, Debug)]
+pub enum Recipe {
+    /// It is in global memory.
+    Global(ElfAddress),
+    /// It is in the lane's private memory, this far from the frame's base.
+    Stack(i32),
+    /// It is in LDS, at a place that depends on the kernel.
+    Shared,
+    /// It always has these bytes.
+    Constant(Vec<u8>),
+    /// It has the value that the kernel was launched with.
+    Argument(Argument),
+    /// The expression says, but for these bytes, which are optimised out.
+    Computed {
+        expression: Expression,
+        holes: Vec<Range<u64>>,
+    },
+}
+
+/// A variable's recipes.
+#[derive(Debug)]
+pub enum Whereabouts {
+    /// One holds at every instruction.
+    Always(Recipe),
+    /// Each holds over a stretch of code. Elsewhere the variable is optimised out.
+    During(Vec<(Code, Rc<Recipe>)>),
+}
+
+impl Whereabouts {
+    /// The recipe that holds at `address`.
+    pub fn at(&self, address: ElfAddress) -> Option<&Recipe> {
+        match self {
+            Self::Always(recipe) => Some(recipe),
+            Self::During(stretches) => {
+                let (_, recipe) = stretches.iter().find(|(code, _)| code.contains(&address))?;
+                Some(recipe)
+            }
+        }
+    }
+}
+
+/// The stretches of one function's code that decide whether a location can be believed.
+#[derive(Debug)]
+struct Stretches {
+    /// Where the stack frame is set up and the arguments are stored in it.
+    framed: Vec<Code>,
+    /// All but the insides of calls, which is where a debugger looks up a caller's variables.
+    outside_calls: Vec<Code>,
+}
+
+/// What has been worked out for one code object.
+#[derive(Debug, Default)]
+pub(super) struct Cache {
+    variables: RefCell<HashMap<EntryId, Rc<Whereabouts>>>,
+    functions: RefCell<HashMap<ElfAddress, Rc<Stretches>>>,
+}
+
+impl CodeObject {
+    /// Where one of this object's variables is at each instruction.
+    pub fn whereabouts(&self, variable: Entry<'_>) -> Rc<Whereabouts> {
+        let cache = &self.variable_cache.variables;
+        if let Some(known) = cache.borrow().get(&variable.id()) {
+            return known.clone();
+        }
+        let found = Rc::new(self.work_out(variable));
+        cache.borrow_mut().insert(variable.id(), found.clone());
+        found
+    }
+
+    /// The same, for a caller that asks about every variable once.
+    pub fn work_out(&self, variable: Entry<'_>) -> Whereabouts {
+        let nowhere = || Whereabouts::During(Vec::new());
+        let size = variable.ty().and_then(Entry::size);
+        if let Some(bytes) = size.and_then(|size| variable.constant(size as usize)) {
+            return Whereabouts::Always(Recipe::Constant(bytes));
+        }
+        if may_be_shared(variable) && lds::is_placed(self, variable) {
+            return Whereabouts::Always(Recipe::Shared);
+        }
+        let location = variable.own(gimli::DW_AT_location);
+        let function = variable.function();
+        let symbol = function.and_then(|function| self.function_at(function.ranges()[0].start));
+        let study = |code: &Bytes| {
+            let expression = Expression::decode(code, variable.unit(), passing(variable))
+                .inspect_err(|error| log::debug!("{}: {variable:?}: {error}", self.name()))
+                .ok()
+                .filter(|expression| !expression.is_static_in_lds())?;
+            probe::classify(expression, variable, symbol, self.target()?.family)
+        };
+        let listed = match (location, symbol) {
+            (Some(Attribute::Expression(code)), _) => match (study(code), symbol) {
+                (Some(global @ Recipe::Global(_)), _) => return Whereabouts::Always(global),
+                (Some(recipe), Some(symbol)) => vec![(symbol.range.clone(), recipe)],
+                _ => Vec::new(),
+            },
+            (Some(Attribute::Locations(list)), Some(_)) => (list.iter())
+                .filter_map(|(range, code)| Some((range.clone(), study(code)?)))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let Some(symbol) = symbol else {
+            return nowhere();
+        };
+        let mut found = self.believable(symbol, listed);
+        if let Some((code, argument)) = kernarg::recover(self, symbol, variable, &found) {
+            found.insert(0, (code, Rc::new(Recipe::Argument(argument))));
+        }
+        Whereabouts::During(found)
+    }
+
+    /// Cuts each recipe down to the code where it gives the variable's value.
+    fn believable(
+        &self,
+        function: &Symbol,
+        listed: Vec<(Code, Recipe)>,
+    ) -> Vec<(Code, Rc<Recipe>)> {
+        let mut found = Vec::new();
+        for (code, recipe) in listed {
+            let (needs_frame, lost_in_calls) = match &recipe {
+                Recipe::Computed { expression, .. } => (
+                    expression.needs_frame(),
+                    !expression.registers().all(unwind::survives_call),
+                ),
+                other => (matches!(other, Recipe::Stack(_)), false),
+            };
+            let mut parts = vec![code];
+            if needs_frame {
+                parts = intersect(&parts, &self.stretches(function).framed);
+            }
+            if lost_in_calls {
+                parts = intersect(&parts, &self.stretches(function).outside_calls);
+            }
+            let recipe = Rc::new(recipe);
+            found.extend(parts.into_iter().map(|part| (part, recipe.clone())));
+        }
+        found
+    }
+
+    fn stretches(&self, function: &Symbol) -> Rc<Stretches> {
+        let mut cache = self.variable_cache.functions.borrow_mut();
+        let Range { start, end } = function.range;
+        let stretches = cache.entry(start).or_insert_with(|| {
+            let prologue_end = self
+                .debug_info()
+                .and_then(|info| info.prologue_end(&function.range));
+            let body = prologue_end.unwrap_or(start)..end;
+            let mut outside_calls = Vec::new();
+            let mut from = start;
+            if let (Some(target), Some(code)) = (self.target(), self.code(start..end)) {
+                for (offset, instruction) in instruction::sweep(target.family, code) {
+                    if let Some(call) = instruction.filter(|instruction| instruction.is_call()) {
+                        let at = start.0 + offset as u64;
+                        outside_calls.push(from..ElfAddress(at + 1));
+                        from = ElfAddress(at + call.length as u64);
+                    }
+                }
+            }
+            outside_calls.push(from..end);
+            Rc::new(Stretches {
+                framed: intersect(&[body], &unwind::framed(self, function)),
+                outside_calls,
+            })
+        });
+        stretches.clone()
+    }
+}
+
+/// The code that is in both lists, of which the second is sorted.
+fn intersect(parts: &[Code], sorted: &[Code]) -> Vec<Code> {
+    let overlaps = parts.iter().flat_map(|part| {
+        sorted[sorted.partition_point(|other| other.end <= part.start)..]
+            .iter()
+            .take_while(|other| other.start < part.end)
+            .map(|other| part.start.max(other.start)..part.end.min(other.end))
+    });
+    overlaps.filter(|overlap| !overlap.is_empty()).collect()
+}
+
+/// Whether a variable looks as compilers leave one in LDS: with no location, or with a dummy.
+pub fn may_be_shared(variable: Entry<'_>) -> bool {
+    variable.tag() == gimli::DW_TAG_variable
+        && match variable.own(gimli::DW_AT_location) {
+            None => variable.attribute(gimli::DW_AT_const_value).is_none(),
+            Some(Attribute::Expression(code)) => {
+                Expression::decode(code, variable.unit(), Passing::Direct)
+                    .is_ok_and(|expression| expression.is_static_in_lds())
+            }
+            Some(_) => false,
+        }
+}
+
+/// Only a record that is a parameter, or is of the type that its function returns, can have
+/// been passed by its address.
+fn passing(variable: Entry<'_>) -> Passing {
+    let Some(record) = variable.value_type().filter(|ty| ty.is_record()) else {
+        return Passing::Direct;
+    };
+    let owner = variable
+        .ancestors()
+        .find(|scope| scope.tag() != gimli::DW_TAG_lexical_block);
+    let is_result = owner
+        .and_then(Entry::value_type)
+        .is_some_and(|ty| ty.id() == record.id());
+    let by_reference = Some(gimli::DW_CC_pass_by_reference.0.into());
+    if !is_result && variable.tag() != gimli::DW_TAG_formal_parameter {
+        Passing::Direct
+    } else if record.size() > Some(4) {
+        Passing::Indirect
+    } else if record.number(gimli::DW_AT_calling_convention) == by_reference {
+        Passing::Unknown
+    } else {
+        Passing::Direct
+    }
+}
