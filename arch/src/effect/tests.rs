@@ -98,7 +98,8 @@ fn destination(instruction: &Disassembled) -> Option<(char, u32, u32)> {
     let only_reads = [
         "s_cmp", "s_bitcmp", "s_set", "s_rfe", "v_cmpx", "prefetch", "barrier", "lds",
     ];
-    let graphics_or_invalid = ["v_interp", "param", "direct", "gds", "/*"];
+    // LLVM takes gfx9's encoding of v_fma_mix on every generation.
+    let graphics_or_invalid = ["v_interp", "param", "direct", "gds", "/*", "v_fma_mix"];
     registers(&instruction.operands[0])
         .filter(|(_, first, count)| first + count <= 256)
         .filter(|_| produces && !first_operand_is_read(name))
@@ -122,11 +123,10 @@ fn random_instructions_write_the_destination_that_llvm_prints() {
         for instruction in disassemble(target, &candidates) {
             let name = &instruction.mnemonic;
             let lanes = if target.family.has_wave32() { 32 } else { 64 };
-            // LLVM also accepts a few encodings of older generations.
-            let effect = Effect::of(target.family, lanes, &instruction.bytes);
-            let Some(((file, first, count), effect)) = destination(&instruction).zip(effect) else {
+            let Some((file, first, count)) = destination(&instruction) else {
                 continue;
             };
+            let effect = Effect::of(target.family, lanes, &instruction.bytes).unwrap();
             let written = written(&effect);
             for register in (first..first + count).map(|number| format!("{file}{number}")) {
                 if !written.split(' ').any(|each| each == register) {
