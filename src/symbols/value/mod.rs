@@ -1,1 +1,14 @@
-//! Typed values as text, and conditions on them.
+//! Values of variables as one lane sees them, and C-like expressions over them.
+
+mod evaluate;
+mod names;
+mod number;
+mod object;
+mod show;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub use evaluate::ValueError;
+pub use show::{Value, locals};
+pub use syntax::{Expression, SyntaxError};
