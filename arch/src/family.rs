@@ -89,6 +89,11 @@ impl Family {
         self.generation >= Generation::Gfx11
     }
 
+    /// Whether the family has the clamp mode that hides arithmetic exceptions.
+    pub fn has_clamp_mode(&self) -> bool {
+        self.generation < Generation::Gfx12
+    }
+
     /// Whether stopped waves are parked under this version of the runtime's debug ABI.
     pub fn parks(&self, abi: u32) -> bool {
         matches!(self.parking, Parking::FromAbi(first) if abi >= first)

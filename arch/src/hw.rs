@@ -176,6 +176,20 @@ pub mod ttmp {
     pub const DEBUGGER_PRESENT: Field = Field::bit(23);
 }
 
+/// The kernel descriptor, from LLVM's AMDGPUUsage.
+pub mod descriptor {
+    use super::Field;
+
+    /// Where the signed distance from the descriptor to the kernel's entry is.
+    pub const ENTRY_OFFSET: u64 = 16;
+    /// Where COMPUTE_PGM_RSRC1 is. COMPUTE_PGM_RSRC2 follows it.
+    pub const RSRC_OFFSET: u64 = 48;
+    /// Before gfx12: waves start with MODE's DX10_CLAMP.
+    pub const RSRC1_DX10_CLAMP: Field = Field::bit(21);
+    /// The arithmetic exceptions that trap in new waves.
+    pub const RSRC2_EXCP_EN: Field = Field::bits(30, 24);
+}
+
 /// A field, under the name that clients show.
 pub type NamedField = (&'static str, Field);
 

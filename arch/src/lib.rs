@@ -4,6 +4,7 @@
 //! that its members share. Code outside this crate asks a family about a property and never
 //! matches on a target's name.
 
+pub mod access;
 pub mod effect;
 mod family;
 mod field;
@@ -13,6 +14,7 @@ mod register;
 pub mod save_area;
 mod scratch;
 mod space;
+pub mod state;
 mod target;
 pub mod xml;
 
