@@ -30,6 +30,10 @@ pub mod mode {
     pub const DENORM_IN_F32: u32 = 1 << 4;
     /// Single-precision results keep their denormals.
     pub const DENORM_OUT_F32: u32 = 1 << 5;
+    /// Double and half sources keep their denormals.
+    pub const DENORM_IN_F64_F16: u32 = 1 << 6;
+    /// Double and half results keep their denormals.
+    pub const DENORM_OUT_F64_F16: u32 = 1 << 7;
     /// Clamping turns NaN into zero, and arithmetic exceptions are not recorded.
     pub const DX10_CLAMP: u32 = 1 << 8;
     /// Signalling NaNs follow IEEE 754.
@@ -44,6 +48,14 @@ pub mod mode {
     pub const TRAP_ON_END: u32 = 1 << 21;
     /// gfx9: vector operands are indexed by M0.
     pub const GPR_IDX_EN: u32 = 1 << 27;
+}
+
+/// M0, while [`mode::GPR_IDX_EN`] is set.
+pub mod gpr_index {
+    /// What is added to register numbers.
+    pub const INDEX: u32 = 0xff;
+    /// Which operands are indexed: the three sources, then the destination.
+    pub const OPERANDS: u32 = 0xf << 12;
 }
 
 /// Arithmetic exceptions, as TRAPSTS, EXCP_FLAG_USER and TRAP_CTRL hold them.

@@ -5,9 +5,18 @@
 
 mod code;
 mod context;
+mod encoded;
 pub mod hwreg;
+mod instruction;
+mod memory;
+mod number;
+mod opcodes;
+mod operand;
+mod run;
+mod scalar;
 mod target;
 mod trap;
+mod vector;
 mod wave;
 
 pub use code::CodeCache;
@@ -15,6 +24,7 @@ pub use context::{
     Access, Apertures, Context, Fault, FaultCause, Memory, UnknownInstruction, Watch, WatchMode,
     Yield,
 };
+pub use instruction::Identity;
 pub use target::{Family, Target};
 pub use trap::{Trap, TrapHandler};
 pub use wave::{Vector, Wave, WaveSize};

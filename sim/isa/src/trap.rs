@@ -38,7 +38,7 @@ pub enum Trap {
 }
 
 /// The bits of a pc that are significant.
-pub(crate) const PC_MASK: u64 = (1 << 48) - 1;
+pub(crate) const PC_MASK: u64 = (1 << 48) - 4;
 /// The debugger-present flag, in ttmp11 or ttmp13.
 const TTMP_DEBUG_ENABLED: u32 = 1 << 23;
 
@@ -105,6 +105,63 @@ impl Wave {
         } else {
             self.mode |= enables << mode::EXCP_EN_SHIFT | at_end(mode::TRAP_ON_END);
         }
+    }
+
+    /// Enters the handler if the wave traps before its end, which it does only once.
+    pub(crate) fn trap_at_end(&mut self, handler: &TrapHandler) -> bool {
+        let flag = self.cause_flags(Trap::WaveEnd);
+        let enabled = if self.is_gfx12() {
+            self.trap_ctrl & trap_ctrl::WAVE_END
+        } else {
+            self.mode & mode::TRAP_ON_END
+        };
+        let traps = enabled != 0 && flag & !self.trapsts != 0 && !self.is_privileged();
+        if traps {
+            // gfx12's handler looks at the enable, so there only the flag prevents a repeat.
+            self.mode &= !mode::TRAP_ON_END;
+            self.raise(Trap::WaveEnd, handler);
+        }
+        traps
+    }
+
+    /// The arithmetic exceptions that trap.
+    pub(crate) fn enabled_exceptions(&self) -> u32 {
+        if self.is_gfx12() {
+            self.trap_ctrl & exception::ALL
+        } else if self.mode & mode::DX10_CLAMP == 0 {
+            self.mode >> mode::EXCP_EN_SHIFT & exception::ALL
+        } else {
+            0
+        }
+    }
+
+    /// Records arithmetic exceptions, and says whether one of them traps.
+    pub(crate) fn flag_exceptions(&mut self, raised: u32) -> bool {
+        if self.is_gfx12() {
+            self.excp_flag_user |= raised;
+        } else {
+            self.trapsts |= raised;
+        }
+        raised & self.enabled_exceptions() != 0
+    }
+
+    /// Records which address watches hit, and says whether that traps.
+    pub(crate) fn flag_watch_hits(&mut self, hits: [bool; 4]) -> bool {
+        let (flags, enabled) = if self.is_gfx12() {
+            (
+                excp_flag_priv::ADDR_WATCH,
+                self.trap_ctrl & trap_ctrl::ADDR_WATCH,
+            )
+        } else {
+            (trapsts::ADDR_WATCH, self.mode & mode::ADDR_WATCH_EN)
+        };
+        let raised: u32 = flags
+            .into_iter()
+            .zip(hits)
+            .map(|(flag, hit)| flag * u32::from(hit))
+            .sum();
+        self.trapsts |= raised;
+        raised != 0 && enabled != 0
     }
 
     fn cause_flags(&self, trap: Trap) -> u32 {

@@ -36,7 +36,10 @@ pub(crate) mod slot {
     pub const EXEC: usize = 126;
     /// From gfx10, FLAT_SCRATCH has no operand number.
     pub const FLAT_SCRATCH: usize = 128;
-    pub const COUNT: usize = 130;
+    /// Where results go that nobody wants.
+    pub const DISCARD: usize = 130;
+    /// Enough that a pair at any byte index needs no bounds check.
+    pub const COUNT: usize = 257;
 }
 
 /// The state of one wave. Registers that a family lacks stay zero.

@@ -1,0 +1,161 @@
+//! The loop that fetches and runs a wave's instructions.
+
+use crate::encoded::Refusal;
+use crate::instruction::{Action, Instruction};
+use crate::memory::{Port, Staging};
+use crate::vector::Workspace;
+use crate::{Context, Trap, TrapHandler, UnknownInstruction, Wave, Yield, vector};
+
+/// What an instruction asks of the loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Next,
+    /// The instruction is complete, and has set the flag of an enabled exception.
+    Flagged,
+    /// The instruction is complete, but the port holds a fault or a watch hit.
+    Accessed,
+    Sleep,
+    Interrupt,
+    /// These leave the pc at the instruction.
+    Barrier,
+    End,
+    Trap(Trap),
+    /// The wave's state asks for this feature, which the interpreter lacks.
+    NotModelled(&'static str),
+    Refused,
+}
+
+/// What instructions can ask of the GPU, apart from memory.
+pub(crate) struct Services {
+    pub handler: TrapHandler,
+    pub doorbell_id: u32,
+    pub clock: u64,
+}
+
+impl Wave {
+    /// Runs at most `budget` instructions.
+    pub fn run(&mut self, context: &mut Context<'_>, budget: u32) -> Yield {
+        let Context {
+            handler,
+            doorbell_id,
+            clock,
+            apertures,
+            watches,
+            ..
+        } = *context;
+        let services = Services {
+            handler,
+            doorbell_id,
+            clock,
+        };
+        let mut port = Port::new(context.memory, context.lds, apertures, watches);
+        let (mut workspace, mut staging) = (Workspace::default(), Staging::default());
+        for _ in 0..budget {
+            if self.is_halted() {
+                return Yield::Halt;
+            }
+            let pc = self.pc;
+            let instruction = match context.code.instruction(self.target, pc, port.memory) {
+                Ok(instruction) => instruction,
+                Err(fault) => return Yield::Fault(fault),
+            };
+            let stepping = self.is_stepping() && !self.is_privileged();
+            self.pc = pc.wrapping_add(4 * instruction.length as u64);
+            let flow = match &instruction.action {
+                Action::Nothing => Flow::Next,
+                Action::Scalar(salu) => salu.execute(self, &apertures),
+                Action::Control(control) => control.execute(self, &apertures, &services),
+                Action::Vector(valu) => {
+                    vector::execute(std::slice::from_ref(valu), self, &apertures, &mut workspace)
+                }
+                Action::Pair(pair) => vector::execute(&**pair, self, &apertures, &mut workspace),
+                Action::CrossLane(exchange) => exchange.execute(self, &apertures),
+                Action::Matrix(matrix) => matrix.execute(self, &apertures),
+                Action::ScalarMemory(access) => access.execute(self, &mut port),
+                Action::VectorMemory(access) => access.execute(self, &mut port, &mut staging),
+                Action::Refused(Refusal::Illegal) => Flow::Trap(Trap::IllegalInstruction),
+                Action::Refused(Refusal::NotModelled(_)) => Flow::Refused,
+            };
+            if flow == Flow::Next && !stepping {
+                self.executed += 1;
+            } else if let Some(reason) =
+                self.conclude(flow, instruction, pc, stepping, &mut port, &handler)
+            {
+                return reason;
+            }
+        }
+        if self.is_halted() {
+            Yield::Halt
+        } else {
+            Yield::Budget
+        }
+    }
+
+    /// Finishes the instruction at `pc`, which did more than go on to the next.
+    #[cold]
+    fn conclude(
+        &mut self,
+        flow: Flow,
+        instruction: &Instruction,
+        pc: u64,
+        stepping: bool,
+        port: &mut Port<'_>,
+        handler: &TrapHandler,
+    ) -> Option<Yield> {
+        let mut flagged = flow == Flow::Flagged;
+        let reason = match flow {
+            Flow::Next | Flow::Flagged => None,
+            Flow::Accessed => {
+                flagged = self.flag_watch_hits(std::mem::take(&mut port.watch_hits));
+                port.fault.take().map(Yield::Fault)
+            }
+            Flow::Sleep => Some(Yield::Sleep),
+            Flow::Interrupt => Some(Yield::Interrupt {
+                m0: self.m0(),
+                privileged: self.is_privileged(),
+            }),
+            Flow::Barrier => {
+                self.pc = pc;
+                return Some(Yield::Barrier);
+            }
+            Flow::End => {
+                self.pc = pc;
+                self.executed += 1;
+                return (!self.trap_at_end(handler)).then_some(Yield::End);
+            }
+            Flow::Trap(Trap::Instruction(_)) if handler.entry == 0 => None,
+            Flow::Trap(trap) => {
+                self.pc = pc;
+                self.executed += 1;
+                self.raise(trap, handler);
+                return None;
+            }
+            Flow::NotModelled(_) | Flow::Refused => {
+                self.pc = pc;
+                return Some(Yield::Unknown(self.describe(instruction, flow)));
+            }
+        };
+        self.executed += 1;
+        if stepping {
+            self.raise(Trap::Step, handler);
+        } else if flagged {
+            self.raise(Trap::Flagged, handler);
+        }
+        reason
+    }
+
+    fn describe(&self, instruction: &Instruction, flow: Flow) -> UnknownInstruction {
+        let name = match (&instruction.action, flow) {
+            (Action::Refused(Refusal::NotModelled(name)), _) => name.clone(),
+            (_, Flow::NotModelled(feature)) => format!("{} with {feature}", instruction.mnemonic),
+            _ => instruction.mnemonic.into(),
+        };
+        let words = instruction.words[..instruction.length].to_vec();
+        UnknownInstruction {
+            target: self.target.name,
+            pc: self.pc,
+            name,
+            words,
+        }
+    }
+}
