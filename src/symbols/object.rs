@@ -78,6 +78,7 @@ pub struct CodeObject {
     kernels: OnceCell<HashMap<String, Kernel>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     pub(super) variable_cache: super::variable::Cache,
+    pub(super) unwind_cache: super::unwind::Cache,
 }
 
 impl CodeObject {
@@ -113,6 +114,7 @@ impl CodeObject {
             kernels: OnceCell::new(),
             debug_info: OnceCell::new(),
             variable_cache: Default::default(),
+            unwind_cache: Default::default(),
             bytes,
         })
     }

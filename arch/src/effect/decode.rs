@@ -38,6 +38,7 @@ pub fn effect(family: &Family, lanes: u32, bytes: &[u8]) -> Option<Effect> {
         (None, _) => Class::Nothing,
     };
     decoder.note_writes(class);
+    decoder.effect.compares = matches!(class, Class::Compare | Class::CompareExec);
     decoder.effect.operation = decoder.operation(class);
     Some(decoder.effect)
 }

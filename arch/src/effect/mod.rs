@@ -176,6 +176,8 @@ pub struct Effect {
     scalars: u128,
     /// The vector registers whose active lanes it may write.
     vectors: [Range<u16>; 2],
+    /// Whether it is a vector comparison, whose masks have no lane that is off.
+    pub compares: bool,
     /// The exact result, for the instructions that have one.
     pub operation: Option<Operation>,
 }

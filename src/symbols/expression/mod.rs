@@ -7,6 +7,7 @@ mod machine;
 mod number;
 mod op;
 mod quirks;
+mod rule;
 
 use bytes::Bytes;
 use wavestub_arch::{AddressSpace, Register};
@@ -93,7 +94,7 @@ pub struct Expression {
 impl Expression {
     /// Decodes the location of a variable of `unit`.
     pub fn decode(code: &Bytes, unit: &Unit, passing: Passing) -> Result<Self, ExpressionError> {
-        let mut ops = op::decode(code, unit)?;
+        let mut ops = op::decode(code, Some(unit))?;
         let marks_hole = |op: &Extension| matches!(op, Extension::Undefined | Extension::PieceEnd);
         let exact = (ops.iter()).any(|op| matches!(op, Op::Extension(op) if !marks_hole(op)));
         let picks_lane = ops.contains(&Op::Extension(Extension::PushLane));

@@ -71,8 +71,8 @@ pub enum Extension {
     SelectBitPiece { bits: u64, count: u64 },
 }
 
-/// Decodes a whole expression of `unit`.
-pub fn decode(code: &[u8], unit: &Unit) -> Result<Vec<Op>, ExpressionError> {
+/// Decodes a whole expression of `unit`, or of none for call-frame information.
+pub fn decode(code: &[u8], unit: Option<&Unit>) -> Result<Vec<Op>, ExpressionError> {
     if code.len() > MOST_BYTES {
         return Err(ExpressionError::TooLong(MOST_BYTES));
     }
@@ -92,7 +92,11 @@ pub fn decode(code: &[u8], unit: &Unit) -> Result<Vec<Op>, ExpressionError> {
 }
 
 /// Decodes the next operation. A jump's target is left as a byte offset.
-fn operation(bytes: &mut Bytes<'_>, length: usize, unit: &Unit) -> Result<Op, ExpressionError> {
+fn operation(
+    bytes: &mut Bytes<'_>,
+    length: usize,
+    unit: Option<&Unit>,
+) -> Result<Op, ExpressionError> {
     let code = bytes.read_u8()?;
     let from = |first: DwOp| u64::from(code - first.0);
     let op = DwOp(code);
@@ -120,7 +124,7 @@ fn operation(bytes: &mut Bytes<'_>, length: usize, unit: &Unit) -> Result<Op, Ex
         gimli::DW_OP_addrx | gimli::DW_OP_GNU_addr_index => {
             let index = bytes.read_uleb128()?;
             let address = unit
-                .address(index)
+                .and_then(|unit| unit.address(index))
                 .ok_or(ExpressionError::AddressIndex(index))?;
             Op::Address(ElfAddress(address))
         }
@@ -169,7 +173,7 @@ fn operation(bytes: &mut Bytes<'_>, length: usize, unit: &Unit) -> Result<Op, Ex
         gimli::DW_OP_convert | gimli::DW_OP_GNU_convert => match bytes.read_uleb128()? {
             0 => Op::Convert(None),
             at => Op::Convert(Some(
-                unit.base_type(at).ok_or(ExpressionError::BaseType(at))?,
+                (unit.and_then(|unit| unit.base_type(at))).ok_or(ExpressionError::BaseType(at))?,
             )),
         },
         gimli::DW_OP_implicit_value => {

@@ -1,33 +1,167 @@
 //! A wave's call stack.
+//!
+//! AMD's compilers describe each function's frame in `.debug_frame` (`cfi`), but only for the
+//! function's body; upstream clang describes nothing. The rest comes from following the saved
+//! registers through the code (`analysis`). What neither can prove is unknown, never guessed.
 
+mod abi;
+mod analysis;
+mod caller;
+mod cfi;
+mod code;
+mod described;
+mod entry_mask;
+mod state;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::cell::OnceCell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use wavestub_arch::Register;
+use wavestub_arch::effect::Vector;
+use wavestub_arch::instruction::{Instruction, ScalarOperand};
 
-use super::{AccessError, Catalog, CodeObject, ElfAddress, Frame, Symbol, WaveState};
+use self::analysis::{Function, Functions};
+use self::caller::{Callee, Caller, Point};
+use self::state::Machine;
+use super::{AccessError, Catalog, CodeObject, ElfAddress, Frame, Loaded, Symbol, WaveState};
 
-/// The wave's frames, innermost first; at least one.
+/// The most frames in a stack.
+const MOST_FRAMES: usize = 1000;
+/// The length of every call instruction.
+const CALL_BYTES: u64 = 4;
+
+/// What has been worked out for one code object.
+#[derive(Debug, Default)]
+pub(super) struct Cache {
+    functions: Functions,
+    cfi: OnceCell<cfi::Table>,
+}
+
+/// The wave's frames, innermost first; at least one. The last is the kernel's, unless the stack is
+/// corrupt, too deep or in code without symbols.
 pub fn frames(wave: &dyn WaveState, catalog: &Catalog) -> Result<Vec<Frame>, AccessError> {
-    let pc = wave.scalar(Register::Pc)?;
-    let function = catalog.find(pc).and_then(|loaded| loaded.function_at(pc));
-    Ok(vec![Frame {
-        pc,
-        base: function.filter(|function| function.is_kernel).map(|_| 0),
+    let mut frames = Vec::new();
+    let mut next = Some(Frame {
+        pc: wave.scalar(Register::Pc)?,
+        base: None,
         exec: Some(wave.scalar(Register::Exec)?),
         homes: None,
-    }])
+    });
+    while let Some(mut frame) = next.filter(|_| frames.len() < MOST_FRAMES) {
+        next = unwind(wave, catalog, &mut frame);
+        // Each call that is not the innermost takes stack, so the same frame cannot come twice.
+        next.take_if(|_| frames.last().is_some_and(|inner| repeats(inner, &frame)));
+        frames.push(frame);
+    }
+    Ok(frames)
+}
+
+fn repeats(inner: &Frame, outer: &Frame) -> bool {
+    inner.homes.is_some() && inner.pc == outer.pc && inner.base <= outer.base
+}
+
+/// Completes `frame`, and gives its caller's.
+fn unwind(wave: &dyn WaveState, catalog: &Catalog, frame: &mut Frame) -> Option<Frame> {
+    let loaded = catalog.find(frame.site())?;
+    let symbol = loaded.function_at(frame.site())?;
+    if symbol.is_kernel {
+        frame.base = Some(0);
+        return None;
+    }
+    let machine = Machine {
+        family: wave.family(),
+        lanes: wave.lanes(),
+    };
+    let innermost = frame.homes.is_none();
+    let pc = frame
+        .pc
+        .wrapping_sub(if innermost { 0 } else { CALL_BYTES });
+    let (object, address) = (&*loaded.object, loaded.bias.unload(pc));
+    let function = object.unwind_cache.functions.get(object, symbol, machine);
+    let point = (function.as_deref()).and_then(|function| Point::at(function, address));
+
+    let callee = Callee {
+        wave,
+        frame,
+        machine,
+    };
+    let row = (object
+        .unwind_cache
+        .cfi
+        .get_or_init(|| cfi::Table::read(object)))
+    .row(address);
+    // Compilers describe no epilogue, and a prologue only after the fact.
+    let row = row.filter(|_| !(innermost && point.as_ref().is_some_and(Point::is_at_an_end)));
+    let mut caller = match &point {
+        Some(point) => Caller::from_analysis(callee, point, row.as_ref()),
+        None => Caller::by_convention(callee, row.as_ref()?),
+    };
+    if let Some(row) = &row {
+        described::apply(callee, row, &mut caller);
+    }
+    let base = point.as_ref().and_then(|point| point.frame_base(callee));
+    let exec = (point.as_ref().filter(|_| innermost)).map(|point| point.running_lanes(callee));
+    let pc = (caller.return_address(callee)).filter(|&pc| follows_a_call(catalog, pc, machine));
+    frame.base = base;
+    frame.exec = exec.or(frame.exec);
+    Some(Frame {
+        pc: pc?,
+        base: None,
+        exec: caller.exec(),
+        homes: Some(Rc::new(caller)),
+    })
+}
+
+fn follows_a_call(catalog: &Catalog, pc: u64, machine: Machine) -> bool {
+    let call = pc.wrapping_sub(CALL_BYTES);
+    let decode = |Loaded { object, bias }: &Loaded| {
+        Instruction::decode(
+            machine.family,
+            object.code(bias.unload(call)..bias.unload(pc))?,
+        )
+    };
+    pc.is_multiple_of(CALL_BYTES)
+        && (catalog.find(call).and_then(decode)).is_some_and(|instruction| instruction.is_call())
+}
+
+/// A function's analysis, for questions whose answer is the same in either wave size.
+fn analysed(object: &CodeObject, function: &Symbol) -> Option<Rc<Function>> {
+    let family = object.target()?.family;
+    let lanes = if family.has_wave32() { 32 } else { 64 };
+    (object.unwind_cache.functions).get(object, function, Machine { family, lanes })
 }
 
 /// The code of `function`, sorted, over which its frame's [`Frame::base`] is known.
-pub fn framed(_object: &CodeObject, function: &Symbol) -> Vec<Range<ElfAddress>> {
-    vec![function.range.clone()]
+pub fn framed(object: &CodeObject, function: &Symbol) -> Vec<Range<ElfAddress>> {
+    if function.is_kernel {
+        return vec![function.range.clone()];
+    }
+    let Some(function) = analysed(object, function) else {
+        return Vec::new();
+    };
+    let steps = function.survey(|step, state| {
+        let end = ElfAddress(step.address.0 + u64::from(step.length));
+        function.frame_base(state).map(|_| step.address..end)
+    });
+    let mut ranges: Vec<_> = steps.into_iter().flatten().collect();
+    ranges.dedup_by(|next, kept| {
+        let adjoins = kept.end == next.start;
+        if adjoins {
+            kept.end = next.end;
+        }
+        adjoins
+    });
+    ranges
 }
 
 /// Whether a caller's value of `register` can be found while its callee runs.
 pub fn survives_call(register: Register) -> bool {
     match register {
-        Register::Scalar(index) => index >= 32,
-        Register::Vector(index) => index >= 40 && index / 8 % 2 == 1,
-        _ => false,
+        Register::Scalar(index) => abi::may_preserve_scalar(ScalarOperand(index)),
+        _ => Vector::of(register).is_some_and(abi::preserves_vector),
     }
 }
