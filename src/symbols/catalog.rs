@@ -57,10 +57,14 @@ impl Catalog {
         bias: Bias,
     ) -> Result<&Loaded, ObjectError> {
         let object = Rc::new(CodeObject::parse(name, bytes)?);
-        let loaded = Loaded { object, bias };
+        Ok(self.add(id, Loaded { object, bias }))
+    }
+
+    /// Adds an object that is already parsed.
+    pub fn add(&mut self, id: ObjectId, loaded: Loaded) -> &Loaded {
         self.remove(id);
         self.by_start.insert(loaded.range().start, id);
-        Ok(self.by_id.entry(id).or_insert(loaded))
+        self.by_id.entry(id).or_insert(loaded)
     }
 
     /// Forgets an object.

@@ -84,9 +84,18 @@ pub struct CodeObject {
 impl CodeObject {
     /// Parses an ELF's headers and symbols. `name` stands for it in messages.
     pub fn parse(name: impl Into<String>, bytes: Bytes) -> Result<Self, ObjectError> {
+        Self::parse_for(elf::EM_AMDGPU, name.into(), bytes)
+    }
+
+    /// Parses a host program or library, whose symbols, lines and types read the same way.
+    pub fn parse_host(name: impl Into<String>, bytes: Bytes) -> Result<Self, ObjectError> {
+        Self::parse_for(elf::EM_X86_64, name.into(), bytes)
+    }
+
+    fn parse_for(machine: elf::Machine, name: String, bytes: Bytes) -> Result<Self, ObjectError> {
         let elf = Elf::parse(&bytes[..])?;
         let header = elf.elf_header();
-        if header.e_machine(LittleEndian) != elf::EM_AMDGPU {
+        if header.e_machine(LittleEndian) != machine {
             return Err(ObjectError::Machine(header.e_machine(LittleEndian).0));
         }
         let sections = sections(&elf, &bytes)?;
@@ -105,7 +114,7 @@ impl CodeObject {
         let end = spans.iter().map(|span| span.end).max().unwrap_or_default();
         let (functions, variables) = symbols(&elf, &sections)?;
         Ok(Self {
-            name: name.into(),
+            name,
             target: Target::from_elf_flags(header.e_flags(LittleEndian).0),
             extent: start..end,
             sections,

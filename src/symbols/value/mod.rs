@@ -12,3 +12,34 @@ mod tests;
 pub use evaluate::ValueError;
 pub use show::{Value, locals};
 pub use syntax::{Expression, SyntaxError};
+
+use wavestub_arch::AddressSpace;
+
+use super::dwarf::Entry;
+use super::{AccessError, Loaded, Location, Scope};
+
+/// A frame in which variables can be found and read: a lane's, or a host thread's.
+pub trait Source {
+    /// Where a variable of `loaded` is.
+    fn locate(&self, loaded: &Loaded, variable: Entry<'_>) -> Result<Location, AccessError>;
+
+    /// Reads all of `bytes` from the start of `location`.
+    fn read(&self, location: &Location, bytes: &mut [u8]) -> Result<(), AccessError>;
+
+    /// The space that a generic address leads to, and the address there.
+    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError>;
+}
+
+impl Source for Scope<'_> {
+    fn locate(&self, loaded: &Loaded, variable: Entry<'_>) -> Result<Location, AccessError> {
+        Scope::locate(self, loaded, variable)
+    }
+
+    fn read(&self, location: &Location, bytes: &mut [u8]) -> Result<(), AccessError> {
+        Scope::read(self, location, bytes)
+    }
+
+    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
+        self.wave.resolve(generic)
+    }
+}

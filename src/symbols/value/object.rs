@@ -2,10 +2,10 @@
 
 use wavestub_arch::AddressSpace;
 
-use super::ValueError;
 use super::number::{Kind, Number};
+use super::{Source, ValueError};
 use crate::symbols::dwarf::Entry;
-use crate::symbols::{Loaded, Location, Scope};
+use crate::symbols::{Loaded, Location};
 
 /// The most members that the search for one name looks at.
 const MOST_MEMBERS: usize = 4096;
@@ -130,12 +130,16 @@ impl<'a> Object<'a> {
     }
 
     /// A variable of `loaded`; for a reference, what it refers to.
-    pub fn variable(scope: &Scope, loaded: &Loaded, entry: Entry<'a>) -> Result<Self, ValueError> {
+    pub fn variable(
+        scope: &dyn Source,
+        loaded: &Loaded,
+        entry: Entry<'a>,
+    ) -> Result<Self, ValueError> {
         Self::new(Type::of(entry), scope.locate(loaded, entry)?)?.through_reference(scope)
     }
 
     /// What the object refers to, if it is a reference; else the object.
-    pub fn through_reference(self, scope: &Scope) -> Result<Self, ValueError> {
+    pub fn through_reference(self, scope: &dyn Source) -> Result<Self, ValueError> {
         let entry = self.ty.entry;
         match entry.pointer_space() {
             Some(space) if entry.tag() != gimli::DW_TAG_pointer_type => {
@@ -222,16 +226,16 @@ impl<'a> Object<'a> {
         })
     }
 
-    fn read(&self, scope: &Scope, size: usize) -> Result<u128, ValueError> {
+    fn read(&self, scope: &dyn Source, size: usize) -> Result<u128, ValueError> {
         let mut bytes = [0; 16];
         scope.read(&self.location, &mut bytes[..size])?;
         Ok(u128::from_le_bytes(bytes))
     }
 
-    fn pointer(&self, scope: &Scope, space: AddressSpace) -> Result<Pointer<'a>, ValueError> {
+    fn pointer(&self, scope: &dyn Source, space: AddressSpace) -> Result<Pointer<'a>, ValueError> {
         let address = self.read(scope, space.pointer_size())? as u64;
         let (space, address) = match space {
-            AddressSpace::Generic => scope.wave.resolve(address)?,
+            AddressSpace::Generic => scope.resolve(address)?,
             _ => (space, address),
         };
         Ok(Pointer {
@@ -242,7 +246,7 @@ impl<'a> Object<'a> {
     }
 
     /// The contents. An array gives a pointer to its first element.
-    pub fn load(&self, scope: &Scope) -> Result<Scalar<'a>, ValueError> {
+    pub fn load(&self, scope: &dyn Source) -> Result<Scalar<'a>, ValueError> {
         if self.ty.is_array() {
             return self.decayed().map(Scalar::Pointer);
         }
@@ -252,7 +256,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn number(&self, scope: &Scope) -> Result<Number, ValueError> {
+    fn number(&self, scope: &dyn Source) -> Result<Number, ValueError> {
         let ty = self.ty.entry;
         let encoding = match ty.tag() {
             gimli::DW_TAG_enumeration_type => ty

@@ -5,11 +5,11 @@ use std::fmt;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use wavestub_arch::AddressSpace;
 
-use super::ValueError;
 use super::names::{enumerator_value, functions_at, variables_of};
 use super::number::Number;
 use super::object::{Object, Scalar};
-use crate::symbols::Scope;
+use super::{Source, ValueError};
+use crate::symbols::Catalog;
 
 /// The most elements shown of one array.
 const MOST_ELEMENTS: u64 = 16;
@@ -33,10 +33,10 @@ pub enum Value {
     Unavailable(ValueError),
 }
 
-/// The arguments and local variables of each function at the frame's instruction, in the order
-/// of [`Catalog::places`](crate::symbols::Catalog::places): inlined ones first.
-pub fn locals(scope: &Scope) -> Vec<Vec<(String, Value)>> {
-    let Some(loaded) = scope.catalog.find(scope.frame.site()) else {
+/// The arguments and local variables of each function at a frame's instruction, in the order
+/// of [`Catalog::places`]: inlined ones first.
+pub fn locals(scope: &dyn Source, catalog: &Catalog, site: u64) -> Vec<Vec<(String, Value)>> {
+    let Some(loaded) = catalog.find(site) else {
         return Vec::new();
     };
     let read = |(name, entry): (&str, _)| {
@@ -46,7 +46,7 @@ pub fn locals(scope: &Scope) -> Vec<Vec<(String, Value)>> {
             object.map_or_else(Value::Unavailable, |it| Value::of(scope, &it)),
         )
     };
-    let functions = functions_at(loaded, scope.frame.site()).into_iter();
+    let functions = functions_at(loaded, site).into_iter();
     functions
         .map(|blocks| {
             let mut variables: Vec<_> = blocks.into_iter().rev().flat_map(variables_of).collect();
@@ -60,7 +60,7 @@ pub fn locals(scope: &Scope) -> Vec<Vec<(String, Value)>> {
 }
 
 impl Value {
-    pub(super) fn of(scope: &Scope, object: &Object) -> Self {
+    pub(super) fn of(scope: &dyn Source, object: &Object) -> Self {
         Reader {
             scope,
             parts: MOST_PARTS,
@@ -70,7 +70,7 @@ impl Value {
 }
 
 struct Reader<'a> {
-    scope: &'a Scope<'a>,
+    scope: &'a dyn Source,
     /// How many more parts may be read.
     parts: usize,
 }
