@@ -1,1 +1,0 @@
-//! A software AMD GPU behind the real KFD interface.
