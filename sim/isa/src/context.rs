@@ -148,6 +148,11 @@ pub enum Yield {
     /// to [`Wave::raise`](crate::Wave::raise) now or later. A data access is complete,
     /// with zeros for what it could not read. A fetch leaves the pc where it was.
     Fault(Fault),
+    /// An enabled address watch hit. The access is complete and the flag is set: pass
+    /// [`Trap::Flagged`](crate::Trap) to [`Wave::raise`](crate::Wave::raise) now or later.
+    Watch,
+    /// Like [`Self::Watch`], for an enabled arithmetic exception.
+    Arithmetic,
     /// The pc is at an instruction that the interpreter does not model.
     Unknown(UnknownInstruction),
 }

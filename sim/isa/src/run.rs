@@ -102,12 +102,14 @@ impl Wave {
         port: &mut Port<'_>,
         handler: &TrapHandler,
     ) -> Option<Yield> {
-        let mut flagged = flow == Flow::Flagged;
+        // A step's own trap shows the handler any flags.
         let reason = match flow {
-            Flow::Next | Flow::Flagged => None,
+            Flow::Next => None,
+            Flow::Flagged => (!stepping).then_some(Yield::Arithmetic),
             Flow::Accessed => {
-                flagged = self.flag_watch_hits(std::mem::take(&mut port.watch_hits));
-                port.fault.take().map(Yield::Fault)
+                let hit = self.flag_watch_hits(std::mem::take(&mut port.watch_hits));
+                let watch = (hit && !stepping).then_some(Yield::Watch);
+                port.fault.take().map(Yield::Fault).or(watch)
             }
             Flow::Sleep => Some(Yield::Sleep),
             Flow::Interrupt => Some(Yield::Interrupt {
@@ -138,8 +140,6 @@ impl Wave {
         self.executed += 1;
         if stepping {
             self.raise(Trap::Step, handler);
-        } else if flagged {
-            self.raise(Trap::Flagged, handler);
         }
         reason
     }

@@ -218,6 +218,8 @@ impl Runner<'_> {
                 Yield::End => return State::Ended,
                 Yield::Barrier => return State::AtBarrier,
                 Yield::Halt => return State::Halted,
+                Yield::Watch => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_MEMORY),
+                Yield::Arithmetic => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_ALU),
                 Yield::Unknown(instruction) => return self.give_up(instruction.to_string()),
                 Yield::Sleep => {
                     self.report.sleeps += 1;

@@ -132,12 +132,7 @@ fn flat(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
             }
         }
     };
-    let to_lds = match generation {
-        9 => bit(first, 13) && !encoded.family.has_architected_scratch(),
-        10 => bit(first, 12),
-        _ => false,
-    };
-    if to_lds {
+    if bit(first, 13) && !encoded.family.has_architected_scratch() {
         return Err(encoded.not_modelled_with("a destination in LDS"));
     }
     access(encoded, addressing, offset, registers, returns)
