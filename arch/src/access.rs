@@ -72,7 +72,11 @@ pub struct Access {
 impl Access {
     /// Decodes a flat, global, scratch, raw buffer, LDS or scalar memory instruction.
     pub fn decode(family: &Family, bytes: &[u8]) -> Option<Self> {
-        let words = [word(bytes, 0)?, word(bytes, 1)?, word(bytes, 2).unwrap_or(0)];
+        let words = [
+            word(bytes, 0)?,
+            word(bytes, 1)?,
+            word(bytes, 2).unwrap_or(0),
+        ];
         match Encoding::of(family.generation, words[0])? {
             Encoding::Flat => flat(family, words),
             Encoding::Buffer => buffer(family.generation, words),
@@ -95,24 +99,40 @@ impl Access {
             Term::Vector(first) => (true, u32::from(first), 1),
             Term::VectorPair(first) => (true, u32::from(first), 2),
         };
-        let Some((vector, start, _)) = self.result.map(span) else { return false };
+        let Some((vector, start, _)) = self.result.map(span) else {
+            return false;
+        };
         let end = start + self.size.div_ceil(4) * self.offsets.len() as u32;
         (self.terms.iter().map(|&term| span(term)))
             .any(|(file, first, count)| file == vector && first < end && start < first + count)
     }
 
     /// The space and the addresses that `lane` touches.
-    pub fn addresses(&self, operands: &impl Operands, lane: u32) -> Option<(AddressSpace, Vec<u64>)> {
+    pub fn addresses(
+        &self,
+        operands: &impl Operands,
+        lane: u32,
+    ) -> Option<(AddressSpace, Vec<u64>)> {
         let join = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let pair = |first: ScalarOperand| Some(join(operands.scalar(first)?, operands.scalar(first.next())?));
+        let pair = |first: ScalarOperand| {
+            Some(join(
+                operands.scalar(first)?,
+                operands.scalar(first.next())?,
+            ))
+        };
         let (mut uniform, mut varying) = (0u64, 0u64);
         for &term in &self.terms {
             match term {
-                Term::Scalar(operand) => uniform = uniform.wrapping_add(operands.scalar(operand)?.into()),
+                Term::Scalar(operand) => {
+                    uniform = uniform.wrapping_add(operands.scalar(operand)?.into())
+                }
                 Term::ScalarPair(first) => uniform = uniform.wrapping_add(pair(first)?),
                 Term::Vector(index) => varying = operands.vector(index, lane)?.into(),
                 Term::VectorPair(first) => {
-                    varying = join(operands.vector(first, lane)?, operands.vector(first.checked_add(1)?, lane)?);
+                    varying = join(
+                        operands.vector(first, lane)?,
+                        operands.vector(first.checked_add(1)?, lane)?,
+                    );
                 }
             }
         }
@@ -123,9 +143,19 @@ impl Access {
                 (space, uniform) = (AddressSpace::PrivateLane, operands.lane_address(uniform)?);
             }
         }
-        let mask = if space.pointer_size() == 4 { u32::MAX.into() } else { u64::MAX };
+        let mask = if space.pointer_size() == 4 {
+            u32::MAX.into()
+        } else {
+            u64::MAX
+        };
         let base = uniform.wrapping_add(varying);
-        Some((space, self.offsets.iter().map(|&offset| base.wrapping_add_signed(offset) & mask).collect()))
+        Some((
+            space,
+            self.offsets
+                .iter()
+                .map(|&offset| base.wrapping_add_signed(offset) & mask)
+                .collect(),
+        ))
     }
 }
 
@@ -176,7 +206,9 @@ fn vector_operation(generation: Generation, op: u32) -> Option<(Kind, u32)> {
         (Gfx9 | Gfx10, 36 | 37) | (Gfx11 | Gfx12, 32 | 35) => (Load, 2),
         (Gfx11 | Gfx12, 36) => (Store, 1),
         (Gfx11 | Gfx12, 37) => (Store, 2),
-        (Gfx9, 64..=78 | 82) | (Gfx10, 48..=64) | (Gfx11 | Gfx12, 51..=64 | 80..=82 | 86 | 89 | 90) => (Atomic, 4),
+        (Gfx9, 64..=78 | 82)
+        | (Gfx10, 48..=64)
+        | (Gfx11 | Gfx12, 51..=64 | 80..=82 | 86 | 89 | 90) => (Atomic, 4),
         (Gfx9, 79..=81 | 96..=108) | (Gfx10, 80..=96) | (Gfx11 | Gfx12, 65..=77) => (Atomic, 8),
         _ => return None,
     })
@@ -196,10 +228,26 @@ fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
     let generation = family.generation;
     let [first, second, third] = words;
     let (op, segment, offset) = match generation {
-        Gfx9 => (bits(first, 24, 18), bits(first, 15, 14), signed(first, 12, 0)),
-        Gfx10 => (bits(first, 24, 18), bits(first, 15, 14), signed(first, 11, 0)),
-        Gfx11 => (bits(first, 24, 18), bits(first, 17, 16), signed(first, 12, 0)),
-        Gfx12 => (bits(first, 21, 14), bits(first, 25, 24), signed(third, 31, 8)),
+        Gfx9 => (
+            bits(first, 24, 18),
+            bits(first, 15, 14),
+            signed(first, 12, 0),
+        ),
+        Gfx10 => (
+            bits(first, 24, 18),
+            bits(first, 15, 14),
+            signed(first, 11, 0),
+        ),
+        Gfx11 => (
+            bits(first, 24, 18),
+            bits(first, 17, 16),
+            signed(first, 12, 0),
+        ),
+        Gfx12 => (
+            bits(first, 21, 14),
+            bits(first, 25, 24),
+            signed(third, 31, 8),
+        ),
     };
     let (vaddr, saddr_code, vdst) = match generation {
         Gfx12 => (byte(third, 0), bits(first, 6, 0), byte(second, 0)),
@@ -216,16 +264,33 @@ fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
     let (space, terms) = match (segment, saddr) {
         (0, _) => (AddressSpace::Generic, vec![Term::VectorPair(vaddr)]),
         (1, _) => {
-            let terms = [saddr.map(Term::Scalar), scratch_vaddr.then_some(Term::Vector(vaddr))];
-            (AddressSpace::PrivateLane, terms.into_iter().flatten().collect())
+            let terms = [
+                saddr.map(Term::Scalar),
+                scratch_vaddr.then_some(Term::Vector(vaddr)),
+            ];
+            (
+                AddressSpace::PrivateLane,
+                terms.into_iter().flatten().collect(),
+            )
         }
-        (2, Some(saddr)) => (AddressSpace::Global, vec![Term::ScalarPair(saddr), Term::Vector(vaddr)]),
+        (2, Some(saddr)) => (
+            AddressSpace::Global,
+            vec![Term::ScalarPair(saddr), Term::Vector(vaddr)],
+        ),
         (2, None) => (AddressSpace::Global, vec![Term::VectorPair(vaddr)]),
         _ => return None,
     };
     let (kind, size) = vector_operation(generation, op)?;
     let result = returns(generation, kind, words).then_some(Term::Vector(vdst));
-    Some(Access { kind, size, space, buffer: None, terms, offsets: vec![offset], result })
+    Some(Access {
+        kind,
+        size,
+        space,
+        buffer: None,
+        terms,
+        offsets: vec![offset],
+        result,
+    })
 }
 
 fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
@@ -236,8 +301,20 @@ fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
         Gfx12 => (bits(first, 21, 14), bit(second, 30), bit(second, 31)),
     };
     let (vaddr, vdata, descriptor, soffset, mut offset) = match generation {
-        Gfx12 => (byte(third, 0), byte(second, 0), bits(second, 17, 9), bits(first, 6, 0), bits(third, 31, 8)),
-        _ => (byte(second, 0), byte(second, 8), 4 * bits(second, 20, 16), bits(second, 31, 24), bits(first, 11, 0)),
+        Gfx12 => (
+            byte(third, 0),
+            byte(second, 0),
+            bits(second, 17, 9),
+            bits(first, 6, 0),
+            bits(third, 31, 8),
+        ),
+        _ => (
+            byte(second, 0),
+            byte(second, 8),
+            4 * bits(second, 20, 16),
+            bits(second, 31, 24),
+            bits(first, 11, 0),
+        ),
     };
     if idxen {
         return None;
@@ -250,7 +327,11 @@ fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
     }
     terms.extend(offen.then_some(Term::Vector(vaddr)));
     let (kind, size) = vector_operation(generation, op)?;
-    let atomic_returns = if generation == Gfx12 { bit(second, 20) } else { bit(first, 14) };
+    let atomic_returns = if generation == Gfx12 {
+        bit(second, 20)
+    } else {
+        bit(first, 14)
+    };
     let returns = kind == Kind::Load || (kind == Kind::Atomic && atomic_returns);
     Some(Access {
         kind,
@@ -268,8 +349,16 @@ fn scalar(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access
     let (op, offset, soffset) = match generation {
         Gfx9 => {
             let (immediate, both) = (bit(first, 17), bit(first, 14));
-            let soffset = if both { Some(soffset) } else { (!immediate).then(|| bits(second, 6, 0)) };
-            (bits(first, 25, 18), if immediate { signed(second, 20, 0) } else { 0 }, soffset)
+            let soffset = if both {
+                Some(soffset)
+            } else {
+                (!immediate).then(|| bits(second, 6, 0))
+            };
+            (
+                bits(first, 25, 18),
+                if immediate { signed(second, 20, 0) } else { 0 },
+                soffset,
+            )
         }
         Gfx10 | Gfx11 => (bits(first, 25, 18), signed(second, 20, 0), Some(soffset)),
         Gfx12 => (bits(first, 18, 13), signed(second, 23, 0), Some(soffset)),
@@ -282,14 +371,30 @@ fn scalar(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access
         _ => return None,
     };
     let mut terms = vec![Term::ScalarPair(ScalarOperand(2 * bits(first, 5, 0) as u8))];
-    terms.extend(soffset.and_then(|code| unless_null(generation, code)).map(Term::Scalar));
+    terms.extend(
+        soffset
+            .and_then(|code| unless_null(generation, code))
+            .map(Term::Scalar),
+    );
     let result = Some(Term::Scalar(ScalarOperand(bits(first, 12, 6) as u8)));
-    Some(Access { kind: Kind::Load, size, space: AddressSpace::Global, buffer: None, terms, offsets: vec![offset], result })
+    Some(Access {
+        kind: Kind::Load,
+        size,
+        space: AddressSpace::Global,
+        buffer: None,
+        terms,
+        offsets: vec![offset],
+        result,
+    })
 }
 
 fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access> {
     use Kind::{Atomic, Load, Store};
-    let op = if generation == Gfx9 { bits(first, 24, 17) } else { bits(first, 25, 18) };
+    let op = if generation == Gfx9 {
+        bits(first, 24, 17)
+    } else {
+        bits(first, 25, 18)
+    };
     // The stride, in elements, of an instruction that has two offsets.
     let (kind, size, stride) = match op {
         13 => (Store, 4, None),
@@ -320,7 +425,9 @@ fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access>
         },
     };
     let offsets = match stride {
-        Some(stride) => [0, 8].map(|low| i64::from(byte(first, low)) * stride * i64::from(size)).to_vec(),
+        Some(stride) => [0, 8]
+            .map(|low| i64::from(byte(first, low)) * stride * i64::from(size))
+            .to_vec(),
         None => vec![bits(first, 15, 0).into()],
     };
     let returns = kind == Load || matches!(op, 32..=51 | 96..=115);

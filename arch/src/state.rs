@@ -2,11 +2,16 @@
 
 use crate::family::{Family, Generation, TtmpLayout};
 use crate::field::Field;
-use crate::hw::{excp_flag_priv, excp_flag_user, mode, state_priv, status, trap_ctrl, trapsts, ttmp};
+use crate::hw::{
+    excp_flag_priv, excp_flag_user, mode, state_priv, status, trap_ctrl, trapsts, ttmp,
+};
 use crate::register::Register;
 
 /// The size of the HWREG and TTMP blocks together.
 pub const STATE_BYTES: usize = 128;
+
+/// Where those blocks keep the id that a debugger gave the wave: in ttmp4 and ttmp5.
+pub const WAVE_ID_OFFSET: u64 = 4 * (FIRST_TTMP as u64 + 4);
 
 const FIRST_TTMP: usize = 16;
 /// The first version of the runtime's debug ABI whose handler marks the waves that it halts.
@@ -58,7 +63,10 @@ impl State {
     /// Decodes the bytes at [`Record::hwregs`](crate::save_area::Record::hwregs).
     pub fn parse(family: &'static Family, bytes: &[u8; STATE_BYTES]) -> Self {
         let words = bytes.as_chunks().0;
-        Self { family, words: std::array::from_fn(|index| u32::from_le_bytes(words[index])) }
+        Self {
+            family,
+            words: std::array::from_fn(|index| u32::from_le_bytes(words[index])),
+        }
     }
 
     /// The bytes to write back.
@@ -118,11 +126,18 @@ impl State {
     }
 
     fn either<T>(&self, before_gfx12: T, from_gfx12: T) -> T {
-        if self.family.generation >= Generation::Gfx12 { from_gfx12 } else { before_gfx12 }
+        if self.family.generation >= Generation::Gfx12 {
+            from_gfx12
+        } else {
+            before_gfx12
+        }
     }
 
     fn halt(&self) -> Place {
-        self.either((Register::Status, status::HALT), (Register::StatePriv, state_priv::HALT))
+        self.either(
+            (Register::Status, status::HALT),
+            (Register::StatePriv, state_priv::HALT),
+        )
     }
 
     fn trap_status(&self) -> Register {
@@ -130,22 +145,39 @@ impl State {
     }
 
     fn arithmetic_flags(&self) -> Place {
-        self.either((Register::Trapsts, trapsts::EXCP), (Register::ExcpFlagUser, excp_flag_user::EXCP))
+        self.either(
+            (Register::Trapsts, trapsts::EXCP),
+            (Register::ExcpFlagUser, excp_flag_user::EXCP),
+        )
     }
 
     fn arithmetic_enables(&self) -> Place {
-        self.either((Register::Mode, mode::EXCP_EN), (Register::TrapCtrl, trap_ctrl::EXCP_EN))
+        self.either(
+            (Register::Mode, mode::EXCP_EN),
+            (Register::TrapCtrl, trap_ctrl::EXCP_EN),
+        )
     }
 
     fn watch_enable(&self) -> Place {
-        self.either((Register::Mode, mode::EXCP_EN_ADDR_WATCH), (Register::TrapCtrl, trap_ctrl::ADDR_WATCH))
+        self.either(
+            (Register::Mode, mode::EXCP_EN_ADDR_WATCH),
+            (Register::TrapCtrl, trap_ctrl::ADDR_WATCH),
+        )
     }
 
     /// The memory violation, translation error and illegal instruction flags.
     fn fatal_flags(&self) -> [Place; 3] {
         self.either(
-            [trapsts::MEM_VIOL, trapsts::XNACK_ERROR, trapsts::ILLEGAL_INST],
-            [excp_flag_priv::MEM_VIOL, excp_flag_priv::XNACK_ERROR, excp_flag_priv::ILLEGAL_INST],
+            [
+                trapsts::MEM_VIOL,
+                trapsts::XNACK_ERROR,
+                trapsts::ILLEGAL_INST,
+            ],
+            [
+                excp_flag_priv::MEM_VIOL,
+                excp_flag_priv::XNACK_ERROR,
+                excp_flag_priv::ILLEGAL_INST,
+            ],
         )
         .map(|field| (self.trap_status(), field))
     }
@@ -162,7 +194,10 @@ impl State {
 
     /// The scalar condition code.
     pub fn scc(&self) -> bool {
-        self.flag(self.either((Register::Status, status::SCC), (Register::StatePriv, state_priv::SCC)))
+        self.flag(self.either(
+            (Register::Status, status::SCC),
+            (Register::StatePriv, state_priv::SCC),
+        ))
     }
 
     /// Whether a flag of STATUS is set.
@@ -212,7 +247,10 @@ impl State {
 
     /// Halts the wave as the handler would. With `parking`, its pc is moved there.
     pub fn stop(&mut self, parking: Option<u64>) {
-        self.put((Register::Ttmp(6), ttmp::TTMP6_SAVED_HALT), self.is_halted());
+        self.put(
+            (Register::Ttmp(6), ttmp::TTMP6_SAVED_HALT),
+            self.is_halted(),
+        );
         self.put((Register::Ttmp(6), ttmp::TTMP6_STOPPED), true);
         self.set_halted(true);
         if self.family.generation < Generation::Gfx12 {
@@ -221,7 +259,10 @@ impl State {
         if let Some(parking) = parking {
             let pc = self.pc();
             self.set(self.parked_pc_low(), pc);
-            self.put((Register::Ttmp(11), ttmp::TTMP11_PARKED_PC_HIGH), (pc >> 32) as u32);
+            self.put(
+                (Register::Ttmp(11), ttmp::TTMP11_PARKED_PC_HIGH),
+                (pc >> 32) as u32,
+            );
             self.set_pc(parking);
         }
     }
@@ -246,11 +287,19 @@ impl State {
 
     /// Makes the wave trap after each instruction, or not. Any completed step is forgotten.
     pub fn set_stepping(&mut self, stepping: bool) {
-        let enable = self.either((Register::Mode, mode::DEBUG_EN), (Register::TrapCtrl, trap_ctrl::TRAP_AFTER_INST));
+        let enable = self.either(
+            (Register::Mode, mode::DEBUG_EN),
+            (Register::TrapCtrl, trap_ctrl::TRAP_AFTER_INST),
+        );
         self.put(enable, stepping);
         if let Some(flag) = self.family.step_flag {
             self.put((self.trap_status(), flag), false);
         }
+    }
+
+    /// Whether the wave traps on a watched address.
+    pub fn is_watching(&self) -> bool {
+        self.flag(self.watch_enable())
     }
 
     /// Makes the wave trap on a watched address, or not.
@@ -267,7 +316,10 @@ impl State {
     /// Chooses the arithmetic exceptions that trap. Those newly chosen start with a clear flag.
     pub fn set_arithmetic_traps(&mut self, traps: u32) {
         let added = traps & !self.arithmetic_traps();
-        self.put(self.arithmetic_flags(), self.field(self.arithmetic_flags()) & !added);
+        self.put(
+            self.arithmetic_flags(),
+            self.field(self.arithmetic_flags()) & !added,
+        );
         self.put(self.arithmetic_enables(), traps);
     }
 
@@ -289,7 +341,7 @@ impl State {
         let raised = |flag: Option<Field>| flag.is_some_and(|flag| flag.is_set(trap_status));
         Causes {
             arithmetic: self.field(self.arithmetic_flags()) & self.arithmetic_traps(),
-            watch_slots: if self.flag(self.watch_enable()) { slots } else { 0 },
+            watch_slots: if self.is_watching() { slots } else { 0 },
             memory_violation: untranslated,
             address_error: violation && !untranslated,
             illegal_instruction: illegal,
@@ -299,7 +351,10 @@ impl State {
     }
 
     fn clear_watch_flags(&mut self) {
-        let fields = self.either([trapsts::ADDR_WATCH0, trapsts::ADDR_WATCH1_3], [excp_flag_priv::ADDR_WATCH; 2]);
+        let fields = self.either(
+            [trapsts::ADDR_WATCH0, trapsts::ADDR_WATCH1_3],
+            [excp_flag_priv::ADDR_WATCH; 2],
+        );
         for field in fields {
             self.put((self.trap_status(), field), false);
         }
@@ -313,7 +368,10 @@ impl State {
         for place in self.fatal_flags() {
             self.put(place, false);
         }
-        for field in [self.family.step_flag, self.family.wave_edge_flags].into_iter().flatten() {
+        for field in [self.family.step_flag, self.family.wave_edge_flags]
+            .into_iter()
+            .flatten()
+        {
             self.put((self.trap_status(), field), false);
         }
         self.set_trap_id(0);
@@ -347,8 +405,14 @@ impl State {
         let clean = set_up && self.initialised().is_none_or(|place| self.flag(place));
         if !clean {
             let marked = abi >= MARKING_ABI && self.either(self.status(status::SKIP_EXPORT), false);
-            let handlers = ttmp::TTMP6_STOPPED.mask() | ttmp::TTMP6_SAVED_HALT.mask() | ttmp::TTMP6_TRAP_ID.mask();
-            let kept = if marked { self.word(Register::Ttmp(6)) & handlers } else { 0 };
+            let handlers = ttmp::TTMP6_STOPPED.mask()
+                | ttmp::TTMP6_SAVED_HALT.mask()
+                | ttmp::TTMP6_TRAP_ID.mask();
+            let kept = if marked {
+                self.word(Register::Ttmp(6)) & handlers
+            } else {
+                0
+            };
             self.set(Register::Ttmp(6), kept.into());
         }
         match self.initialised() {
@@ -367,13 +431,13 @@ impl State {
             position: field(11, ttmp::TTMP11_WAVE_IN_GROUP),
         };
         match self.family.ttmps {
-            TtmpLayout::Classic => {
-                (field(6, ttmp::TTMP6_NO_DISPATCH) == 0).then(|| in_ttmp8_to_11(field(6, ttmp::TTMP6_PACKET)))
-            }
+            TtmpLayout::Classic => (field(6, ttmp::TTMP6_NO_DISPATCH) == 0)
+                .then(|| in_ttmp8_to_11(field(6, ttmp::TTMP6_PACKET))),
             TtmpLayout::Cdna3 => Some(in_ttmp8_to_11(field(11, ttmp::TTMP11_PACKET))),
             TtmpLayout::Rdna4 => {
                 let valid = field(8, ttmp::TTMP8_GROUP_YZ_VALID);
-                let [y, z] = [ttmp::TTMP7_GROUP_Y, ttmp::TTMP7_GROUP_Z].map(|half| valid * field(7, half));
+                let [y, z] =
+                    [ttmp::TTMP7_GROUP_Y, ttmp::TTMP7_GROUP_Z].map(|half| valid * field(7, half));
                 Some(Coordinates {
                     packet: field(8, ttmp::TTMP8_PACKET),
                     workgroup: [self.word(Register::Ttmp(9)), y, z],

@@ -1,1 +1,141 @@
-//! gpu
+//! A process's GPUs: agents, queues, waves and code objects, live through KFD or from a core file.
+//!
+//! A wave can be looked at only while its queue is suspended. Each suspension brings the queue's
+//! waves up to date (`scan`), and each resumption turns what the client wants of them into
+//! hardware state (`run`, `step`). In between, a wave's state is the program's own: parking,
+//! displaced steps and halt bits exist only on the way to and from the hardware.
+//!
+//! KFD takes debug requests only from the thread that traces the process.
+
+mod agent;
+mod breakpoint;
+mod code_object;
+mod core_file;
+mod core_note;
+mod core_open;
+mod core_writer;
+mod dispatch;
+mod driver;
+mod error;
+mod evidence;
+mod fault;
+mod maps;
+mod memory;
+mod process_memory;
+mod queue;
+mod registers;
+mod run;
+mod scan;
+mod seat;
+mod session;
+mod settings;
+mod step;
+mod stop;
+mod uri;
+mod watch;
+mod wave;
+
+use std::collections::BTreeMap;
+
+use wavestub_kfd::QueueId;
+
+pub use agent::{Agent, node_targets};
+pub use code_object::{CodeChanges, CodeObject, CodeObjectId};
+pub use core_file::{CoreFile, Note};
+pub use core_writer::write_core;
+pub use dispatch::Dispatch;
+pub use error::{Error, Result};
+pub use process_memory::ProcessMemory;
+pub use run::{Action, Others};
+pub use stop::{BadAccess, Event, Fault, Stop, StopReason};
+pub use watch::{Watch, WatchKind, WatchScope};
+pub use wave::{Lane, Wave, WaveId};
+
+/// The GPU side of one process.
+pub struct Gpu {
+    memory: memory::Memory,
+    /// Absent in a core file and after detaching.
+    driver: Option<driver::Driver>,
+    runtime: Option<session::Runtime>,
+    /// The runtime sleeps until it is answered.
+    handshake_owed: bool,
+    agents: Vec<Agent>,
+    queues: BTreeMap<QueueId, queue::Queue>,
+    waves: BTreeMap<WaveId, Box<Wave>>,
+    code: code_object::CodeObjects,
+    breakpoints: breakpoint::Breakpoints,
+    watches: watch::Watches,
+    settings: settings::Settings,
+    control: run::Control,
+    faults: fault::Faults,
+    /// In a core of ours: what the debugger that wrote it knew of each wave.
+    recorded: BTreeMap<WaveId, core_note::WaveRecord>,
+    /// What the next poll returns.
+    events: Vec<Event>,
+}
+
+impl Gpu {
+    fn new(memory: memory::Memory, driver: Option<driver::Driver>) -> Self {
+        Self {
+            memory,
+            driver,
+            runtime: None,
+            handshake_owed: false,
+            agents: Vec::new(),
+            queues: BTreeMap::new(),
+            waves: BTreeMap::new(),
+            code: Default::default(),
+            breakpoints: Default::default(),
+            watches: Default::default(),
+            settings: Default::default(),
+            control: Default::default(),
+            faults: Default::default(),
+            recorded: BTreeMap::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// The process's GPUs, whether they can be debugged or not.
+    pub fn agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    /// The waves that each queue held when it was last suspended, by id.
+    pub fn waves(&self) -> impl Iterator<Item = &Wave> {
+        self.waves
+            .values()
+            .map(Box::as_ref)
+            .filter(|wave| wave.is_visible())
+    }
+
+    /// One of [`Gpu::waves`].
+    pub fn wave(&self, id: WaveId) -> Result<&Wave> {
+        (self.waves.get(&id).map(Box::as_ref))
+            .filter(|wave| wave.is_visible())
+            .ok_or(Error::NoWave(id))
+    }
+
+    fn wave_mut(&mut self, id: WaveId) -> Result<&mut Wave> {
+        self.waves
+            .get_mut(&id)
+            .map(Box::as_mut)
+            .ok_or(Error::NoWave(id))
+    }
+
+    fn driver(&self) -> Result<&driver::Driver> {
+        self.driver.as_ref().ok_or(Error::NotLive)
+    }
+
+    /// Queues an event for the next poll.
+    fn emit(&mut self, event: Event) {
+        log::debug!("{event:?}");
+        if let (true, Some(driver)) = (self.events.is_empty(), &self.driver) {
+            driver.wake();
+        }
+        self.events.push(event);
+    }
+
+    fn notice(&mut self, text: impl ToString) {
+        self.emit(Event::Notice(text.to_string()));
+    }
+}

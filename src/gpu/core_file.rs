@@ -1,0 +1,263 @@
+//! Reading an ELF core: its notes and its memory.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+
+use super::{Error, Result, uri};
+
+const MAX_NOTE_BYTES: u64 = 8 << 30;
+pub const PAGE_BYTES: u64 = 4096;
+
+/// An ELF note.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    /// Its owner, such as `CORE`, without the final NUL.
+    pub name: String,
+    pub kind: u32,
+    pub data: Vec<u8>,
+}
+
+impl Note {
+    /// Its name, sizes and data, each padded to 4 bytes.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let sizes = [
+            self.name.len() as u32 + 1,
+            self.data.len() as u32,
+            self.kind,
+        ];
+        let mut bytes = [bytemuck::bytes_of(&sizes), self.name.as_bytes(), &[0]].concat();
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        bytes.extend_from_slice(&self.data);
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        bytes
+    }
+
+    /// Takes one note off the front of `bytes`.
+    fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let [name_size, size, kind]: [u32; 3] =
+            bytemuck::pod_read_unaligned(bytes.split_off(..12)?);
+        let mut padded = |size: u32| {
+            let part = bytes.split_off(..size as usize)?;
+            bytes.split_off(..(size.wrapping_neg() % 4) as usize);
+            Some(part)
+        };
+        let name = String::from_utf8_lossy(padded(name_size)?)
+            .trim_end_matches('\0')
+            .to_owned();
+        Some(Self {
+            name,
+            kind,
+            data: padded(size)?.to_vec(),
+        })
+    }
+}
+
+/// A range of memory that some file holds from `offset` on.
+#[derive(Clone, Debug)]
+struct Extent {
+    range: Range<u64>,
+    offset: u64,
+}
+
+impl Extent {
+    fn read_some(&self, file: &File, address: u64, buffer: &mut [u8]) -> usize {
+        let length = (self.range.end - address).min(buffer.len() as u64) as usize;
+        file.read_at(
+            &mut buffer[..length],
+            self.offset.saturating_add(address - self.range.start),
+        )
+        .unwrap_or(0)
+    }
+}
+
+/// A core file of the host, of the GPUs, or of both.
+#[derive(Debug)]
+pub struct CoreFile {
+    path: PathBuf,
+    file: File,
+    notes: Vec<Note>,
+    /// By address.
+    extents: Vec<Extent>,
+    /// The files that were mapped, whose unchanged pages a core leaves out.
+    mapped: Vec<(Extent, PathBuf)>,
+    missing_bytes: u64,
+}
+
+impl CoreFile {
+    /// Opens a core. One that is cut short opens as far as it goes; see [`CoreFile::damage`].
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |cause: String| Error::CoreFile {
+            path: path.into(),
+            cause,
+        };
+        let file = uri::open(path).map_err(|error| failed(error.to_string()))?;
+        let length = file
+            .metadata()
+            .map_err(|error| failed(error.to_string()))?
+            .len();
+        let part = |offset: u64, size: u64| {
+            let mut bytes =
+                vec![0; size.min(length.saturating_sub(offset)).min(MAX_NOTE_BYTES) as usize];
+            file.read_exact_at(&mut bytes, offset)
+                .map(|()| bytes)
+                .map_err(|error| failed(error.to_string()))
+        };
+        let start = part(0, size_of::<FileHeader64<LE>>() as u64)?;
+        let header = (FileHeader64::<LE>::parse(start.as_slice()).ok())
+            .filter(|header| header.is_little_endian() && header.e_type(LE) == elf::ET_CORE)
+            .ok_or_else(|| failed("this is not a 64-bit ELF core file".into()))?;
+        if ![elf::EM_X86_64, elf::EM_AMDGPU].contains(&header.e_machine(LE)) {
+            let machine = header.e_machine(LE).0;
+            return Err(failed(format!(
+                "this core is of ELF machine {machine}, and only x86-64 and AMD GPUs are known"
+            )));
+        }
+        let count = usize::from(header.e_phnum(LE));
+        let table = part(
+            header.e_phoff(LE),
+            (count * size_of::<ProgramHeader64<LE>>()) as u64,
+        )?;
+        let (segments, _) = object::pod::slice_from_bytes::<ProgramHeader64<LE>>(&table, count)
+            .map_err(|()| failed("the core is cut short within its table of segments".into()))?;
+        let (mut notes, mut extents, mut end) = (Vec::new(), Vec::new(), 0);
+        let mut note_budget = length;
+        for segment in segments {
+            let (offset, size) = segment.file_range(LE);
+            if size > 0 {
+                end = offset.saturating_add(size).max(end);
+            }
+            let (start, present) = (segment.p_vaddr(LE), size.min(length.saturating_sub(offset)));
+            if segment.p_type(LE) == elf::PT_NOTE && present <= note_budget {
+                note_budget -= present;
+                let bytes = part(offset, size)?;
+                let mut rest = bytes.as_slice();
+                notes.extend(
+                    std::iter::from_fn(|| Note::decode(&mut rest))
+                        .take_while(|note| !note.name.is_empty()),
+                );
+            } else if segment.p_type(LE) == elf::PT_LOAD && present > 0 {
+                extents.push(Extent {
+                    range: start..start.saturating_add(present),
+                    offset,
+                });
+            }
+        }
+        extents.sort_by_key(|extent| extent.range.start);
+        let mut core = Self {
+            path: path.into(),
+            file,
+            notes,
+            extents,
+            mapped: Vec::new(),
+            missing_bytes: end.saturating_sub(length),
+        };
+        core.mapped = core.mapped_files().unwrap_or_default();
+        Ok(core)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    pub(super) fn notes_of<'a>(
+        &'a self,
+        name: &'a str,
+        kind: u32,
+    ) -> impl Iterator<Item = &'a [u8]> {
+        self.notes
+            .iter()
+            .filter(move |note| note.name == name && note.kind == kind)
+            .map(|note| note.data.as_slice())
+    }
+
+    /// A sentence on what is missing, if the file is cut short.
+    pub fn damage(&self) -> Option<String> {
+        (self.missing_bytes > 0).then(|| {
+            format!(
+                "{} is cut short by {} bytes, so some memory is missing: raise `ulimit -c`, or free disk space",
+                self.path.display(),
+                self.missing_bytes
+            )
+        })
+    }
+
+    /// Reads up to the first byte that neither the core nor a mapped file has, and returns how many.
+    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        while done < buffer.len() {
+            let (at, rest) = (address.saturating_add(done as u64), &mut buffer[done..]);
+            let count = match self.extent_at(at) {
+                Some(extent) => extent.read_some(&self.file, at, rest),
+                None => (self
+                    .mapped
+                    .iter()
+                    .find(|(extent, _)| extent.range.contains(&at)))
+                .and_then(|(extent, path)| Some(extent.read_some(&uri::open(path).ok()?, at, rest)))
+                .unwrap_or(0),
+            };
+            if count == 0 {
+                break;
+            }
+            done += count;
+        }
+        done
+    }
+
+    fn extent_at(&self, address: u64) -> Option<&Extent> {
+        let after = self
+            .extents
+            .partition_point(|extent| extent.range.start <= address);
+        self.extents[..after]
+            .last()
+            .filter(|extent| extent.range.contains(&address))
+    }
+
+    /// The mappings of `NT_FILE` whose files are here and start as they did in the process.
+    /// In a core that is cut short, a page that is missing may have been changed, so there are none.
+    fn mapped_files(&self) -> Option<Vec<(Extent, PathBuf)>> {
+        let mut note = self
+            .notes_of("CORE", elf::NT_FILE.0)
+            .next()
+            .filter(|_| self.missing_bytes == 0)?;
+        let [count, page]: [u64; 2] = bytemuck::pod_read_unaligned(note.split_off(..16)?);
+        let table = note.split_off(..usize::try_from(count).ok()?.checked_mul(24)?)?;
+        let mut verified = None;
+        let mut mapped = Vec::new();
+        for (entry, name) in table.chunks_exact(24).zip(note.split(|&byte| byte == 0)) {
+            let [start, end, pages]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
+            let path = Path::new(std::ffi::OsStr::from_bytes(name));
+            if pages == 0 && self.starts_as(path, start) {
+                verified = Some(path);
+            }
+            if verified == Some(path) {
+                mapped.push((
+                    Extent {
+                        range: start..end,
+                        offset: pages.checked_mul(page)?,
+                    },
+                    path.into(),
+                ));
+            }
+        }
+        Some(mapped)
+    }
+
+    /// An ELF file's first page holds its build id.
+    fn starts_as(&self, path: &Path, address: u64) -> bool {
+        let [mut then, mut now] = [[0; PAGE_BYTES as usize]; 2];
+        self.read_some(address, &mut then) == then.len()
+            && then.starts_with(&elf::ELFMAG)
+            && uri::open(path).is_ok_and(|file| file.read_at(&mut now, 0).is_ok() && then == now)
+    }
+}

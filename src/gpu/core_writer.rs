@@ -1,0 +1,327 @@
+//! Writing one ELF core of a stopped process: sparse, streamed, and whole or not at all.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::{LittleEndian as LE, U16, U32, U64};
+use wavestub_kfd::DEVICE_PATH;
+
+use super::core_file::PAGE_BYTES;
+use super::core_note::{AmdState, CodeRecord, Session, WaveRecord};
+use super::maps::{self, Map};
+use super::uri::DELETED;
+use super::{Error, Gpu, Note, ProcessMemory, Result};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+/// In an entry of `/proc/PID/pagemap`: the page is present, or swapped out.
+const PAGE_EXISTS: u64 = 0b11 << 62;
+
+/// Writes a core of a process whose threads are stopped. `host_notes` are the threads' and the
+/// process's notes, apart from `NT_FILE`. The file is private to the user.
+pub fn write_core(
+    path: &Path,
+    memory: &ProcessMemory,
+    host_notes: &[Note],
+    mut gpu: Option<&mut Gpu>,
+) -> Result<()> {
+    let failed = |error: io::Error| Error::CoreFile {
+        path: path.into(),
+        cause: format!("no core was written: {error}"),
+    };
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        return Err(failed(io::Error::other(
+            "it exists and is not a regular file",
+        )));
+    }
+    let gpu_notes = gpu
+        .as_deref_mut()
+        .map(Gpu::prepare_dump)
+        .transpose()?
+        .unwrap_or_default();
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(format!(".part{}", std::process::id()));
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&partial)
+        .map_err(failed)?;
+    let writer = Writer {
+        file: &file,
+        memory,
+        gpu: gpu.as_deref(),
+    };
+    let written = writer
+        .write(host_notes.iter().cloned().chain(gpu_notes))
+        .and_then(|()| fs::rename(&partial, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&partial);
+    }
+    written.map_err(failed)
+}
+
+impl Gpu {
+    /// Brings the save areas up to date, and returns the notes that describe them.
+    fn prepare_dump(&mut self) -> Result<Vec<Note>> {
+        self.freeze()?;
+        let Some(runtime) = self.runtime else {
+            return Ok(Vec::new());
+        };
+        let queues: Vec<_> = self
+            .queues
+            .values()
+            .filter(|queue| queue.suspended)
+            .map(|queue| queue.entry)
+            .collect();
+        self.store_waves(
+            &queues
+                .iter()
+                .map(|entry| entry.queue_id)
+                .collect::<Vec<_>>(),
+            |_| false,
+        )?;
+        let devices = self.agents.iter().map(|agent| agent.device).collect();
+        let state = AmdState {
+            driver: self.driver()?.version,
+            runtime: runtime.info,
+            devices,
+            queues,
+        };
+        let session = Session {
+            abi: runtime.abi,
+            pages: self.faults.pages.values().copied().collect(),
+            waves: self
+                .waves
+                .values()
+                .map(|wave| WaveRecord::of(wave))
+                .collect(),
+        };
+        Ok(vec![state.encode(), session.encode()])
+    }
+}
+
+impl Map {
+    fn is_private(&self) -> bool {
+        self.permissions.ends_with('p')
+    }
+
+    fn is_anonymous(&self) -> bool {
+        self.is_private()
+            && (self.path.is_empty()
+                || self.path.starts_with("[heap")
+                || self.path.starts_with("[stack")
+                || self.path.starts_with("[anon"))
+    }
+
+    /// Whether it maps a file that can be found again.
+    fn is_file(&self) -> bool {
+        self.path.starts_with('/')
+            && !self.path.starts_with("/dev/")
+            && !self.path.ends_with(DELETED)
+    }
+
+    /// How much of it a core holds.
+    fn dumped_bytes(&self) -> u64 {
+        // Reading a doorbell or a register is not harmless, and the kernel's pages cannot be read.
+        let device =
+            self.path == DEVICE_PATH || self.path.starts_with("[vvar") || self.path == "[vsyscall]";
+        let reserved =
+            self.is_anonymous() && !self.has_own_pages && self.permissions.starts_with("---");
+        match self.is_file() && self.is_private() && !self.has_own_pages {
+            _ if device || reserved => 0,
+            true if self.offset == 0 => PAGE_BYTES,
+            true => 0,
+            false => self.range.end - self.range.start,
+        }
+    }
+}
+
+struct Writer<'a> {
+    file: &'a File,
+    memory: &'a ProcessMemory,
+    gpu: Option<&'a Gpu>,
+}
+
+impl Writer<'_> {
+    fn write(&self, notes: impl Iterator<Item = Note>) -> io::Result<()> {
+        let maps = maps::read(self.memory.pid(), "smaps")?;
+        let count = u16::try_from(maps.len() + 1)
+            .ok()
+            .filter(|&count| count != elf::PN_XNUM);
+        let count =
+            count.ok_or_else(|| io::Error::other("the process has more than 65,533 mappings"))?;
+        let start = (size_of::<FileHeader64<LE>>()
+            + usize::from(count) * size_of::<ProgramHeader64<LE>>()) as u64;
+        let mut end = start;
+        for note in notes.chain([file_note(&maps)]).chain(self.code_notes()) {
+            let bytes = note.encode();
+            self.file.write_all_at(&bytes, end)?;
+            end += bytes.len() as u64;
+        }
+        let mut segments = vec![segment(elf::PT_NOTE, 0, start, end - start, 0..0, 4)];
+        let pagemap = File::open(format!("/proc/{}/pagemap", self.memory.pid())).ok();
+        for map in &maps {
+            let offset = end.next_multiple_of(PAGE_BYTES);
+            let size = self.copy(map, offset, pagemap.as_ref().filter(|_| map.is_anonymous()))?;
+            let flags = [('r', elf::PF_R), ('w', elf::PF_W), ('x', elf::PF_X)];
+            let flags = flags
+                .iter()
+                .filter(|(letter, _)| map.permissions.contains(*letter))
+                .map(|(_, flag)| flag.0)
+                .sum();
+            segments.push(segment(
+                elf::PT_LOAD,
+                flags,
+                offset,
+                size,
+                map.range.clone(),
+                PAGE_BYTES,
+            ));
+            end = offset + size;
+        }
+        self.file.set_len(end)?;
+        let header = header(count);
+        self.file.write_all_at(
+            &[object::bytes_of(&header), object::bytes_of_slice(&segments)].concat(),
+            0,
+        )?;
+        self.file.sync_all()
+    }
+
+    /// One note for each code object that can be read, made only when it is written.
+    fn code_notes(&self) -> impl Iterator<Item = Note> {
+        self.gpu.into_iter().flat_map(|gpu| {
+            gpu.code_objects().filter_map(|object| {
+                let image = gpu
+                    .code_bytes(object)
+                    .inspect_err(|error| log::warn!("{error}"))
+                    .ok()?;
+                Some(
+                    CodeRecord {
+                        uri: object.uri.clone(),
+                        bias: object.bias,
+                        image,
+                    }
+                    .encode(),
+                )
+            })
+        })
+    }
+
+    /// Copies a mapping, leaving holes for pages of zeros. Returns how much of it could be read.
+    fn copy(&self, map: &Map, offset: u64, pagemap: Option<&File>) -> io::Result<u64> {
+        let size = map.dumped_bytes();
+        let mut buffer = vec![0; size.min(CHUNK_BYTES) as usize];
+        for done in (0..size).step_by(CHUNK_BYTES as usize) {
+            let (address, length) = (
+                map.range.start + done,
+                (size - done).min(CHUNK_BYTES) as usize,
+            );
+            if pagemap.is_some_and(|pagemap| is_untouched(pagemap, address, length)) {
+                continue;
+            }
+            let read = self.memory.read_some(address, &mut buffer[..length]);
+            let chunk = &mut buffer[..read];
+            if let Some(gpu) = self.gpu {
+                gpu.mask_breakpoints(address, chunk);
+            }
+            let used: Vec<bool> = chunk
+                .chunks(PAGE_BYTES as usize)
+                .map(|page| *page != [0; PAGE_BYTES as usize][..page.len()])
+                .collect();
+            let mut at = 0;
+            for run in used.chunk_by(|a, b| a == b) {
+                let end = read.min(at + run.len() * PAGE_BYTES as usize);
+                if run[0] {
+                    self.file
+                        .write_all_at(&chunk[at..end], offset + done + at as u64)?;
+                }
+                at = end;
+            }
+            if read < length {
+                return Ok(done + read as u64);
+            }
+        }
+        Ok(size)
+    }
+}
+
+/// Whether anonymous memory has never been used, and so holds zeros.
+fn is_untouched(pagemap: &File, address: u64, length: usize) -> bool {
+    let mut entries = vec![0u64; length / PAGE_BYTES as usize];
+    pagemap
+        .read_exact_at(
+            bytemuck::cast_slice_mut(&mut entries),
+            address / PAGE_BYTES * 8,
+        )
+        .is_ok()
+        && entries.iter().all(|entry| entry & PAGE_EXISTS == 0)
+}
+
+/// `NT_FILE`: the files that are mapped, and where.
+fn file_note(maps: &[Map]) -> Note {
+    let files: Vec<&Map> = maps.iter().filter(|map| map.is_file()).collect();
+    let table = files
+        .iter()
+        .flat_map(|map| [map.range.start, map.range.end, map.offset / PAGE_BYTES]);
+    let numbers = [files.len() as u64, PAGE_BYTES]
+        .into_iter()
+        .chain(table)
+        .flat_map(u64::to_le_bytes);
+    let names = files.iter().flat_map(|map| map.path.bytes().chain([0]));
+    Note {
+        name: "CORE".into(),
+        kind: elf::NT_FILE.0,
+        data: numbers.chain(names).collect(),
+    }
+}
+
+fn header(segments: u16) -> FileHeader64<LE> {
+    FileHeader64 {
+        e_ident: elf::Ident {
+            magic: elf::ELFMAG,
+            class: elf::ELFCLASS64,
+            data: elf::ELFDATA2LSB,
+            version: elf::EV_CURRENT,
+            os_abi: elf::ELFOSABI_NONE,
+            abi_version: 0,
+            padding: [0; 7],
+        },
+        e_type: U16::new(LE, elf::ET_CORE),
+        e_machine: U16::new(LE, elf::EM_X86_64),
+        e_version: U32::new(LE, elf::EV_CURRENT.0.into()),
+        e_entry: U64::default(),
+        e_phoff: U64::new(LE, size_of::<FileHeader64<LE>>() as u64),
+        e_shoff: U64::default(),
+        e_flags: Default::default(),
+        e_ehsize: U16::new(LE, size_of::<FileHeader64<LE>>() as u16),
+        e_phentsize: U16::new(LE, size_of::<ProgramHeader64<LE>>() as u16),
+        e_phnum: U16::new(LE, segments),
+        e_shentsize: Default::default(),
+        e_shnum: Default::default(),
+        e_shstrndx: Default::default(),
+    }
+}
+
+fn segment(
+    kind: elf::ProgramType,
+    flags: u32,
+    offset: u64,
+    size: u64,
+    range: std::ops::Range<u64>,
+    align: u64,
+) -> ProgramHeader64<LE> {
+    ProgramHeader64 {
+        p_type: U32::new(LE, kind),
+        p_flags: U32::new(LE, elf::ProgramFlags(flags)),
+        p_offset: U64::new(LE, offset),
+        p_vaddr: U64::new(LE, range.start),
+        p_paddr: U64::default(),
+        p_filesz: U64::new(LE, size),
+        p_memsz: U64::new(LE, range.end - range.start),
+        p_align: U64::new(LE, align),
+    }
+}

@@ -1,0 +1,46 @@
+//! A process's mappings, from `/proc`.
+
+use std::ops::Range;
+use std::{fs, io};
+
+use nix::unistd::Pid;
+
+/// One mapping.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Map {
+    pub range: Range<u64>,
+    /// As in `rw-p`.
+    pub permissions: String,
+    pub offset: u64,
+    pub path: String,
+    /// Whether it holds pages of its own, in memory or swapped out. Only `smaps` says.
+    pub has_own_pages: bool,
+}
+
+/// Reads `maps` or `smaps`.
+pub fn read(pid: Pid, file: &str) -> io::Result<Vec<Map>> {
+    let mut maps: Vec<Map> = Vec::new();
+    for line in String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}"))?).lines() {
+        if let Some(map) = parse(line) {
+            maps.push(map);
+        } else if let (Some(("Anonymous" | "Swap", size)), Some(map)) =
+            (line.split_once(':'), maps.last_mut())
+        {
+            map.has_own_pages |= size.trim() != "0 kB";
+        }
+    }
+    Ok(maps)
+}
+
+fn parse(line: &str) -> Option<Map> {
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let mut columns = line.splitn(6, ' ');
+    let (start, end) = columns.next()?.split_once('-')?;
+    Some(Map {
+        range: hex(start)?..hex(end)?,
+        permissions: columns.next()?.into(),
+        offset: hex(columns.next()?)?,
+        path: columns.nth(2).unwrap_or_default().trim_start().into(),
+        has_own_pages: false,
+    })
+}

@@ -1,0 +1,194 @@
+//! A queue: the layout of its save area, its scratch ring, its dispatches and its debugger memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wavestub_arch::instruction::{ASSERT_TRAP, TRAP_BYTES};
+use wavestub_arch::save_area::{self, Corrupt, Header, Record};
+use wavestub_arch::{ScratchRing, Target};
+use wavestub_kfd::{QueueEntry, QueueId};
+
+use super::dispatch::PACKET_BYTES;
+use super::memory::Memory;
+use super::{Agent, Dispatch, Result, WaveId};
+
+/// In `amd_queue_t`, counted from the read index: `compute_tmpring_size`.
+const SCRATCH_SIZE_OFFSET: u64 = 12;
+/// Likewise: `scratch_backing_memory_location`.
+const SCRATCH_BACKING_OFFSET: u64 = 32;
+/// The debugger's memory is cut into chunks of one instruction and a trap that guards its end.
+const CHUNK_BYTES: usize = 32;
+/// Far more than the control stack of the largest GPU.
+const MAX_CONTROL_STACK_BYTES: u32 = 1 << 20;
+
+/// One saved wave's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub record: Record,
+    pub xcc: u32,
+    /// Its workgroup's LDS.
+    pub lds: Option<u64>,
+}
+
+/// An AQL queue on a GPU that can be debugged.
+pub struct Queue {
+    pub entry: QueueEntry,
+    pub target: &'static Target,
+    xccs: u32,
+    engines: u32,
+    pub suspended: bool,
+    /// The client has been told of a stop here and has not resumed since.
+    pub inspected: bool,
+    /// How many times it was suspended.
+    pub epoch: u64,
+    /// Whether its first waves may have started before debugging did.
+    pub predates_us: bool,
+    /// Whether it ran, since its last suspension, while new waves were halted at launch.
+    pub ran_with_launch_halt: bool,
+    /// Whether its save area could not be decoded, which the user has been told.
+    pub corrupt: bool,
+    pub slots: Vec<Slot>,
+    /// The waves that were not halted when it was last resumed.
+    pub movers: Vec<WaveId>,
+    /// Where the trap handler parks its waves, once one has been seen there.
+    pub handler_parking: Option<u64>,
+    dispatches: HashMap<u64, Arc<Dispatch>>,
+    /// The start and size of the debugger's executable memory.
+    debugger_memory: (u64, usize),
+    copies: HashMap<Vec<u8>, u64>,
+}
+
+impl Queue {
+    pub fn new(entry: QueueEntry, agent: &Agent, target: &'static Target) -> Self {
+        Self {
+            entry,
+            target,
+            xccs: agent.xccs(),
+            engines: agent.engines(),
+            suspended: false,
+            inspected: false,
+            epoch: 0,
+            predates_us: false,
+            ran_with_launch_halt: false,
+            corrupt: false,
+            slots: Vec::new(),
+            movers: Vec::new(),
+            handler_parking: None,
+            dispatches: HashMap::new(),
+            debugger_memory: (0, 0),
+            copies: HashMap::new(),
+        }
+    }
+
+    pub fn id(&self) -> QueueId {
+        self.entry.queue_id
+    }
+
+    /// The start of an XCC's save area.
+    fn area(&self, xcc: u32) -> u64 {
+        let size = u64::from(self.entry.ctx_save_restore_area_size);
+        // No address of a process comes near the top, so this keeps later sums from overflowing.
+        self.entry.ctx_save_restore_address.min(u64::MAX >> 1) + u64::from(xcc) * size
+    }
+
+    /// Decodes the control stacks of the last suspension.
+    pub fn read_slots(&mut self, memory: &Memory) -> Result<Vec<Slot>> {
+        let mut slots = Vec::new();
+        for xcc in 0..self.xccs {
+            let area = self.area(xcc);
+            let header = Header::parse(&memory.read_pod(area)?);
+            if xcc == 0 && header.debugger_offset != 0 {
+                self.debugger_memory = (
+                    area + u64::from(header.debugger_offset),
+                    header.debugger_size as usize,
+                );
+            }
+            if header.control_stack_size == 0 && header.wave_state_size == 0 {
+                continue;
+            }
+            header.check(self.entry.ctx_save_restore_area_size)?;
+            if header.control_stack_size > MAX_CONTROL_STACK_BYTES {
+                return Err(Corrupt::Header(header).into());
+            }
+            let mut stack = vec![0u32; header.control_stack_size as usize / 4];
+            memory.read(
+                area + u64::from(header.control_stack_offset),
+                bytemuck::cast_slice_mut(&mut stack),
+            )?;
+            let end = area + u64::from(header.wave_state_offset);
+            let records = save_area::walk(self.target.family, &stack, end, header.wave_state_size)?;
+            let mut lds = None;
+            slots.extend(records.into_iter().map(|record| {
+                lds = record.lds().or(lds);
+                Slot { record, xcc, lds }
+            }));
+        }
+        Ok(slots)
+    }
+
+    /// Its scratch memory, which the runtime can replace while the queue runs.
+    pub fn scratch(&self, memory: &Memory) -> Result<ScratchRing> {
+        let field = |offset| self.entry.read_pointer_address.saturating_add(offset);
+        Ok(ScratchRing {
+            backing: memory.read_pod(field(SCRATCH_BACKING_OFFSET))?,
+            size_word: memory.read_pod(field(SCRATCH_SIZE_OFFSET))?,
+            engines: self.engines,
+        })
+    }
+
+    /// The latest dispatch whose packet has this index in the ring.
+    pub fn dispatch(&mut self, memory: &Memory, index: u32) -> Option<Arc<Dispatch>> {
+        let (index, packets) = (
+            u64::from(index),
+            u64::from(self.entry.ring_size) / PACKET_BYTES,
+        );
+        if index >= packets {
+            return None;
+        }
+        // The read index stands at most a little past a running dispatch, and the write index
+        // can be far ahead of it. A core may lack the index; the packet is right regardless.
+        let read: u64 = memory
+            .read_pod(self.entry.read_pointer_address)
+            .unwrap_or(index);
+        let laps = read.saturating_add(packets / 2).saturating_sub(index) / packets;
+        let id = laps * packets + index;
+        if !self.dispatches.contains_key(&id) {
+            let address = self
+                .entry
+                .ring_base_address
+                .checked_add(index * PACKET_BYTES)?;
+            self.dispatches
+                .insert(id, Arc::new(Dispatch::read(memory, id, address)?));
+        }
+        self.dispatches.get(&id).cloned()
+    }
+
+    /// Forgets the dispatches that no wave belongs to.
+    pub fn prune_dispatches(&mut self) {
+        self.dispatches
+            .retain(|_, dispatch| Arc::strong_count(dispatch) > 1);
+    }
+
+    /// The address of a copy of `instruction` in the debugger's memory, if there is room.
+    pub fn copy_of(&mut self, memory: &Memory, instruction: &[u8]) -> Option<u64> {
+        if let Some(&address) = self.copies.get(instruction) {
+            return Some(address);
+        }
+        let (start, size) = self.debugger_memory;
+        let end = (self.copies.len() + 1) * CHUNK_BYTES;
+        if end > size {
+            return None;
+        }
+        let chunk = [instruction, &self.target.family.trap(ASSERT_TRAP)].concat();
+        let address = start + (end - chunk.len()) as u64;
+        memory.write(address, &chunk).ok()?;
+        self.copies.insert(instruction.to_vec(), address);
+        Some(address)
+    }
+
+    /// An address at which a wave can safely be halted.
+    pub fn parking(&mut self, memory: &Memory) -> Option<u64> {
+        let trap: [u8; TRAP_BYTES] = self.target.family.trap(ASSERT_TRAP);
+        self.handler_parking.or_else(|| self.copy_of(memory, &trap))
+    }
+}

@@ -1,0 +1,462 @@
+//! Watchpoints: global memory by the hardware's slots, LDS and private memory by stepping.
+
+use nix::errno::Errno;
+use wavestub_arch::AddressSpace;
+use wavestub_arch::access::{Access, Kind, Operands, Term};
+use wavestub_kfd::{Capability, GpuId, WatchMode};
+
+use super::evidence::{Listings, Suspect};
+use super::registers::{Touch, WaveOperands};
+use super::scan::Outcome;
+use super::{Agent, Error, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
+
+const MAX_LENGTH: u64 = 1 << 30;
+/// A longer range is not compared with its old value, so each hit on it is reported.
+const MAX_COMPARED: u64 = 1 << 20;
+
+/// The accesses that a watchpoint stops at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchKind {
+    Write,
+    Read,
+    Access,
+}
+
+/// Whose memory is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchScope {
+    /// The process's, on every GPU.
+    Global,
+    /// The LDS of this wave's workgroup, whose waves then run one instruction at a time.
+    Local(WaveId),
+    /// One lane's private memory. Its wave then runs one instruction at a time.
+    Private(WaveId, Lane),
+}
+
+/// A watchpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub scope: WatchScope,
+    pub address: u64,
+    pub length: u64,
+    pub kind: WatchKind,
+}
+
+impl Watch {
+    fn catches(&self, kind: Kind) -> bool {
+        !matches!(
+            (self.kind, kind),
+            (WatchKind::Write, Kind::Load) | (WatchKind::Read, Kind::Store)
+        )
+    }
+
+    fn covers(&self, touch: &Touch) -> bool {
+        let space = match self.scope {
+            WatchScope::Global => AddressSpace::Global,
+            WatchScope::Local(_) => AddressSpace::Local,
+            WatchScope::Private(_, lane) if touch.lane == Some(lane) => AddressSpace::PrivateLane,
+            WatchScope::Private(..) => return false,
+        };
+        touch.overlaps(space, self.address, self.length)
+    }
+
+    /// The aligned blocks, each a power of two of at least `smallest` bytes, that hold the range.
+    /// One that straddles a large boundary takes two small blocks in place of one huge one.
+    fn blocks(&self, smallest: u64) -> Vec<(u64, u64)> {
+        let block = |first: u64, last: u64| {
+            let size = ((first ^ last) + 1).next_power_of_two().max(smallest);
+            (first / size * size, size)
+        };
+        let last = self.address + self.length - 1;
+        let (start, size) = block(self.address, last);
+        if size <= 4 * self.length.max(smallest) {
+            return vec![(start, size)];
+        }
+        let middle = start + size / 2;
+        vec![block(self.address, middle - 1), block(middle, last)]
+    }
+
+    fn blocks_on(&self, agent: &Agent) -> Vec<(u64, u64)> {
+        self.blocks(1 << agent.device.debug_prop.watch_mask_bits().0)
+    }
+}
+
+struct Entry {
+    watch: Watch,
+    /// The workgroup of an LDS watch.
+    group: Option<WaveId>,
+    slots: Vec<(GpuId, u32)>,
+    /// What the memory held when it was last looked at.
+    value: Option<Vec<u8>>,
+}
+
+impl Entry {
+    fn steps(&self, wave: &Wave) -> bool {
+        self.group == Some(wave.group)
+            || matches!(self.watch.scope, WatchScope::Private(id, _) if id == wave.id)
+    }
+
+    fn was_hit(&self, wave: &Wave, outcome: &Outcome) -> bool {
+        let raised = |slot: u32| {
+            outcome
+                .causes
+                .watch_slots
+                .checked_shr(slot)
+                .is_some_and(|rest| rest & 1 != 0)
+        };
+        self.slots
+            .iter()
+            .any(|&(agent, slot)| agent == wave.agent && raised(slot))
+    }
+}
+
+#[derive(Default)]
+pub struct Watches(Vec<Entry>);
+
+impl Watches {
+    pub fn uses_hardware(&self) -> bool {
+        self.0.iter().any(|entry| !entry.slots.is_empty())
+    }
+
+    /// Whether a watchpoint makes this wave run one instruction at a time.
+    pub fn steps(&self, wave: &Wave) -> bool {
+        self.0.iter().any(|entry| entry.steps(wave))
+    }
+
+    pub fn forget_slots(&mut self) {
+        self.0.iter_mut().for_each(|entry| entry.slots.clear());
+    }
+}
+
+impl Gpu {
+    /// Sets a watchpoint, now or when the runtime starts.
+    pub fn insert_watch(&mut self, watch: Watch) -> Result<()> {
+        let Watch {
+            address, length, ..
+        } = watch;
+        if !(1..=MAX_LENGTH).contains(&length) || address > u64::MAX >> 2 {
+            return Err(Error::WatchLength { address, length });
+        }
+        if self.watches.0.iter().any(|entry| entry.watch == watch) {
+            return Ok(());
+        }
+        let group = match watch.scope {
+            WatchScope::Global => self.check_slots(&watch).map(|()| None)?,
+            WatchScope::Local(wave) => Some(self.wave(wave)?.group),
+            WatchScope::Private(..) => None,
+        };
+        self.while_suspended(|gpu| {
+            gpu.watches.0.push(Entry {
+                watch,
+                group,
+                slots: Vec::new(),
+                value: gpu.watched_value(&watch),
+            });
+            gpu.arm_watches()
+                .or_else(|error| gpu.disarm(watch).and(Err(error)))
+        })
+    }
+
+    /// Removes a watchpoint, if it is set.
+    pub fn remove_watch(&mut self, watch: Watch) -> Result<()> {
+        self.while_suspended(|gpu| gpu.disarm(watch))
+    }
+
+    pub(super) fn remove_all_watches(&mut self) -> Result<()> {
+        while let Some(entry) = self.watches.0.last() {
+            self.disarm(entry.watch)?;
+        }
+        Ok(())
+    }
+
+    fn watching_agents(&self) -> impl Iterator<Item = &Agent> {
+        self.agents.iter().filter(|agent| agent.target.is_some())
+    }
+
+    fn check_slots(&self, new: &Watch) -> Result<()> {
+        let global = self
+            .watches
+            .0
+            .iter()
+            .map(|entry| &entry.watch)
+            .filter(|watch| watch.scope == WatchScope::Global);
+        for agent in self.watching_agents() {
+            if !agent.device.capability.contains(Capability::WATCHPOINTS) {
+                return Err(Error::Unsupported {
+                    agent: agent.to_string(),
+                    feature: "watchpoints",
+                    cure: "",
+                });
+            }
+            let needed: usize = global
+                .clone()
+                .chain([new])
+                .map(|watch| watch.blocks_on(agent).len())
+                .sum();
+            if needed > agent.device.capability.watchpoint_count() as usize {
+                return Err(no_slot(agent));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives slots to the global watchpoints that have none yet.
+    pub(super) fn arm_watches(&mut self) -> Result<()> {
+        let (Some(driver), Some(_)) = (&self.driver, self.runtime) else {
+            return Ok(());
+        };
+        let was_watching = self.watches.uses_hardware();
+        let unarmed =
+            |entry: &&mut Entry| entry.watch.scope == WatchScope::Global && entry.slots.is_empty();
+        let armed = self
+            .watches
+            .0
+            .iter_mut()
+            .filter(unarmed)
+            .try_for_each(|entry| {
+                let mode = match entry.watch.kind {
+                    WatchKind::Write => WatchMode::NonRead,
+                    WatchKind::Read => WatchMode::Read,
+                    WatchKind::Access => WatchMode::All,
+                };
+                for agent in self.agents.iter().filter(|agent| agent.target.is_some()) {
+                    for (address, size) in entry.watch.blocks_on(agent) {
+                        let slot = driver.set_watch(agent.id, address, size, mode);
+                        let slot = slot.map_err(|error| {
+                            if error.errno() == Some(Errno::ENOMEM) {
+                                no_slot(agent)
+                            } else {
+                                error
+                            }
+                        })?;
+                        entry.slots.push((agent.id, slot));
+                    }
+                }
+                Ok(())
+            });
+        if !was_watching && self.watches.uses_hardware() {
+            driver.set_watch_trap(true)?;
+        }
+        armed
+    }
+
+    fn disarm(&mut self, watch: Watch) -> Result<()> {
+        let slots: Vec<_> = self
+            .watches
+            .0
+            .extract_if(.., |entry| entry.watch == watch)
+            .flat_map(|entry| entry.slots)
+            .collect();
+        for &(agent, slot) in &slots {
+            self.driver()?.clear_watch(agent, slot)?;
+        }
+        if !slots.is_empty() && !self.watches.uses_hardware() {
+            self.driver()?.set_watch_trap(false)?;
+        }
+        Ok(())
+    }
+
+    fn watched_value(&self, watch: &Watch) -> Option<Vec<u8>> {
+        let comparable = watch.scope == WatchScope::Global && watch.length <= MAX_COMPARED;
+        let mut value = vec![0; comparable.then_some(watch.length as usize)?];
+        self.memory
+            .read(watch.address, &mut value)
+            .ok()
+            .map(|()| value)
+    }
+
+    /// Takes in what the host and the client have written.
+    pub(super) fn note_watched_values(&mut self) {
+        for index in 0..self.watches.0.len() {
+            self.watches.0[index].value = self.watched_value(&self.watches.0[index].watch);
+        }
+    }
+
+    /// The LDS or private watchpoint that an instruction is about to hit, and the lane.
+    pub(super) fn foresee_watch_hit(
+        &self,
+        wave: &Wave,
+        instruction: &[u8],
+    ) -> Option<(Watch, Option<Lane>)> {
+        self.watches
+            .0
+            .iter()
+            .filter(|entry| entry.steps(wave))
+            .find_map(|Entry { watch, .. }| {
+                let access = Access::decode(wave.family(), instruction)
+                    .filter(|access| watch.catches(access.kind))?;
+                let touch = WaveOperands::new(self, wave)
+                    .touches(&access)
+                    .find(|touch| watch.covers(touch))?;
+                Some((*watch, touch.lane))
+            })
+    }
+
+    /// The instruction and lane that can be seen to have touched a watched range.
+    fn witness(
+        &self,
+        wave: &Wave,
+        watch: &Watch,
+        suspects: &[Suspect],
+    ) -> Option<(u64, Option<Lane>)> {
+        let operands = WaveOperands::new(self, wave);
+        suspects
+            .iter()
+            .filter(|suspect| suspect.intact && watch.catches(suspect.access.kind))
+            .find_map(|suspect| {
+                Some((
+                    suspect.address,
+                    operands
+                        .touches(&suspect.access)
+                        .find(|touch| watch.covers(touch))?
+                        .lane,
+                ))
+            })
+    }
+
+    pub(super) fn has_watch_evidence(&self, outcome: &Outcome, listings: &mut Listings) -> bool {
+        self.wave(outcome.wave).is_ok_and(|wave| {
+            let mut hit = self
+                .watches
+                .0
+                .iter()
+                .filter(|entry| entry.was_hit(wave, outcome));
+            hit.any(|entry| {
+                self.witness(
+                    wave,
+                    &entry.watch,
+                    &self.suspects(wave, outcome, listings).0,
+                )
+                .is_some()
+            })
+        })
+    }
+
+    /// For a load that has overwritten its address: the lanes that got the watched value, which
+    /// are the only ones that can have read it. Nothing, if the sizes rule out that test.
+    fn lanes_that_loaded(&self, wave: &Wave, entry: &Entry, access: &Access) -> Option<Vec<Lane>> {
+        let (Some(Term::Vector(first)), Kind::Load) = (access.result, access.kind) else {
+            return None;
+        };
+        let value = self
+            .watched_value(&entry.watch)
+            .filter(|now| entry.value.as_ref() == Some(now))?;
+        let aligned = entry.watch.address.is_multiple_of(4)
+            && value.len().is_multiple_of(4)
+            && access.size >= 4;
+        let words: Vec<u32> = aligned.then(|| {
+            value
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u32::from_le_bytes)
+                .collect()
+        })?;
+        let operands = WaveOperands::new(self, wave);
+        let got = |lane: &Lane| {
+            let mut loaded = (0..access.size as u8 / 4)
+                .filter_map(|word| operands.vector(first.checked_add(word)?, lane.0.into()));
+            loaded.any(|word| words.contains(&word))
+        };
+        Some(Lane::each_of(wave.exec()).filter(got).collect())
+    }
+
+    /// The stop of a wave that touched watched memory, unless it touched only its neighbours.
+    pub(super) fn watch_hit(
+        &mut self,
+        outcome: &Outcome,
+        listings: &mut Listings,
+    ) -> Result<Option<Stop>> {
+        let stop = |watch, lane, instruction, exact| {
+            Some(Stop {
+                reason: StopReason::Watchpoint(watch),
+                lane,
+                instruction,
+                exact,
+            })
+        };
+        if let (Some((watch, lane)), Some(_)) = (
+            self.wave_mut(outcome.wave)?.expected_hit.take(),
+            outcome.stepped,
+        ) {
+            return Ok(stop(watch, lane, outcome.stepped, true));
+        }
+        for index in 0..self.watches.0.len() {
+            let (wave, entry) = (self.wave(outcome.wave)?, &self.watches.0[index]);
+            if !entry.was_hit(wave, outcome) {
+                continue;
+            }
+            let (watch, value) = (entry.watch, self.watched_value(&entry.watch));
+            let (suspects, exact) = self.suspects(wave, outcome, listings);
+            let (instruction, lane) = self.witness(wave, &watch, &suspects).unzip();
+            let unchanged = value.is_some() && value == entry.value;
+            let found = match suspects.first().filter(|_| exact) {
+                Some(suspect) if suspect.intact => {
+                    instruction.and(stop(watch, lane.flatten(), instruction, true))
+                }
+                _ if watch.kind == WatchKind::Write && unchanged => None,
+                Some(suspect) => match self
+                    .lanes_that_loaded(wave, entry, &suspect.access)
+                    .as_deref()
+                {
+                    Some([]) => None,
+                    lanes => stop(
+                        watch,
+                        lanes.and_then(|lanes| lanes.first().copied()),
+                        Some(suspect.address),
+                        false,
+                    ),
+                },
+                None => stop(watch, lane.flatten(), instruction, false),
+            };
+            if found.is_some() {
+                self.watches.0[index].value = value;
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn no_slot(agent: &Agent) -> Error {
+    Error::NoWatchSlot {
+        agent: agent.to_string(),
+        slots: agent.device.capability.watchpoint_count(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_hold_the_range_and_stay_small() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..10_000 {
+            let boundary = random.u64(1..1 << 16) << random.u32(12..30);
+            let (address, length) = (boundary - random.u64(..2048), random.u64(1..4096));
+            let blocks = Watch {
+                scope: WatchScope::Global,
+                address,
+                length,
+                kind: WatchKind::Write,
+            }
+            .blocks(64);
+            for &(start, size) in &blocks {
+                assert!(
+                    size.is_power_of_two()
+                        && start % size == 0
+                        && (64..=4 * length.max(64)).contains(&size)
+                );
+            }
+            for byte in [address, address + length / 2, address + length - 1] {
+                assert!(
+                    blocks
+                        .iter()
+                        .any(|&(start, size)| (start..start + size).contains(&byte))
+                );
+            }
+        }
+    }
+}
