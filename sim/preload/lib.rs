@@ -19,6 +19,7 @@ use link::{call, call_on, finish, sys};
 const MAP_SHARED: usize = 1;
 const MAP_FIXED: usize = 0x10;
 const MADV_DONTFORK: usize = 10;
+const MADV_DONTDUMP: usize = 16;
 const EFAULT: i64 = 14;
 
 unsafe extern "C" {
@@ -86,7 +87,7 @@ unsafe extern "C" fn mmap64(
             None => sys!(MMAP, address, length, protection, flags, fd, offset),
             Some((reply, None)) => finish(reply.result),
             Some((reply, Some(memory))) => {
-                sys!(
+                let mapped = sys!(
                     MMAP,
                     address,
                     length,
@@ -94,7 +95,12 @@ unsafe extern "C" fn mmap64(
                     flags,
                     memory.0,
                     reply.offset
-                )
+                );
+                if mapped >= 0 {
+                    // The kernel leaves device memory out of a host core.
+                    sys!(MADVISE, mapped, length, MADV_DONTDUMP);
+                }
+                mapped
             }
         }
     }
