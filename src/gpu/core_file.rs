@@ -1,8 +1,8 @@
 //! Reading an ELF core: its notes and its memory.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -10,10 +10,14 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
+use super::maps::Map;
 use super::{Error, Result, uri};
 
 const MAX_NOTE_BYTES: u64 = 8 << 30;
 pub const PAGE_BYTES: u64 = 4096;
+/// Each letter of a mapping's permissions, and its segment flag.
+pub const PERMISSIONS: [(char, elf::ProgramFlags); 3] =
+    [('r', elf::PF_R), ('w', elf::PF_W), ('x', elf::PF_X)];
 
 /// An ELF note.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +87,9 @@ pub struct CoreFile {
     path: PathBuf,
     file: File,
     notes: Vec<Note>,
-    /// By address.
+    /// The `PT_LOAD` segments, dumped or not.
+    loads: Vec<Map>,
+    /// The memory that the file holds, by address.
     extents: Vec<Extent>,
     /// The files that were mapped, whose unchanged pages a core leaves out.
     mapped: Vec<(Extent, PathBuf)>,
@@ -154,6 +160,7 @@ impl CoreFile {
             path: path.into(),
             file,
             notes,
+            loads: loads(segments),
             extents,
             mapped: Vec::new(),
             missing_bytes: end.saturating_sub(length),
@@ -170,11 +177,8 @@ impl CoreFile {
         &self.notes
     }
 
-    pub(super) fn notes_of<'a>(
-        &'a self,
-        name: &'a str,
-        kind: u32,
-    ) -> impl Iterator<Item = &'a [u8]> {
+    /// The data of the notes with this owner and type.
+    pub fn notes_of<'a>(&'a self, name: &'a str, kind: u32) -> impl Iterator<Item = &'a [u8]> {
         self.notes
             .iter()
             .filter(move |note| note.name == name && note.kind == kind)
@@ -223,30 +227,61 @@ impl CoreFile {
             .filter(|extent| extent.range.contains(&address))
     }
 
-    /// The mappings of `NT_FILE` whose files are here and start as they did in the process.
-    /// In a core that is cut short, a page that is missing may have been changed, so there are none.
-    fn mapped_files(&self) -> Option<Vec<(Extent, PathBuf)>> {
-        let mut note = self
-            .notes_of("CORE", elf::NT_FILE.0)
-            .next()
-            .filter(|_| self.missing_bytes == 0)?;
+    /// The process's mappings by address, with the paths that they had.
+    pub fn mappings(&self) -> Vec<Map> {
+        let mut maps: BTreeMap<u64, Map> = self
+            .named_files()
+            .unwrap_or_default()
+            .into_iter()
+            .map(|map| (map.range.start, map))
+            .collect();
+        for load in &self.loads {
+            maps.entry(load.range.start)
+                .or_insert_with(|| load.clone())
+                .permissions
+                .clone_from(&load.permissions);
+        }
+        maps.into_values().collect()
+    }
+
+    /// The entries of `NT_FILE`.
+    fn named_files(&self) -> Option<Vec<Map>> {
+        let mut note = self.notes_of("CORE", elf::NT_FILE.0).next()?;
         let [count, page]: [u64; 2] = bytemuck::pod_read_unaligned(note.split_off(..16)?);
         let table = note.split_off(..usize::try_from(count).ok()?.checked_mul(24)?)?;
+        let entries = table
+            .chunks_exact(24)
+            .zip(note.split(|&byte| byte == 0))
+            .map(|(entry, name)| {
+                let [start, end, pages]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
+                Some(Map {
+                    range: start..end,
+                    permissions: "r--p".into(),
+                    offset: pages.checked_mul(page)?,
+                    path: String::from_utf8_lossy(name).into(),
+                    has_own_pages: false,
+                })
+            });
+        entries.collect()
+    }
+
+    /// The mapped files that are here and start as they did in the process. In a core that is cut
+    /// short, a page that is missing may have been changed, so there are none.
+    fn mapped_files(&self) -> Option<Vec<(Extent, PathBuf)>> {
         let mut verified = None;
         let mut mapped = Vec::new();
-        for (entry, name) in table.chunks_exact(24).zip(note.split(|&byte| byte == 0)) {
-            let [start, end, pages]: [u64; 3] = bytemuck::pod_read_unaligned(entry);
-            let path = Path::new(std::ffi::OsStr::from_bytes(name));
-            if pages == 0 && self.starts_as(path, start) {
-                verified = Some(path);
+        for map in self.named_files().filter(|_| self.missing_bytes == 0)? {
+            let path = PathBuf::from(map.path);
+            if map.offset == 0 && self.starts_as(&path, map.range.start) {
+                verified = Some(path.clone());
             }
-            if verified == Some(path) {
+            if verified.as_ref() == Some(&path) {
                 mapped.push((
                     Extent {
-                        range: start..end,
-                        offset: pages.checked_mul(page)?,
+                        range: map.range,
+                        offset: map.offset,
                     },
-                    path.into(),
+                    path,
                 ));
             }
         }
@@ -260,4 +295,25 @@ impl CoreFile {
             && then.starts_with(&elf::ELFMAG)
             && uri::open(path).is_ok_and(|file| file.read_at(&mut now, 0).is_ok() && then == now)
     }
+}
+
+fn loads(segments: &[ProgramHeader64<LE>]) -> Vec<Map> {
+    let loads = segments
+        .iter()
+        .filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
+        .map(|segment| {
+            let letters = PERMISSIONS.map(|(letter, flag)| {
+                if segment.p_flags(LE).0 & flag.0 != 0 {
+                    letter
+                } else {
+                    '-'
+                }
+            });
+            Map {
+                range: segment.p_vaddr(LE)..segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE)),
+                permissions: letters.into_iter().chain(['p']).collect(),
+                ..Map::default()
+            }
+        });
+    loads.collect()
 }

@@ -9,7 +9,7 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::{LittleEndian as LE, U16, U32, U64};
 use wavestub_kfd::DEVICE_PATH;
 
-use super::core_file::PAGE_BYTES;
+use super::core_file::{PAGE_BYTES, PERMISSIONS};
 use super::core_note::{AmdState, CodeRecord, Session, WaveRecord};
 use super::maps::{self, Map};
 use super::uri::DELETED;
@@ -166,8 +166,7 @@ impl Writer<'_> {
         for map in &maps {
             let offset = end.next_multiple_of(PAGE_BYTES);
             let size = self.copy(map, offset, pagemap.as_ref().filter(|_| map.is_anonymous()))?;
-            let flags = [('r', elf::PF_R), ('w', elf::PF_W), ('x', elf::PF_X)];
-            let flags = flags
+            let flags = PERMISSIONS
                 .iter()
                 .filter(|(letter, _)| map.permissions.contains(*letter))
                 .map(|(_, flag)| flag.0)

@@ -19,7 +19,7 @@ mod driver;
 mod error;
 mod evidence;
 mod fault;
-mod maps;
+pub mod maps;
 mod memory;
 mod process_memory;
 mod queue;
