@@ -180,3 +180,100 @@ fn decompress(section: &mut Bytes) -> Result<Bytes, ObjectError> {
     section.advance(used.min(section.len()));
     Ok(bundle.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use wavestub_harness::Sample;
+
+    use super::*;
+    use crate::symbols::CodeObject;
+    use crate::symbols::testing::{damaged, seeds};
+
+    /// A bundle as clang writes it, with each of these flags.
+    fn bundles() -> [Bytes; 2] {
+        ["--no-offload-compress", "--offload-compress"].map(|flag| {
+            let sample = Sample::new("saxpy.hip").targets(["gfx90a", "gfx1100"]);
+            std::fs::read(sample.flags(["--genco", "-O1", "-g0", flag]).build())
+                .unwrap()
+                .into()
+        })
+    }
+
+    /// `plain` as an older clang would have compressed it with zlib.
+    fn with_zlib(plain: &[u8], version: u16) -> Bytes {
+        let mut data = Vec::new();
+        let mut encoder = flate2::read::ZlibEncoder::new(plain, Default::default());
+        encoder.read_to_end(&mut data).unwrap();
+        let total = (24 + data.len() as u32).to_le_bytes();
+        let total = if version == 1 { &[][..] } else { &total };
+        let size = (plain.len() as u32).to_le_bytes();
+        [
+            COMPRESSED_MAGIC,
+            &version.to_le_bytes(),
+            &[0, 0],
+            total,
+            &size,
+            &[0; 8],
+            &data,
+        ]
+        .concat()
+        .into()
+    }
+
+    fn targets(section: Bytes, chip: &str) -> Result<Vec<&'static str>, ObjectError> {
+        let chips = [Target::from_name(chip).unwrap(); 2];
+        let target = |bytes| Ok(CodeObject::parse("", bytes?)?.target().unwrap().name);
+        code_objects(section, &chips).map(target).collect()
+    }
+
+    #[test]
+    fn every_kind_of_bundle_gives_the_chips_own_code_once() {
+        let [plain, zstd] = bundles();
+        assert!(zstd.starts_with(COMPRESSED_MAGIC));
+        let all = [with_zlib(&plain, 1), with_zlib(&plain, 2), zstd, plain].join(&[0; 100][..]);
+        assert_eq!(
+            targets(all.clone().into(), "gfx1100").unwrap(),
+            ["gfx1100"; 4]
+        );
+        assert_eq!(targets(all.into(), "gfx942").unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_bundle_that_is_cut_short_or_oversized_is_refused() {
+        let [plain, zstd] = bundles();
+        for bundle in [&plain, &zstd] {
+            for length in [1, 10, 30, 100, bundle.len() / 2] {
+                assert!(
+                    targets(bundle.slice(..length), "gfx90a").is_err(),
+                    "{length}"
+                );
+            }
+        }
+        let mut boastful = with_zlib(&plain, 2).to_vec();
+        boastful[12..16].fill(0xff);
+        let error = targets(boastful.into(), "gfx90a").unwrap_err().to_string();
+        assert!(error.contains("exceeds the limit of 2147483648"), "{error}");
+    }
+
+    #[test]
+    fn a_damaged_bundle_gives_code_or_one_error() {
+        let [plain, zstd] = bundles();
+        let chips = [Target::from_name("gfx90a").unwrap()];
+        let mut refused = 0;
+        for bundle in [with_zlib(&plain, 2), zstd, plain] {
+            for seed in seeds(500) {
+                let within = if seed % 2 == 0 {
+                    0..200
+                } else {
+                    0..bundle.len()
+                };
+                let errors = code_objects(damaged(&bundle, within, seed), &chips)
+                    .filter(Result::is_err)
+                    .count();
+                assert!(errors <= 1, "seed {seed}");
+                refused += errors;
+            }
+        }
+        assert!(refused > 100, "only {refused} were refused");
+    }
+}

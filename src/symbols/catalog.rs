@@ -95,6 +95,13 @@ impl Catalog {
             .filter(|loaded| loaded.range().contains(&address))
     }
 
+    /// The objects that take any of these addresses.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Loaded> {
+        let below = self.by_start.range(..addresses.end).rev();
+        (below.map(|(_, id)| &self.by_id[id]))
+            .take_while(move |loaded| loaded.range().end > addresses.start)
+    }
+
     /// The demangled name of the function around `pc`; of a kernel, given its entry address.
     /// This reads no DWARF.
     pub fn function_name(&self, pc: u64) -> Option<String> {

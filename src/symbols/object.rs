@@ -34,7 +34,6 @@ const ADDRESS_END: u64 = 1 << 48;
 /// A section that is loaded with the object.
 #[derive(Clone, Debug)]
 pub struct Section {
-    pub name: String,
     pub range: Range<ElfAddress>,
     /// The instructions, if it holds any.
     pub code: Option<Bytes>,
@@ -264,7 +263,6 @@ fn sections(elf: &Elf<'_>, bytes: &Bytes) -> Result<Vec<Section>, ObjectError> {
         };
         code_size += code.as_ref().map_or(0, Bytes::len);
         sections.push(Section {
-            name: section.name()?.to_owned(),
             range: span("a section", section.address(), section.size())?,
             code,
         });

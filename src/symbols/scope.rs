@@ -51,7 +51,8 @@ impl Scope<'_> {
                 let address = context.frame_base()?.wrapping_add_signed(*offset);
                 memory(AddressSpace::PrivateLane, address.into())
             }
-            Recipe::Shared => match self.shared_offset(loaded, variable) {
+            Recipe::Shared(stated) => match stated.or_else(|| self.shared_offset(loaded, variable))
+            {
                 Some(offset) => memory(AddressSpace::Local, offset.into()),
                 None => Location::Undefined,
             },
@@ -64,7 +65,9 @@ impl Scope<'_> {
                 self.read(&memory(AddressSpace::Global, address), &mut bytes)?;
                 Location::Value(bytes)
             }
-            Recipe::Computed { expression, .. } => expression.evaluate(&mut context)?,
+            Recipe::Pointed(expression) | Recipe::Computed { expression, .. } => {
+                expression.evaluate(&mut context)?
+            }
         })
     }
 

@@ -6,6 +6,8 @@
 mod check;
 mod lines;
 mod read;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::collections::HashMap;
@@ -14,8 +16,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use gimli::{DwAt, DwTag};
 
-pub use lines::{LineRow, Sequence, SourceLine};
-pub use types::Pointer;
+pub use lines::{Sequence, SourceLine};
 
 use super::ElfAddress;
 
@@ -301,12 +302,22 @@ impl<'a> Entry<'a> {
 
     /// Where an inlined subroutine was called.
     pub fn call_site(self) -> Option<SourceLine<'a>> {
-        let Attribute::File(file) = self.own(gimli::DW_AT_call_file)? else {
-            return None;
-        };
+        self.site(gimli::DW_AT_call_file, gimli::DW_AT_call_line)
+    }
+
+    /// Where the entry is declared.
+    pub fn declaration_site(self) -> Option<SourceLine<'a>> {
+        self.site(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line)
+    }
+
+    fn site(self, file: DwAt, line: DwAt) -> Option<SourceLine<'a>> {
+        let file = self.origins().find_map(|entry| match entry.own(file)? {
+            Attribute::File(index) => entry.unit().files.get(*index),
+            _ => None,
+        })?;
         Some(SourceLine {
-            file: self.unit().files.get(*file)?,
-            line: self.number(gimli::DW_AT_call_line)? as u32,
+            file,
+            line: self.number(line)? as u32,
         })
     }
 }

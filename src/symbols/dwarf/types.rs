@@ -173,11 +173,12 @@ impl<'a> Entry<'a> {
         Some(bytes)
     }
 
-    /// The scalars that make up a value of this type, with their offsets, in order. A union
-    /// counts as one. None if the walk takes more than `most` steps or a layout is unknown.
+    /// The scalars that make up a value of this type, with their offsets, by offset. Those of a
+    /// union overlap. None if the walk takes more than `most` steps or a layout is unknown.
     pub fn scalars(self, most: usize) -> Option<Vec<(u64, Self)>> {
         let mut found = Vec::new();
         self.collect_scalars(0, &mut { most }, &mut found)?;
+        found.sort_by_key(|&(offset, _)| offset);
         Some(found)
     }
 
@@ -190,7 +191,7 @@ impl<'a> Entry<'a> {
         *steps = steps.checked_sub(1)?;
         let ty = self.peeled()?;
         match ty.tag() {
-            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
+            _ if ty.is_record() => {
                 for member in ty.members() {
                     let at = at.checked_add(member.member_offset()?)?;
                     member.ty()?.collect_scalars(at, steps, found)?;

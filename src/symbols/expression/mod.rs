@@ -8,6 +8,8 @@ mod number;
 mod op;
 mod quirks;
 mod rule;
+#[cfg(test)]
+mod tests;
 
 use bytes::Bytes;
 use wavestub_arch::{AddressSpace, Register};
@@ -132,7 +134,7 @@ impl Expression {
         self.ops.iter().any(counts_from_base) || self.registers().any(quirks::is_stack_register)
     }
 
-    /// Whether it places a static variable in LDS. The address that it gives is then a dummy.
+    /// Whether it places a static variable in LDS.
     pub fn is_static_in_lds(&self) -> bool {
         let local = AddressSpace::Local.dwarf();
         let forms_local = [
@@ -142,5 +144,10 @@ impl Expression {
         (self.noted_space == Some(local) || self.ops.windows(2).any(|pair| pair == forms_local))
             && self.registers().next().is_none()
             && !self.needs_frame()
+    }
+
+    /// Whether it names an address in the code object. For LDS that is only ever a dummy.
+    pub fn has_address(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Address(_)))
     }
 }

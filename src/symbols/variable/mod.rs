@@ -3,10 +3,11 @@
 //! The answer leaves out the stretches where the compiler's location would give a wrong value,
 //! and adds what the compiler left out: kernel arguments and variables in LDS.
 
+mod assignment;
 mod kernarg;
 mod probe;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +20,8 @@ use super::expression::{Expression, Passing};
 use super::metadata::Argument;
 use super::{CodeObject, ElfAddress, Symbol, lds, unwind};
 
+pub use kernarg::argument;
+
 type Code = Range<ElfAddress>;
 
 /// How to find a variable.
@@ -28,12 +31,14 @@ pub enum Recipe {
     Global(ElfAddress),
     /// It is in the lane's private memory, this far from the frame's base.
     Stack(i32),
-    /// It is in LDS, at a place that depends on the kernel.
-    Shared,
+    /// It is in LDS: at this offset, or else at one that depends on the kernel.
+    Shared(Option<u32>),
     /// It always has these bytes.
     Constant(Vec<u8>),
     /// It has the value that the kernel was launched with.
     Argument(Argument),
+    /// It is in memory, where the expression says.
+    Pointed(Expression),
     /// The expression says, but for these bytes, which are optimised out.
     Computed {
         expression: Expression,
@@ -77,6 +82,8 @@ struct Stretches {
 pub(super) struct Cache {
     variables: RefCell<HashMap<EntryId, Rc<Whereabouts>>>,
     functions: RefCell<HashMap<ElfAddress, Rc<Stretches>>>,
+    shared: OnceCell<Vec<EntryId>>,
+    evidence: kernarg::Evidence,
 }
 
 impl CodeObject {
@@ -99,7 +106,7 @@ impl CodeObject {
             return Whereabouts::Always(Recipe::Constant(bytes));
         }
         if may_be_shared(variable) && lds::is_placed(self, variable) {
-            return Whereabouts::Always(Recipe::Shared);
+            return Whereabouts::Always(Recipe::Shared(None));
         }
         let location = variable.own(gimli::DW_AT_location);
         let function = variable.function();
@@ -108,12 +115,17 @@ impl CodeObject {
             let expression = Expression::decode(code, variable.unit(), passing(variable))
                 .inspect_err(|error| log::debug!("{}: {variable:?}: {error}", self.name()))
                 .ok()
-                .filter(|expression| !expression.is_static_in_lds())?;
+                .filter(|expression| {
+                    !(expression.is_static_in_lds() && expression.has_address())
+                })?;
             probe::classify(expression, variable, symbol, self.target()?.family)
         };
         let listed = match (location, symbol) {
             (Some(Attribute::Expression(code)), _) => match (study(code), symbol) {
                 (Some(global @ Recipe::Global(_)), _) => return Whereabouts::Always(global),
+                // Each kernel lays out LDS anew, so one offset serves only a kernel's own variables.
+                (Some(Recipe::Shared(_)), _) if !self.has_one_kernel(symbol) => Vec::new(),
+                (Some(shared @ Recipe::Shared(_)), _) => return Whereabouts::Always(shared),
                 (Some(recipe), Some(symbol)) => vec![(symbol.range.clone(), recipe)],
                 _ => Vec::new(),
             },
@@ -126,10 +138,46 @@ impl CodeObject {
             return nowhere();
         };
         let mut found = self.believable(symbol, listed);
-        if let Some((code, argument)) = kernarg::recover(self, symbol, variable, &found) {
-            found.insert(0, (code, Rc::new(Recipe::Argument(argument))));
+        if let Some(argument) = kernarg::argument(self, variable) {
+            found.sort_by_key(|(code, _)| code.start);
+            let mut missing = gaps(&symbol.range, found.iter().map(|(code, _)| code));
+            if !self.keeps_argument(variable) {
+                // Nothing has been assigned before the first statement.
+                let first = self
+                    .debug_info()
+                    .and_then(|info| info.prologue_end(&symbol.range));
+                let start = symbol.range.start;
+                let prologue = start..first.unwrap_or(start).max(ElfAddress(start.0 + 1));
+                missing = intersect(&[prologue], &missing);
+            }
+            let recipe = Rc::new(Recipe::Argument(argument));
+            found.extend(missing.into_iter().map(|code| (code, recipe.clone())));
+            found.sort_by_key(|(code, _)| code.start);
         }
         Whereabouts::During(found)
+    }
+
+    /// The variables that are known to be in LDS.
+    pub fn shared_variables(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.debug_info().into_iter().flat_map(|info| {
+            let shared = self.variable_cache.shared.get_or_init(|| {
+                let is_shared = |variable: &Entry<'_>| {
+                    may_be_shared(*variable)
+                        && matches!(
+                            self.work_out(*variable),
+                            Whereabouts::Always(Recipe::Shared(_))
+                        )
+                };
+                info.entries().filter(is_shared).map(Entry::id).collect()
+            });
+            shared.iter().map(|&id| info.entry(id))
+        })
+    }
+
+    /// Whether only one kernel can reach a static variable of `function`, or of the whole file.
+    fn has_one_kernel(&self, function: Option<&Symbol>) -> bool {
+        let mut kernels = self.functions().iter().filter(|other| other.is_kernel);
+        function.is_some_and(|function| function.is_kernel) || kernels.nth(1).is_none()
     }
 
     /// Cuts each recipe down to the code where it gives the variable's value.
@@ -141,7 +189,7 @@ impl CodeObject {
         let mut found = Vec::new();
         for (code, recipe) in listed {
             let (needs_frame, lost_in_calls) = match &recipe {
-                Recipe::Computed { expression, .. } => (
+                Recipe::Pointed(expression) | Recipe::Computed { expression, .. } => (
                     expression.needs_frame(),
                     !expression.registers().all(unwind::survives_call),
                 ),
@@ -168,25 +216,38 @@ impl CodeObject {
                 .debug_info()
                 .and_then(|info| info.prologue_end(&function.range));
             let body = prologue_end.unwrap_or(start)..end;
-            let mut outside_calls = Vec::new();
-            let mut from = start;
-            if let (Some(target), Some(code)) = (self.target(), self.code(start..end)) {
-                for (offset, instruction) in instruction::sweep(target.family, code) {
-                    if let Some(call) = instruction.filter(|instruction| instruction.is_call()) {
-                        let at = start.0 + offset as u64;
-                        outside_calls.push(from..ElfAddress(at + 1));
-                        from = ElfAddress(at + call.length as u64);
-                    }
-                }
-            }
-            outside_calls.push(from..end);
+            let code = self.code(start..end).unwrap_or_default();
+            let sweep = self
+                .target()
+                .into_iter()
+                .flat_map(|target| instruction::sweep(target.family, code));
+            let insides: Vec<_> = sweep
+                .filter_map(|(offset, instruction)| {
+                    let call = instruction.filter(|instruction| instruction.is_call())?;
+                    let at = start.0 + offset as u64;
+                    Some(ElfAddress(at + 1)..ElfAddress(at + call.length as u64))
+                })
+                .collect();
             Rc::new(Stretches {
                 framed: intersect(&[body], &unwind::framed(self, function)),
-                outside_calls,
+                outside_calls: gaps(&function.range, insides.iter()),
             })
         });
         stretches.clone()
     }
+}
+
+/// What the sorted `parts` leave of `whole`.
+fn gaps<'a>(whole: &Code, parts: impl Iterator<Item = &'a Code>) -> Vec<Code> {
+    let mut gaps = Vec::new();
+    let mut from = whole.start;
+    for part in parts {
+        gaps.push(from..part.start.min(whole.end));
+        from = from.max(part.end);
+    }
+    gaps.push(from..whole.end);
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
 }
 
 /// The code that is in both lists, of which the second is sorted.
@@ -200,7 +261,7 @@ fn intersect(parts: &[Code], sorted: &[Code]) -> Vec<Code> {
     overlaps.filter(|overlap| !overlap.is_empty()).collect()
 }
 
-/// Whether a variable looks as compilers leave one in LDS: with no location, or with a dummy.
+/// Whether a variable looks as compilers leave one in LDS: with no location, or a static one.
 pub fn may_be_shared(variable: Entry<'_>) -> bool {
     variable.tag() == gimli::DW_TAG_variable
         && match variable.own(gimli::DW_AT_location) {

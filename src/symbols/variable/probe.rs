@@ -101,6 +101,7 @@ pub fn classify(
                 return Some(Recipe::Global(ElfAddress(first)));
             }
             AddressSpace::Global | AddressSpace::Generic => return None,
+            AddressSpace::Local if moved == 0 => return Some(Recipe::Shared(Some(first as u32))),
             AddressSpace::PrivateLane if moved == u64::from(BASES[1] - BASES[0]) => {
                 return Some(Recipe::Stack((first as u32).wrapping_sub(BASES[0]) as i32));
             }
@@ -112,6 +113,9 @@ pub fn classify(
     }
     let ty = variable.value_type()?;
     let (location, _) = run(BASES[0], 64)?;
+    if matches!(location, Location::Memory { .. }) {
+        return Some(Recipe::Pointed(expression));
+    }
     let holes = without_padding(location.holes(ty.size()?), ty)?;
     Some(Recipe::Computed { expression, holes })
 }
@@ -132,9 +136,7 @@ fn without_padding(holes: Vec<Range<u64>>, ty: Entry<'_>) -> Option<Vec<Range<u6
     }
     let mut missing: Vec<Range<u64>> = Vec::new();
     let mut any_left = false;
-    let mut scalars = ty.scalars(MOST_SCALARS)?;
-    scalars.sort_by_key(|&(offset, _)| offset);
-    for (offset, scalar) in scalars {
+    for (offset, scalar) in ty.scalars(MOST_SCALARS)? {
         let bytes = offset..offset.checked_add(scalar.size()?)?;
         let touched = holes
             .iter()

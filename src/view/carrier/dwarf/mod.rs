@@ -1,0 +1,286 @@
+//! Rewrites a code object's DWARF for an x86-64 client.
+//!
+//! Types, scopes and names are kept, locations are replaced, and only attributes that are known
+//! to be harmless are copied: gdb dies on some that have an unexpected form.
+
+mod additions;
+mod attributes;
+
+use std::ops::Range;
+
+use gimli::write::{
+    self, Address, AttributeValue, DebugInfoRef, Expression, FileId, LineProgram, RangeList,
+    UnitEntryId, UnitId,
+};
+use gimli::{DwAt, LittleEndian};
+
+use super::locations::{self, Place};
+use super::slots::Slots;
+use super::{Dialect, Error, builtins, lines};
+use crate::symbols::dwarf::{Attribute, Entry};
+use crate::symbols::{ElfAddress, Loaded, result};
+use attributes::{holds_narrow_pointer, is_copied, is_shown, language};
+
+/// The DWARF sections of an image.
+pub type Sections = write::Sections<write::EndianVec<LittleEndian>>;
+
+/// DWARF 4, which every client reads.
+pub const ENCODING: gimli::Encoding = gimli::Encoding {
+    format: gimli::Format::Dwarf32,
+    version: 4,
+    address_size: 8,
+};
+
+/// Unless the producer starts like this, gdb's `step` stops before the end of the prologue.
+const PRODUCER: &str = "clang (amdgcn, as shown by wavestub)";
+
+/// The image's DWARF, without its CFI.
+pub fn rewrite(loaded: &Loaded, dialect: Dialect) -> Result<Sections, Error> {
+    let mut rewriter = Rewriter {
+        loaded,
+        dialect,
+        dwarf: write::Dwarf::new(),
+        copies: Vec::new(),
+    };
+    let info = loaded.object.debug_info();
+    let mut units = Vec::new();
+    for root in info.iter().flat_map(|info| info.roots()) {
+        units.push((root, rewriter.copy_tree(root)));
+    }
+    for (root, unit) in &units {
+        rewriter.fill(*root, unit);
+    }
+    if units.is_empty() {
+        // Code with no debug information has lanes too.
+        let unit = rewriter.add_unit(LineProgram::none(), Vec::new());
+        let unit = rewriter.dwarf.units.get_mut(unit.id);
+        let root = unit.get_mut(unit.root());
+        root.set(gimli::DW_AT_name, AttributeValue::String("<lanes>".into()));
+        root.set(
+            gimli::DW_AT_language,
+            AttributeValue::Language(gimli::DW_LANG_C11),
+        );
+    }
+    let mut sections = Sections::new(write::EndianVec::new(LittleEndian));
+    rewriter.dwarf.write(&mut sections)?;
+    Ok(sections)
+}
+
+type Attributes = Vec<(DwAt, AttributeValue)>;
+
+/// A unit of the image.
+struct Unit {
+    id: UnitId,
+    files: Vec<Option<FileId>>,
+    /// The type that stands for a 32-bit pointer which cannot be widened.
+    narrow_pointer: UnitEntryId,
+}
+
+struct Rewriter<'a> {
+    loaded: &'a Loaded,
+    dialect: Dialect,
+    dwarf: write::Dwarf,
+    /// What became of each entry.
+    copies: Vec<Option<(UnitId, UnitEntryId)>>,
+}
+
+impl Rewriter<'_> {
+    fn add_unit(&mut self, lines: LineProgram, files: Vec<Option<FileId>>) -> Unit {
+        let mut unit = write::Unit::new(ENCODING, lines);
+        let root = unit.get_mut(unit.root());
+        root.set(
+            gimli::DW_AT_producer,
+            AttributeValue::String(PRODUCER.into()),
+        );
+        let narrow_pointer = builtins::declare(&mut unit);
+        Unit {
+            id: self.dwarf.units.add(unit),
+            files,
+            narrow_pointer,
+        }
+    }
+
+    /// Makes a unit with an empty copy of each entry, so that references have their targets.
+    fn copy_tree(&mut self, root: Entry<'_>) -> Unit {
+        let (lines, files) = lines::rewrite(root, self.loaded.bias);
+        let copy = self.add_unit(lines, files);
+        let unit = self.dwarf.units.get_mut(copy.id);
+        self.copies.push(Some((copy.id, unit.root())));
+        for entry in root.descendants() {
+            let parent = entry
+                .parent()
+                .and_then(|parent| self.copies[parent.id().index()]);
+            let parent = parent.filter(|_| is_shown(entry));
+            self.copies
+                .push(parent.map(|(id, parent)| (id, unit.add(parent, entry.tag()))));
+        }
+        copy
+    }
+
+    fn fill(&mut self, root: Entry<'_>, unit: &Unit) {
+        let mut slots = Slots::default();
+        for entry in [root].into_iter().chain(root.descendants()) {
+            let Some((_, copy)) = self.copies[entry.id().index()] else {
+                continue;
+            };
+            let mut attributes = self.attributes(entry, unit);
+            attributes.extend(self.code(entry, unit.id));
+            attributes.extend(self.calling_convention(entry));
+            if entry.is_variable() {
+                self.add_launch_value(entry, unit);
+                if let Some(function) = entry.function().filter(|function| !slots.are_of(*function))
+                {
+                    slots = Slots::of(function);
+                }
+                let place = locations::place(self.loaded, entry, &slots, self.dialect);
+                match place {
+                    Some(Place::Always(code)) => {
+                        attributes.push((gimli::DW_AT_location, AttributeValue::Exprloc(code)))
+                    }
+                    Some(Place::Listed { list, in_pieces }) => {
+                        let list = self.dwarf.units.get_mut(unit.id).locations.add(list);
+                        attributes
+                            .push((gimli::DW_AT_location, AttributeValue::LocationListRef(list)));
+                        let ty = entry
+                            .ty()
+                            .filter(|_| in_pieces)
+                            .and_then(|ty| self.volatile_copy(ty, unit, copy));
+                        attributes
+                            .extend(ty.map(|ty| (gimli::DW_AT_type, AttributeValue::UnitRef(ty))));
+                    }
+                    None => {}
+                }
+            }
+            self.set(unit, copy, attributes);
+        }
+    }
+
+    fn set(&mut self, unit: &Unit, copy: UnitEntryId, attributes: Attributes) {
+        let copy = self.dwarf.units.get_mut(unit.id).get_mut(copy);
+        attributes
+            .into_iter()
+            .for_each(|(name, value)| copy.set(name, value));
+    }
+
+    fn add(
+        &mut self,
+        unit: &Unit,
+        parent: UnitEntryId,
+        tag: gimli::DwTag,
+        attributes: Attributes,
+    ) -> UnitEntryId {
+        let added = self.dwarf.units.get_mut(unit.id).add(parent, tag);
+        self.set(unit, added, attributes);
+        added
+    }
+
+    fn attributes(&mut self, entry: Entry<'_>, unit: &Unit) -> Attributes {
+        let copy = |(name, value): &(DwAt, Attribute)| {
+            Some((*name, self.attribute(entry, unit, *name, value)?))
+        };
+        entry.attributes().iter().filter_map(copy).collect()
+    }
+
+    fn attribute(
+        &mut self,
+        entry: Entry<'_>,
+        unit: &Unit,
+        name: DwAt,
+        value: &Attribute,
+    ) -> Option<AttributeValue> {
+        if !is_copied(name, value) {
+            return None;
+        }
+        Some(match *value {
+            _ if name == gimli::DW_AT_language => AttributeValue::Language(language(entry)),
+            _ if name == gimli::DW_AT_byte_size && entry.is_indirection() => return None,
+            _ if name == gimli::DW_AT_calling_convention && !entry.is_record() => return None,
+            _ if name == gimli::DW_AT_type && holds_narrow_pointer(entry) => {
+                AttributeValue::UnitRef(unit.narrow_pointer)
+            }
+            Attribute::Flag(flag) => flag.then_some(AttributeValue::FlagPresent)?,
+            Attribute::Unsigned(value) => AttributeValue::Udata(value),
+            Attribute::Signed(value) => AttributeValue::Sdata(value),
+            Attribute::Data { value, size } => match size {
+                1 => AttributeValue::Data1(value as u8),
+                2 => AttributeValue::Data2(value as u16),
+                4 => AttributeValue::Data4(value as u32),
+                _ => AttributeValue::Data8(value),
+            },
+            Attribute::Text(ref text) => {
+                AttributeValue::StringRef(self.dwarf.strings.add(&text[..]))
+            }
+            Attribute::Block(ref bytes) => AttributeValue::Block(bytes.to_vec()),
+            Attribute::Expression(ref code) => {
+                AttributeValue::Exprloc(Expression::raw(code.to_vec()))
+            }
+            Attribute::File(index) => AttributeValue::FileIndex(Some((*unit.files.get(index)?)?)),
+            Attribute::Reference(_) => self.reference(entry.reference(name)?, unit)?,
+            Attribute::Ranges(_) | Attribute::Locations(_) => return None,
+        })
+    }
+
+    fn reference(&self, target: Entry<'_>, from: &Unit) -> Option<AttributeValue> {
+        Some(match self.copies[target.id().index()]? {
+            (owner, target) if owner == from.id => AttributeValue::UnitRef(target),
+            (owner, target) => AttributeValue::DebugInfoRef(DebugInfoRef::Entry(owner, target)),
+        })
+    }
+
+    /// The attributes that say where an entry's code and frame are.
+    fn code(&mut self, entry: Entry<'_>, unit: UnitId) -> Attributes {
+        let address = |address| Address::Constant(self.loaded.bias.load(address));
+        let mut list = |ranges: &[Range<ElfAddress>]| {
+            let ranges = ranges.iter().map(|range| write::Range::StartEnd {
+                begin: address(range.start),
+                end: address(range.end),
+            });
+            let list = self
+                .dwarf
+                .units
+                .get_mut(unit)
+                .ranges
+                .add(RangeList(ranges.collect()));
+            (gimli::DW_AT_ranges, AttributeValue::RangeListRef(list))
+        };
+        let low_pc = |address| (gimli::DW_AT_low_pc, AttributeValue::Address(address));
+        let mut attributes = match entry.ranges() {
+            [] => return Vec::new(),
+            // The unit's lists count from its low pc.
+            ranges if entry.parent().is_none() => vec![low_pc(Address::Constant(0)), list(ranges)],
+            [range] => vec![
+                low_pc(address(range.start)),
+                (
+                    gimli::DW_AT_high_pc,
+                    AttributeValue::Udata(range.end.0 - range.start.0),
+                ),
+            ],
+            ranges => vec![list(ranges)],
+        };
+        if entry.tag() == gimli::DW_TAG_subprogram {
+            attributes.push((
+                gimli::DW_AT_frame_base,
+                AttributeValue::Exprloc(locations::frame_base()),
+            ));
+        }
+        attributes
+    }
+
+    /// Keeps `finish` from showing a result that cannot be found. gdb can be told so. lldb is
+    /// told that the type is returned in memory, and is then given no address.
+    fn calling_convention(&self, entry: Entry<'_>) -> Option<(DwAt, AttributeValue)> {
+        let (ty, convention) = match self.dialect {
+            Dialect::Gdb if entry.tag() == gimli::DW_TAG_subprogram => {
+                (entry.value_type()?, gimli::DW_CC_nocall)
+            }
+            Dialect::Lldb if entry.is_record() && entry.size()? <= 16 => {
+                (entry, gimli::DW_CC_pass_by_reference)
+            }
+            _ => return None,
+        };
+        let convention = AttributeValue::CallingConvention(convention);
+        result::location(ty, 0)
+            .is_none()
+            .then_some((gimli::DW_AT_calling_convention, convention))
+    }
+}
