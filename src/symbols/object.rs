@@ -77,6 +77,7 @@ pub struct CodeObject {
     kernels: OnceCell<HashMap<String, Kernel>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     pub(super) variable_cache: super::variable::Cache,
+    pub(super) lds_cache: super::lds::Cache,
     pub(super) unwind_cache: super::unwind::Cache,
 }
 
@@ -122,6 +123,7 @@ impl CodeObject {
             kernels: OnceCell::new(),
             debug_info: OnceCell::new(),
             variable_cache: Default::default(),
+            lds_cache: Default::default(),
             unwind_cache: Default::default(),
             bytes,
         })
@@ -258,7 +260,7 @@ fn sections(elf: &Elf<'_>, bytes: &Bytes) -> Result<Vec<Section>, ObjectError> {
     for section in elf.sections().filter(|section| section.size() > 0) {
         let code = match section.kind() {
             SectionKind::Text => Some(bytes.slice_ref(section.data()?)),
-            SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::UninitializedData => None,
+            SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::UninitializedData => None,
             _ => continue,
         };
         code_size += code.as_ref().map_or(0, Bytes::len);

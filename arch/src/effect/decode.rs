@@ -7,6 +7,7 @@ use crate::family::{Family, Generation};
 use crate::instruction::{Encoding, ScalarOperand, word};
 
 const VCC: u32 = 106;
+const SHARED_BASE: u32 = 235;
 const SDWA: u32 = 249;
 const LITERAL: u32 = 255;
 const FIRST_VECTOR: u32 = 256;
@@ -90,6 +91,7 @@ impl Decoder<'_> {
             128..=192 => Source::Constant(i64::from(code) - 128),
             193..=208 => Source::Constant(192 - i64::from(code)),
             LITERAL => Source::Constant(self.words[if self.is_short() { 1 } else { 2 }].into()),
+            SHARED_BASE => Source::SharedBase,
             _ => Source::Other,
         }
     }
@@ -244,7 +246,7 @@ impl Decoder<'_> {
     fn lane(&self) -> Option<u8> {
         match self.source(self.get(layout::VOP3_SRC[1])) {
             Source::Constant(lane) => Some(lane as u8 % (32 * self.mask_words).max(32)),
-            Source::Register(_) | Source::Other => None,
+            _ => None,
         }
     }
 

@@ -54,7 +54,9 @@ pub enum Source {
     Register(ScalarOperand),
     /// An integer, extended to 64 bits.
     Constant(i64),
-    /// Anything else, such as a float or an aperture.
+    /// The generic address of LDS.
+    SharedBase,
+    /// Anything else, such as a float.
     Other,
 }
 
@@ -64,7 +66,7 @@ impl Source {
         match self {
             Self::Register(first) => Self::Register(ScalarOperand(first.0 + index)),
             Self::Constant(value) => Self::Constant(((value >> (32 * index)) as i32).into()),
-            Self::Other => Self::Other,
+            Self::SharedBase | Self::Other => self,
         }
     }
 }

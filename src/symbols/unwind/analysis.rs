@@ -76,10 +76,11 @@ impl Function {
     /// Whether an instruction lies in a block that builds or takes down the frame.
     pub fn is_at_an_end(&self, step: usize) -> bool {
         let block = self.code.block_of(step);
-        block == 0 || self.code.blocks[block].returns
+        block == 0 || self.code.blocks[block].successors.is_empty()
     }
 
-    fn pass(&self, index: usize, state: &mut State) {
+    /// Turns the state before an instruction into the state after it.
+    pub fn pass(&self, index: usize, state: &mut State) {
         let step = &self.code.steps[index];
         step.apply(state, self.machine);
         if step.is_call() {

@@ -1,6 +1,7 @@
 //! Where a caller's registers are, given the frame of the function that it called.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use wavestub_arch::effect::{EXEC, Operation, Vector};
 use wavestub_arch::instruction::ScalarOperand;
@@ -11,7 +12,20 @@ use super::analysis::Function;
 use super::state::{Holder, Machine, Origin, State};
 use super::value::{Base, Value};
 use super::{cfi, described, entry_mask};
-use crate::symbols::{ElfAddress, Frame, Home, Homes, WaveState};
+use crate::symbols::{ElfAddress, Home, Homes, WaveState};
+
+/// A frame's registers: the wave's own, or a caller's.
+#[derive(Clone, Default)]
+pub struct Registers(pub Option<Rc<Caller>>);
+
+impl Registers {
+    /// Where a word is now. A caller's scratch register is right only if its callee preserves it.
+    pub fn home(&self, register: Register, word: u32) -> Home {
+        (self.0.as_ref()).map_or(Home::Register(register, word), |caller| {
+            caller.find(register, word)
+        })
+    }
+}
 
 /// Something that holds 32 bits for each lane, in one frame of a stopped wave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +37,7 @@ pub enum Place {
 
 impl Place {
     /// Where a lane of it is now.
-    pub fn home(self, frame: &Frame, lane: u32) -> Home {
+    pub fn home(self, frame: &Registers, lane: u32) -> Home {
         match self {
             Self::Register(index) => frame.home(Vector(index).register(), lane),
             Self::Stack(offset) => Home::Private { lane, offset },
@@ -35,7 +49,7 @@ impl Place {
 #[derive(Clone, Copy)]
 pub struct Callee<'a> {
     pub wave: &'a dyn WaveState,
-    pub frame: &'a Frame,
+    pub frame: &'a Registers,
     pub machine: Machine,
 }
 
@@ -80,10 +94,14 @@ pub struct Point<'a> {
 }
 
 impl<'a> Point<'a> {
-    /// The point before the instruction at `address`, if the function can get there.
-    pub fn at(function: &'a Function, address: ElfAddress) -> Option<Self> {
+    /// The point before the instruction at `address`, or inside it if it is a call under way.
+    /// None if the function cannot get there.
+    pub fn at(function: &'a Function, address: ElfAddress, calling: bool) -> Option<Self> {
         let step = function.code.index_of(address)?;
-        let state = function.state_before(step)?;
+        let mut state = function.state_before(step)?;
+        if calling {
+            function.pass(step, &mut state);
+        }
         Some(Self {
             function,
             step,
@@ -150,8 +168,10 @@ enum Lanes {
 
 /// A caller's registers.
 pub struct Caller {
-    callee: Frame,
+    callee: Registers,
     machine: Machine,
+    /// Whether the callee's code was analysed.
+    analysed: bool,
     entry: EntryLanes,
     scalars: [Home; SCALARS],
     /// Those that are not where they are in the callee.
@@ -163,6 +183,7 @@ impl Caller {
         Self {
             callee: callee.frame.clone(),
             machine: callee.machine,
+            analysed: false,
             entry: EntryLanes::default(),
             scalars: [Home::Unknown; SCALARS],
             vectors: BTreeMap::new(),
@@ -190,6 +211,7 @@ impl Caller {
     /// The registers as the analysis of the callee's code finds them.
     pub fn from_analysis(callee: Callee<'_>, point: &Point<'_>, row: Option<&cfi::Row>) -> Self {
         let mut caller = Self::new(callee);
+        caller.analysed = true;
         let stack = point.entry_stack(callee);
         let place = |holder: Holder| match holder {
             Holder::Register(vector) => Some(Place::Register(vector.0)),
@@ -270,6 +292,12 @@ impl Caller {
         self.set_scalar(EXEC.next(), Home::Value((mask >> 32) as u32));
     }
 
+    /// Whether a scalar may have been saved, and the callee's code has not shown where it is.
+    pub fn lacks_proof(&self, scalar: ScalarOperand) -> bool {
+        abi::may_preserve_scalar(scalar)
+            && (!self.analysed || self.scalars[usize::from(scalar.0)] == Home::Unknown)
+    }
+
     /// Says where a scalar is. The return address counts as the caller's value of its pair.
     pub fn set_scalar(&mut self, scalar: ScalarOperand, home: Home) {
         self.scalars[usize::from(scalar.0)] = home;
@@ -308,10 +336,8 @@ impl Caller {
         };
         place.map_or(Home::Unknown, |place| place.home(&self.callee, lane))
     }
-}
 
-impl Homes for Caller {
-    fn home(&self, register: Register, word: u32) -> Home {
+    fn find(&self, register: Register, word: u32) -> Home {
         if let Some(vector) = Vector::of(register) {
             return self.lane(vector, word);
         }
@@ -327,5 +353,16 @@ impl Homes for Caller {
             .get(usize::from(scalar))
             .filter(|_| !overwritten);
         *home.unwrap_or(&Home::Unknown)
+    }
+}
+
+impl Homes for Caller {
+    fn home(&self, register: Register, word: u32) -> Home {
+        // A function that ended in a tail call has changed scratch registers, and left no frame.
+        if super::survives_call(register) || register == Register::Exec {
+            self.find(register, word)
+        } else {
+            Home::Unknown
+        }
     }
 }

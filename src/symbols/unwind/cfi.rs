@@ -80,7 +80,7 @@ impl Table {
         Self(descriptions)
     }
 
-    /// The rules at `address`, if they say where the return address is.
+    /// The rules at `address`, if they say where the return address is. They hold in no epilogue.
     pub fn row(&self, address: ElfAddress) -> Option<Row> {
         let after = self.0.partition_point(|each| each.code.start <= address);
         let description = self.0[..after]
@@ -92,6 +92,7 @@ impl Table {
             row: Row::default(),
             initial: Row::default(),
             remembered: Vec::new(),
+            addresses: 0,
         };
         program.run(&description.common.instructions)?;
         program.initial = program.row.clone();
@@ -147,6 +148,8 @@ struct Program<'a> {
     row: Row,
     initial: Row,
     remembered: Vec<Row>,
+    /// How often the frame's address has been defined.
+    addresses: usize,
 }
 
 impl Program<'_> {
@@ -251,7 +254,7 @@ impl Program<'_> {
             gimli::DW_CFA_def_cfa_offset => (old?.0, operands.unsigned()?),
             gimli::DW_CFA_def_cfa_offset_sf => (old?.0, operands.signed()?.checked_mul(factor)?),
             gimli::DW_CFA_def_cfa_expression => {
-                self.row.address = Some(FrameAddress::Expression(operands.block()?));
+                self.set_address(FrameAddress::Expression(operands.block()?));
                 return Some(());
             }
             _ => return None,
@@ -263,8 +266,17 @@ impl Program<'_> {
             // The address space, which is always the wave's private one.
             operands.unsigned()?;
         }
-        self.row.address = Some(FrameAddress::Register(register, offset));
+        self.set_address(FrameAddress::Register(register, offset));
         Some(())
+    }
+
+    /// AMD's compiler defines the address on entry, in the prologue and in each epilogue. It does
+    /// not undo the last for the code that it places after a return, so that one is left out.
+    fn set_address(&mut self, address: FrameAddress) {
+        self.addresses += 1;
+        if self.addresses <= 2 {
+            self.row.address = Some(address);
+        }
     }
 }
 

@@ -13,13 +13,14 @@ use crate::symbols::{AccessError, ElfAddress, Home, Location};
 /// Sets the return address and the saved registers of `caller` as `row` has them.
 ///
 /// Rules for scratch registers are left out: compilers describe a register as saved when only its
-/// inactive lanes are.
+/// inactive lanes are. So are rules for scalars that the code's analysis has found: in a realigned
+/// frame, AMD's compiler saves s34 twice and describes the second, which is its own base pointer.
 pub fn apply(callee: Callee<'_>, row: &Row, caller: &mut Caller) {
     let mut evaluation = Evaluation::new(callee, row, caller.exec());
     for (&register, rule) in &row.rules {
         let (first, words) = match (register, Vector::of(register)) {
             (Register::Pc, _) => (RETURN_ADDRESS, 2),
-            (Register::Scalar(index), _) if abi::may_preserve_scalar(ScalarOperand(index)) => {
+            (Register::Scalar(index), _) if caller.lacks_proof(ScalarOperand(index)) => {
                 (ScalarOperand(index), 1)
             }
             (_, Some(vector)) if abi::preserves_vector(vector) => {

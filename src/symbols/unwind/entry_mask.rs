@@ -126,7 +126,7 @@ impl Run<'_> {
         match source {
             Source::Register(scalar) => self.scalar(scalar),
             Source::Constant(value) => Some(value as u32),
-            Source::Other => Some(0),
+            Source::SharedBase | Source::Other => Some(0),
         }
     }
 

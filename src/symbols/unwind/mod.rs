@@ -11,6 +11,8 @@ mod cfi;
 mod code;
 mod described;
 mod entry_mask;
+#[cfg(test)]
+pub mod rig;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -22,12 +24,14 @@ use std::rc::Rc;
 
 use wavestub_arch::Register;
 use wavestub_arch::effect::Vector;
-use wavestub_arch::instruction::{Instruction, ScalarOperand};
+use wavestub_arch::instruction::{Flow, Instruction, ScalarOperand};
 
 use self::analysis::{Function, Functions};
-use self::caller::{Callee, Caller, Point};
+use self::caller::{Callee, Caller, Point, Registers};
 use self::state::Machine;
-use super::{AccessError, Catalog, CodeObject, ElfAddress, Frame, Loaded, Symbol, WaveState};
+use super::{
+    AccessError, Catalog, CodeObject, ElfAddress, Frame, Homes, Loaded, Symbol, WaveState,
+};
 
 /// The most frames in a stack.
 const MOST_FRAMES: usize = 1000;
@@ -44,28 +48,37 @@ pub(super) struct Cache {
 /// The wave's frames, innermost first; at least one. The last is the kernel's, unless the stack is
 /// corrupt, too deep or in code without symbols.
 pub fn frames(wave: &dyn WaveState, catalog: &Catalog) -> Result<Vec<Frame>, AccessError> {
-    let mut frames = Vec::new();
-    let mut next = Some(Frame {
-        pc: wave.scalar(Register::Pc)?,
-        base: None,
-        exec: Some(wave.scalar(Register::Exec)?),
-        homes: None,
-    });
-    while let Some(mut frame) = next.filter(|_| frames.len() < MOST_FRAMES) {
-        next = unwind(wave, catalog, &mut frame);
-        // Each call that is not the innermost takes stack, so the same frame cannot come twice.
+    let mut frames: Vec<Frame> = Vec::new();
+    let mut next = Some((wave.scalar(Register::Pc)?, Registers::default()));
+    while let Some((pc, registers)) = next.filter(|_| frames.len() < MOST_FRAMES) {
+        let mut frame = Frame {
+            pc,
+            base: None,
+            exec: match &registers.0 {
+                Some(caller) => caller.exec(),
+                None => Some(wave.scalar(Register::Exec)?),
+            },
+            homes: registers.0.clone().map(|caller| caller as Rc<dyn Homes>),
+        };
+        next = unwind(wave, catalog, &mut frame, &registers);
         next.take_if(|_| frames.last().is_some_and(|inner| repeats(inner, &frame)));
         frames.push(frame);
     }
     Ok(frames)
 }
 
+/// Whether a recursion takes no stack, which only a corrupt one does.
 fn repeats(inner: &Frame, outer: &Frame) -> bool {
     inner.homes.is_some() && inner.pc == outer.pc && inner.base <= outer.base
 }
 
-/// Completes `frame`, and gives its caller's.
-fn unwind(wave: &dyn WaveState, catalog: &Catalog, frame: &mut Frame) -> Option<Frame> {
+/// Completes `frame`, and gives its caller's pc and registers.
+fn unwind(
+    wave: &dyn WaveState,
+    catalog: &Catalog,
+    frame: &mut Frame,
+    registers: &Registers,
+) -> Option<(u64, Registers)> {
     let loaded = catalog.find(frame.site())?;
     let symbol = loaded.function_at(frame.site())?;
     if symbol.is_kernel {
@@ -82,11 +95,11 @@ fn unwind(wave: &dyn WaveState, catalog: &Catalog, frame: &mut Frame) -> Option<
         .wrapping_sub(if innermost { 0 } else { CALL_BYTES });
     let (object, address) = (&*loaded.object, loaded.bias.unload(pc));
     let function = object.unwind_cache.functions.get(object, symbol, machine);
-    let point = (function.as_deref()).and_then(|function| Point::at(function, address));
+    let point = (function.as_deref()).and_then(|function| Point::at(function, address, !innermost));
 
     let callee = Callee {
         wave,
-        frame,
+        frame: registers,
         machine,
     };
     let row = (object
@@ -103,17 +116,14 @@ fn unwind(wave: &dyn WaveState, catalog: &Catalog, frame: &mut Frame) -> Option<
     if let Some(row) = &row {
         described::apply(callee, row, &mut caller);
     }
-    let base = point.as_ref().and_then(|point| point.frame_base(callee));
-    let exec = (point.as_ref().filter(|_| innermost)).map(|point| point.running_lanes(callee));
-    let pc = (caller.return_address(callee)).filter(|&pc| follows_a_call(catalog, pc, machine));
-    frame.base = base;
-    frame.exec = exec.or(frame.exec);
-    Some(Frame {
-        pc: pc?,
-        base: None,
-        exec: caller.exec(),
-        homes: Some(Rc::new(caller)),
-    })
+    if let Some(point) = &point {
+        frame.base = point.frame_base(callee);
+        if innermost {
+            frame.exec = Some(point.running_lanes(callee));
+        }
+    }
+    let pc = (caller.return_address(callee)).filter(|&pc| follows_a_call(catalog, pc, machine))?;
+    Some((pc, Registers(Some(Rc::new(caller)))))
 }
 
 fn follows_a_call(catalog: &Catalog, pc: u64, machine: Machine) -> bool {
@@ -158,10 +168,24 @@ pub fn framed(object: &CodeObject, function: &Symbol) -> Vec<Range<ElfAddress>> 
     ranges
 }
 
+/// The functions that `function` calls or jumps to, unless some of them cannot be told.
+pub fn callees(object: &CodeObject, function: &Symbol) -> Option<Vec<ElfAddress>> {
+    let targets = analysed(object, function)?.survey(|step, state| {
+        let jumps = matches!(step.flow, Flow::SetPc(pair) if pair != abi::RETURN_ADDRESS);
+        (jumps || step.is_call()).then(|| step.target(state))
+    });
+    let is_inside = |target: &Option<_>| target.is_some_and(|at| function.range.contains(&at));
+    targets
+        .into_iter()
+        .flatten()
+        .filter(|target| !is_inside(target))
+        .collect()
+}
+
 /// Whether a caller's value of `register` can be found while its callee runs.
 pub fn survives_call(register: Register) -> bool {
     match register {
-        Register::Scalar(index) => abi::may_preserve_scalar(ScalarOperand(index)),
+        Register::Scalar(index) => abi::preserves_scalar(ScalarOperand(index)),
         _ => Vector::of(register).is_some_and(abi::preserves_vector),
     }
 }

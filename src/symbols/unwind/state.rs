@@ -251,7 +251,7 @@ impl State {
         match source {
             Source::Register(scalar) => self.scalar(scalar),
             Source::Constant(value) => Value::Constant(value as u32),
-            Source::Other => Value::Unknown,
+            Source::SharedBase | Source::Other => Value::Unknown,
         }
     }
 
