@@ -66,6 +66,16 @@ static int crash(int *nowhere) {
   return *nowhere;
 }
 
+static void die_again(int number) {
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+static int crash_into_handler(void) {
+  signal(SIGSEGV, die_again);
+  return crash((int *)32);
+}
+
 static int spin(void) {
   printf("spinning %d\n", getpid());
   fflush(stdout);
@@ -101,6 +111,7 @@ int main(int argc, char **argv) {
   if (!strcmp(mode, "threads")) return threads();
   if (!strcmp(mode, "signal")) return raise_signal(atoi(argv[2]));
   if (!strcmp(mode, "crash")) return crash((int *)24);
+  if (!strcmp(mode, "handled-crash")) return crash_into_handler();
   if (!strcmp(mode, "spin")) return spin();
   if (!strcmp(mode, "load")) return load(argv[2]);
   if (!strcmp(mode, "clock")) return read_clock();

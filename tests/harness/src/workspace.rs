@@ -37,6 +37,11 @@ pub fn wave_size() -> usize {
     if gpu().starts_with("gfx9") { 64 } else { 32 }
 }
 
+/// Whether [`gpu`] can stop a wave right after a memory access.
+pub fn has_precise_memory() -> bool {
+    ["gfx90a", "gfx942", "gfx950"].contains(&gpu().as_str())
+}
+
 /// Whether the long forms of tests are wanted: `WAVESTUB_LONG=1`.
 pub fn long() -> bool {
     env::var_os("WAVESTUB_LONG").is_some_and(|value| value == "1")

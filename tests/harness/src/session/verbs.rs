@@ -213,6 +213,12 @@ impl Session {
         assert_matches(&answer, &format!(r"#{depth}\b"));
     }
 
+    /// The selected wave's focus lane, as `blockIdx.x` and `threadIdx.x`.
+    #[track_caller]
+    pub fn work_item(&mut self) -> (i64, i64) {
+        (self.integer("blockIdx.x"), self.integer("threadIdx.x"))
+    }
+
     /// Moves the focus to a lane of the selected wave.
     #[track_caller]
     pub fn focus_lane(&mut self, lane: u32) {
