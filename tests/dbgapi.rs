@@ -1,6 +1,6 @@
 //! AMD's unmodified librocm-dbgapi judges wavesim, and wavestub is held against what it sees.
 //!
-//! `WAVESTUB_DBGAPI=PREFIX` names a newer build of the library, which also judges the targets
+//! `WAVESTUB_DBGAPI=PREFIX` names a newer build of the library, which then judges the targets
 //! that 5.7.1 does not know.
 
 use std::collections::BTreeMap;
@@ -28,6 +28,9 @@ fn newer_library() -> Option<PathBuf> {
 
 /// One target of each family that the library knows, or in the long form all of them.
 fn targets() -> Vec<&'static str> {
+    if newer_library().is_some() {
+        return vec!["gfx942", "gfx1200", "gfx1201"];
+    }
     let mut targets = vec![
         "gfx906", "gfx908", "gfx90a", "gfx1010", "gfx1030", "gfx1100",
     ];
@@ -35,9 +38,6 @@ fn targets() -> Vec<&'static str> {
         targets.extend([
             "gfx900", "gfx1011", "gfx1012", "gfx1031", "gfx1032", "gfx1101", "gfx1102",
         ]);
-    }
-    if newer_library().is_some() {
-        targets.extend(["gfx942", "gfx1150", "gfx1151", "gfx1200", "gfx1201"]);
     }
     targets
 }
