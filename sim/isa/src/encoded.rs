@@ -135,6 +135,7 @@ fn classify(family: Family, word: u32) -> Result<(Encoding, u32), Refusal> {
         (9 | 10, 0b11_0111) => at(segment(14).ok_or(Refusal::Illegal)?, 24, 18),
         (11, 0b11_0111) => at(segment(16).ok_or(Refusal::Illegal)?, 24, 18),
         (12, 0b11_1011) => at(segment(24).ok_or(Refusal::Illegal)?, 21, 14),
+        (10, 0b11_1000) if field(word, 25, 25) != 0 => other("typed buffer"),
         (9..=11, 0b11_1000) => at(Mubuf, 24, 18),
         (12, 0b11_0001) if field(word, 21, 21) == 0 => at(Mubuf, 20, 14),
         (9..=11, 0b11_1010) | (12, 0b11_0001) => other("typed buffer"),
