@@ -29,9 +29,11 @@ pub struct Function {
     machine: Machine,
     /// The state before each block that can be reached.
     states: Vec<Option<Box<State>>>,
-    /// What the callee of each call and tail call preserves, by instruction.
+    /// What the callee of each call preserves, by instruction.
     callees: HashMap<usize, Rc<Preserved>>,
     preserved: Rc<Preserved>,
+    /// The states of the calls that have been asked about.
+    in_calls: RefCell<HashMap<usize, Rc<State>>>,
 }
 
 impl Function {
@@ -42,6 +44,18 @@ impl Function {
         for index in self.code.blocks[block].steps.start..step {
             self.pass(index, &mut state);
         }
+        Some(state)
+    }
+
+    /// The state while a call is under way: what the callee may change is already lost.
+    pub fn state_in_call(&self, step: usize) -> Option<Rc<State>> {
+        if let Some(known) = self.in_calls.borrow().get(&step) {
+            return Some(known.clone());
+        }
+        let mut state = self.state_before(step)?;
+        self.pass(step, &mut state);
+        let state = Rc::new(state);
+        self.in_calls.borrow_mut().insert(step, state.clone());
         Some(state)
     }
 
@@ -80,7 +94,7 @@ impl Function {
     }
 
     /// Turns the state before an instruction into the state after it.
-    pub fn pass(&self, index: usize, state: &mut State) {
+    fn pass(&self, index: usize, state: &mut State) {
         let step = &self.code.steps[index];
         step.apply(state, self.machine);
         if step.is_call() {
@@ -168,6 +182,7 @@ impl Analyser<'_> {
             has_frame_pointer: false,
             machine: self.machine,
             callees: HashMap::new(),
+            in_calls: RefCell::default(),
             preserved: self.convention.clone(),
         };
         let mut preserved: Option<Preserved> = None;

@@ -5,7 +5,8 @@ use wavestub_arch::instruction::ScalarOperand;
 use wavestub_arch::{AddressSpace, Register};
 
 use super::abi::{self, RETURN_ADDRESS};
-use super::caller::{Callee, Caller};
+use super::callee::Callee;
+use super::caller::Caller;
 use super::cfi::{FrameAddress, Row, Rule};
 use crate::symbols::expression::{Context, Expression};
 use crate::symbols::{AccessError, ElfAddress, Home, Location};

@@ -11,7 +11,7 @@ use wavestub_arch::effect::{EXEC, Effect, Operation, Source, Spill};
 use wavestub_arch::instruction::ScalarOperand;
 
 use super::abi::SCALARS;
-use super::caller::{Callee, Place, Point};
+use super::callee::{Callee, Place, Point};
 
 /// The mask on entry, given the lanes that are running now.
 pub fn recover(callee: Callee<'_>, point: &Point<'_>, running: u64) -> Option<u64> {

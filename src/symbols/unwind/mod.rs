@@ -6,6 +6,7 @@
 
 mod abi;
 mod analysis;
+mod callee;
 mod caller;
 mod cfi;
 mod code;
@@ -27,7 +28,8 @@ use wavestub_arch::effect::Vector;
 use wavestub_arch::instruction::{Flow, Instruction, ScalarOperand};
 
 use self::analysis::{Function, Functions};
-use self::caller::{Callee, Caller, Point, Registers};
+use self::callee::{Callee, Point, Registers};
+use self::caller::Caller;
 use self::state::Machine;
 use super::{
     AccessError, Catalog, CodeObject, ElfAddress, Frame, Homes, Loaded, Symbol, WaveState,

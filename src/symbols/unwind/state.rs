@@ -123,8 +123,15 @@ impl State {
 
     /// Every holder with the entry values that it has: slots, then registers.
     pub fn holders(&self) -> impl Iterator<Item = (Holder, Origin)> {
-        let registers = abi::vectors().map(Holder::Register).zip(self.registers);
-        (self.slots.iter().map(|(&slot, &origin)| (slot, origin))).chain(registers)
+        let registers = abi::vectors()
+            .map(Holder::Register)
+            .zip(self.registers.iter().copied());
+        self.slots().chain(registers)
+    }
+
+    /// Every slot with the entry values that it has.
+    pub fn slots(&self) -> impl Iterator<Item = (Holder, Origin)> {
+        self.slots.iter().map(|(&slot, &origin)| (slot, origin))
     }
 
     /// The entry values that a holder has.
@@ -297,6 +304,9 @@ impl State {
         let origin = from.map(|from| self.origin(from)).unwrap_or_default();
         self.write_origin(to, origin, reach);
 
+        if self.spilled.is_empty() {
+            return;
+        }
         let lanes_of = |holder: Holder, mask: u64| {
             (self.spilled.range((holder, 0)..=(holder, u8::MAX)))
                 .map(|(&(_, lane), &value)| (lane, value))

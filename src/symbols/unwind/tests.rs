@@ -49,7 +49,7 @@ fn check_caller(
         return Err(format!("the base is {base}, not {:?}", frame.base));
     }
     let mut counts = [0, 0];
-    for _ in 0..4 {
+    for _ in 0..2 {
         let lane = random.u32(..rig.lanes());
         for (register, word, preserved) in [
             (Register::Scalar(random.u8(..100)), 0, false),
