@@ -15,8 +15,8 @@ use crate::link::Listener;
 fn poll_interval(activity: Activity, quiet: Duration) -> Option<Duration> {
     let longest = match activity {
         Activity::Busy => Duration::ZERO,
-        Activity::Dozing => Duration::from_millis(1),
-        Activity::Polling => Duration::from_millis(5),
+        Activity::Dozing => Duration::from_millis(2),
+        Activity::Polling => Duration::from_millis(25),
         Activity::Stopped => return None,
     };
     Some((quiet / 8).min(longest))

@@ -136,3 +136,17 @@ fn the_runtime_writes_its_own_core_of_the_device_memory() {
         "three lanes' private arrays, from scratch"
     );
 }
+
+#[test]
+fn managed_and_registered_memory_events_and_cooperative_launches_work() {
+    let expected = "managed: 256\nregistered: 256\ntaken: 6 of 192 GiB\ntoo much: hipErrorOutOfMemory\n\
+                    64 MiB came back: 1\nordered: 0 then 3, after the host's pause: 1\ncooperative: 255\n";
+    for runtime in ["--runtime=6.1.0", "--runtime=6.3.3"] {
+        let sample = Sample::new(root().join("sim/tests/node/services.hip"));
+        let program = sample.targets(["gfx942"]).flags(["-O2", runtime]).build();
+        assert_eq!(
+            run(&Node::with("gfx942").command(program)).success(),
+            expected
+        );
+    }
+}
