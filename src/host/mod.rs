@@ -1,1 +1,89 @@
-//! host
+//! The host side of a process, through ptrace and `/proc`. It knows nothing of GPUs or clients.
+
+mod breakpoints;
+mod debug_registers;
+mod dump;
+mod inject;
+mod launch;
+pub mod libraries;
+mod map_file;
+pub mod procfs;
+mod ptrace;
+mod registers;
+mod signal;
+mod state;
+mod tracee;
+mod wait;
+
+use std::{fmt, io};
+
+pub use debug_registers::{Access, Watch};
+pub use dump::Dump;
+pub use launch::Launch;
+pub use map_file::map_file;
+pub use registers::HostRegisters;
+pub use signal::{Exit, Signal, Signals};
+pub use state::HostState;
+pub use tracee::{HostEvent, Motion, Tracee};
+
+/// A Linux process id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(pub i32);
+
+/// A Linux thread id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tid(pub i32);
+
+impl Pid {
+    /// The thread that the process began with.
+    pub fn leader(self) -> Tid {
+        Tid(self.0)
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Tid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Why something could not be done to a host process.
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("cannot run {program}: {source}")]
+    Launch { program: String, source: io::Error },
+    #[error(
+        "ptrace of process {0} is not permitted: it must be your own and have no other debugger; \
+         check kernel.yama.ptrace_scope, and give a container CAP_SYS_PTRACE"
+    )]
+    PtraceRefused(Pid),
+    #[error("there is no process {0}")]
+    NoProcess(Pid),
+    #[error("thread {0} is not stopped")]
+    NotStopped(Tid),
+    #[error("cannot access memory at {0:#x}")]
+    Memory(u64),
+    #[error("all {0} of the host's debug registers are in use")]
+    NoDebugRegister(usize),
+    #[error("the core does not say which program it is of")]
+    UnknownProgram,
+    #[error("cannot {action}: {source}")]
+    System {
+        action: &'static str,
+        source: io::Error,
+    },
+}
+
+/// Names the action that a failed system call was for.
+fn failed_to<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> HostError {
+    move |source| HostError::System {
+        action,
+        source: source.into(),
+    }
+}

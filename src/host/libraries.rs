@@ -1,0 +1,103 @@
+//! The shared libraries of a process, from the dynamic loader's `r_debug`.
+
+use std::collections::HashSet;
+
+use object::elf::{DT_DEBUG, DT_NULL, PT_DYNAMIC, PT_INTERP, PT_PHDR};
+
+use super::HostState;
+use super::procfs::Auxv;
+
+/// The most libraries, program headers or dynamic entries that we follow.
+const MOST_ENTRIES: u64 = 65_536;
+const LONGEST_PATH: usize = 4096;
+const PROGRAM_HEADER_SIZE: u64 = 56;
+
+/// One entry of the loader's list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library {
+    pub name: String,
+    /// The address of its `link_map`.
+    pub link_map: u64,
+    /// Its load address less its ELF address.
+    pub bias: u64,
+    /// The address of its dynamic section.
+    pub dynamic: u64,
+}
+
+/// The loader's list, with the program first. It is empty until the loader has set it up.
+pub fn loaded(host: &dyn HostState) -> Vec<Library> {
+    let auxv = &host.auxv().unwrap_or_default();
+    let mut libraries = Vec::new();
+    let mut seen = HashSet::new();
+    let first = r_debug(host, auxv).and_then(|r_debug| words(host, r_debug));
+    let mut link_map = first.map_or(0, |[_version, map]| map);
+    while link_map != 0 && seen.insert(link_map) && (seen.len() as u64) < MOST_ENTRIES {
+        let Some([bias, name, dynamic, next]) = words(host, link_map) else {
+            break;
+        };
+        let name = string(host, name).unwrap_or_default();
+        libraries.push(Library {
+            name,
+            link_map,
+            bias,
+            dynamic,
+        });
+        link_map = next;
+    }
+    libraries
+}
+
+/// The loader itself, which is in memory before it has made its list.
+pub fn loader(host: &dyn HostState) -> Option<Library> {
+    const PROGRAM_HEADERS_AT: u64 = 32;
+    let auxv = &host.auxv().ok()?;
+    let name = string(host, program_segment(host, auxv, PT_INTERP.0)?)?;
+    let bias = auxv.get(libc::AT_BASE).filter(|base| *base != 0)?;
+    let [headers, _, _, counts] = words(host, bias.wrapping_add(PROGRAM_HEADERS_AT))?;
+    let dynamic = segment(
+        host,
+        bias.wrapping_add(headers),
+        counts & 0xffff,
+        PT_DYNAMIC.0,
+    )?;
+    Some(Library {
+        name,
+        link_map: 0,
+        bias,
+        dynamic: dynamic.wrapping_add(bias),
+    })
+}
+
+fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
+    let dynamic = program_segment(host, auxv, PT_DYNAMIC.0)?;
+    (0..MOST_ENTRIES)
+        .map_while(|index| words::<2>(host, dynamic.wrapping_add(16 * index)))
+        .take_while(|[tag, _]| *tag != DT_NULL.0 as u64)
+        .find_map(|[tag, value]| (tag == DT_DEBUG.0 as u64 && value != 0).then_some(value))
+}
+
+/// The load address of the program's segment of this kind.
+fn program_segment(host: &dyn HostState, auxv: &Auxv, kind: u32) -> Option<u64> {
+    let (headers, count) = (auxv.get(libc::AT_PHDR)?, auxv.get(libc::AT_PHNUM)?);
+    let bias = segment(host, headers, count, PT_PHDR.0).map_or(0, |at| headers.wrapping_sub(at));
+    Some(segment(host, headers, count, kind)?.wrapping_add(bias))
+}
+
+/// The ELF address of the first segment of this kind.
+fn segment(host: &dyn HostState, headers: u64, count: u64, kind: u32) -> Option<u64> {
+    (0..count.min(MOST_ENTRIES))
+        .map_while(|index| words::<3>(host, headers.wrapping_add(index * PROGRAM_HEADER_SIZE)))
+        .find_map(|[kind_and_flags, _, address]| (kind_and_flags as u32 == kind).then_some(address))
+}
+
+fn words<const N: usize>(host: &dyn HostState, address: u64) -> Option<[u64; N]> {
+    let mut words = [0; N];
+    (host.read(address, bytemuck::cast_slice_mut(&mut words)) == 8 * N).then_some(words)
+}
+
+fn string(host: &dyn HostState, address: u64) -> Option<String> {
+    let mut bytes = [0; LONGEST_PATH];
+    let length = host.read(address, &mut bytes);
+    let end = memchr::memchr(0, &bytes[..length])?;
+    Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
+}

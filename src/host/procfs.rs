@@ -1,0 +1,61 @@
+//! What `/proc` says of a process.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use super::{Pid, Tid};
+
+/// The process's threads.
+pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid))
+        .collect())
+}
+
+/// Whether `tid` is a thread of this process rather than a process of its own.
+pub fn is_thread_of(pid: Pid, tid: Tid) -> bool {
+    fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false)
+}
+
+/// The name that a thread gave itself.
+pub fn thread_name(pid: Pid, tid: Tid) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
+}
+
+/// The program's file.
+pub fn executable(tid: Tid) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{tid}/exe"))
+}
+
+/// The auxiliary vector: pairs of a key and a value.
+#[derive(Clone, Debug, Default)]
+pub struct Auxv(pub Vec<[u64; 2]>);
+
+impl Auxv {
+    pub fn of(tid: Tid) -> io::Result<Self> {
+        fs::read(format!("/proc/{tid}/auxv")).map(|bytes| Self::parse(&bytes))
+    }
+
+    pub fn parse(bytes: &[u8]) -> Self {
+        Self(
+            bytes
+                .chunks_exact(16)
+                .map(bytemuck::pod_read_unaligned)
+                .collect(),
+        )
+    }
+
+    /// The value of an `AT_*` key.
+    pub fn get(&self, key: u64) -> Option<u64> {
+        self.0
+            .iter()
+            .find(|pair| pair[0] == key)
+            .map(|pair| pair[1])
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}

@@ -1,0 +1,77 @@
+//! Linux signals by number, real-time ones included, and the daemon's own signal descriptor.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::signal::{SigSet, Signal as Named};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::{HostError, failed_to};
+
+/// A Linux signal number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Signal(pub i32);
+
+impl Signal {
+    pub const INT: Self = Self(libc::SIGINT);
+    pub const TRAP: Self = Self(libc::SIGTRAP);
+    pub const KILL: Self = Self(libc::SIGKILL);
+    /// The highest real-time signal.
+    pub const LAST: Self = Self(64);
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Named::try_from(self.0) {
+            Ok(named) => f.write_str(named.as_str()),
+            Err(_) => write!(f, "SIG{}", self.0),
+        }
+    }
+}
+
+/// How a process or thread ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    Killed(Signal),
+}
+
+/// The daemon's signals as a descriptor: a child's change of state, and requests to end.
+pub struct Signals(SignalFd);
+
+impl Signals {
+    /// Blocks the signals and opens the descriptor. Call it before any other thread starts.
+    pub fn open() -> Result<Self, HostError> {
+        let set: SigSet = [
+            Named::SIGCHLD,
+            Named::SIGHUP,
+            Named::SIGINT,
+            Named::SIGQUIT,
+            Named::SIGTERM,
+            Named::SIGUSR1,
+            Named::SIGUSR2,
+        ]
+        .into_iter()
+        .collect();
+        set.thread_block().map_err(failed_to("block signals"))?;
+        SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
+            .map(Self)
+            .map_err(failed_to("open a signal descriptor"))
+    }
+
+    /// The next signal sent to the daemon itself. Children's changes are passed over.
+    pub fn next(&self) -> Option<Signal> {
+        while let Ok(Some(info)) = self.0.read_signal() {
+            if info.ssi_signo as i32 != libc::SIGCHLD {
+                return Some(Signal(info.ssi_signo as i32));
+            }
+        }
+        None
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,362 @@
+//! A traced process: what each thread is meant to be doing, and making it so.
+//!
+//! Callers state intents with [`Tracee::resume`] and read [`HostEvent`]s. Stops that only serve
+//! ptrace's own bookkeeping never reach them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::breakpoints::Breakpoints;
+use super::debug_registers::DebugRegisters;
+use super::ptrace::{self, Restart};
+use super::registers::{self, slot};
+use super::{
+    Exit, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch, procfs,
+};
+use crate::gpu::ProcessMemory;
+
+/// How long a thread may take to stop. One in an uninterruptible sleep is left running after that.
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+
+/// How a thread is to move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Continue,
+    Step,
+}
+
+/// Something that happened in the process. The thread named stays stopped until it is resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostEvent {
+    /// The thread's pc is back on the breakpoint.
+    Breakpoint(Tid, u64),
+    Watch(Tid, Watch),
+    Stepped(Tid),
+    Signal(Tid, Signal),
+    ThreadCreated(Tid),
+    ThreadExited(Tid, Exit),
+    /// The process runs a new program, in its leader alone, with no breakpoints or watchpoints.
+    Exec,
+    Exited(Exit),
+}
+
+#[derive(Default)]
+pub(super) struct Thread {
+    /// Whether the kernel has it, as opposed to its being in a ptrace stop.
+    pub running: bool,
+    /// Past its last stop: it can only be reaped.
+    pub exiting: bool,
+    pub intent: Option<Motion>,
+    /// To deliver when it next runs.
+    pub signal: Option<Signal>,
+    /// A breakpoint that it has hit and is to run past.
+    pub passing: Option<u64>,
+    pub watches: DebugRegisters,
+}
+
+/// A thread that must run alone, because breakpoints are out of memory for its sake.
+#[derive(Clone, Copy)]
+pub(super) enum Exclusive {
+    StepOver(Tid, u64),
+    /// Its vfork child runs untraced in the same memory.
+    Vfork(Tid),
+}
+
+/// A process under ptrace.
+pub struct Tracee {
+    pub(super) pid: Pid,
+    pub(super) memory: ProcessMemory,
+    pub(super) threads: BTreeMap<Tid, Thread>,
+    pub(super) breakpoints: Breakpoints,
+    pub(super) watches: DebugRegisters,
+    pub(super) exclusive: Option<Exclusive>,
+    /// Parents and children of vforks that wait for their turn to run alone.
+    pub(super) vforks: Vec<(Tid, Tid)>,
+    pub(super) events: Vec<HostEvent>,
+    /// Whether we are waiting for every thread to stop.
+    pub(super) pausing: bool,
+    /// Whether a stop signal holds the process until SIGCONT, as it would with no debugger.
+    pub job_control: bool,
+}
+
+impl Tracee {
+    /// Starts a program, stopped before its first instruction. It dies with the daemon.
+    pub fn launch(launch: &Launch) -> Result<Self, HostError> {
+        let mut tracee = Self::new(launch.start()?)?;
+        tracee
+            .threads
+            .insert(tracee.pid.leader(), Thread::default());
+        Ok(tracee)
+    }
+
+    /// Stops every thread of a running process.
+    pub fn attach(pid: Pid) -> Result<Self, HostError> {
+        ptrace::seize(pid.leader(), false).map_err(|error| launch::refusal(pid, error))?;
+        let mut tracee = Self::new(pid)?;
+        let mut seized = vec![pid.leader()];
+        // A thread that we do not trace yet can start another, so look until none is new.
+        while !seized.is_empty() {
+            let running = || Thread {
+                running: true,
+                ..Thread::default()
+            };
+            tracee
+                .threads
+                .extend(seized.drain(..).map(|tid| (tid, running())));
+            tracee.pause();
+            seized = procfs::threads(pid).unwrap_or_default();
+            seized.retain(|tid| {
+                !tracee.threads.contains_key(tid) && ptrace::seize(*tid, false).is_ok()
+            });
+        }
+        Ok(tracee)
+    }
+
+    fn new(pid: Pid) -> Result<Self, HostError> {
+        Ok(Self {
+            pid,
+            memory: open_memory(pid.leader())?,
+            threads: BTreeMap::new(),
+            breakpoints: Breakpoints::default(),
+            watches: DebugRegisters::default(),
+            exclusive: None,
+            vforks: Vec::new(),
+            events: Vec::new(),
+            pausing: false,
+            job_control: false,
+        })
+    }
+
+    /// Sets a thread moving at the next [`Self::poll`].
+    pub fn resume(&mut self, tid: Tid, motion: Motion) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.intent = Some(motion);
+        }
+    }
+
+    /// Delivers `signal` when the thread next runs.
+    pub fn deliver(&mut self, tid: Tid, signal: Signal) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.signal = Some(signal);
+        }
+    }
+
+    /// Makes the thread run the instruction under the breakpoint that it has just hit.
+    pub fn pass_breakpoint(&mut self, tid: Tid, address: u64) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.passing = Some(address);
+        }
+    }
+
+    /// Carries out the intents and returns what has happened, without waiting.
+    pub fn poll(&mut self) -> Vec<HostEvent> {
+        self.reap();
+        // The caller sees events before anything more is set running.
+        if self.events.is_empty() {
+            self.drive();
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    /// Stops every thread and forgets the intents. The next [`Self::poll`] gives what happened.
+    pub fn halt(&mut self) {
+        self.pause();
+        for thread in self.threads.values_mut() {
+            thread.intent = None;
+        }
+    }
+
+    /// Stops every thread, and keeps the intents.
+    pub(super) fn pause(&mut self) {
+        let deadline = Instant::now() + STOP_LIMIT;
+        self.pausing = true;
+        loop {
+            let mut moving = self
+                .threads
+                .iter()
+                .filter(|(_, t)| t.running && !t.exiting)
+                .peekable();
+            if moving.peek().is_none() {
+                break;
+            }
+            if Instant::now() > deadline {
+                log::warn!(
+                    "a thread of process {} did not stop within {STOP_LIMIT:?}",
+                    self.pid
+                );
+                break;
+            }
+            for (tid, _) in moving {
+                let _ = ptrace::interrupt(*tid);
+            }
+            if !self.reap() {
+                ptrace::await_child(Duration::from_millis(100));
+                self.reap();
+            }
+        }
+        self.pausing = false;
+        if let Some(Exclusive::StepOver(..)) = self.exclusive {
+            self.end_exclusive();
+        }
+    }
+
+    fn drive(&mut self) {
+        if self.exclusive.is_none() {
+            self.begin_exclusive();
+        }
+        for (&tid, thread) in &mut self.threads {
+            let how = match (thread.intent, self.exclusive) {
+                _ if thread.running => continue,
+                (None, _) => continue,
+                (_, Some(Exclusive::StepOver(alone, _) | Exclusive::Vfork(alone)))
+                    if alone != tid =>
+                {
+                    continue;
+                }
+                (Some(Motion::Step), _) | (_, Some(Exclusive::StepOver(..))) => Restart::Step,
+                (Some(Motion::Continue), _) => Restart::Continue,
+            };
+            if thread.watches != self.watches {
+                if let Err(error) = self.watches.apply(tid) {
+                    log::warn!("cannot set the watchpoints of thread {tid}: {error}");
+                }
+                thread.watches = self.watches.clone();
+            }
+            // A failure means that the thread was killed, which `reap` will see.
+            let _ = ptrace::restart(tid, how, thread.signal.take());
+            thread.running = true;
+        }
+    }
+
+    fn begin_exclusive(&mut self) {
+        let resumed = |tid: &Tid| self.threads.get(tid).is_some_and(|t| t.intent.is_some());
+        if let Some(index) = self.vforks.iter().position(|(parent, _)| resumed(parent)) {
+            let (parent, child) = self.vforks.remove(index);
+            if !self.breakpoints.addresses().is_empty() {
+                self.pause();
+                self.exclusive = Some(Exclusive::Vfork(parent));
+            }
+            return self.release_child(child);
+        }
+        let passing = self.threads.iter_mut().find_map(|(tid, thread)| {
+            let address = thread.passing.filter(|_| thread.intent.is_some())?;
+            let general = registers::read_general(*tid).ok()?;
+            if general[slot::RIP] != address || !self.breakpoints.contains(address) {
+                thread.passing = None;
+            }
+            Some((*tid, thread.passing?))
+        });
+        if let Some((tid, address)) = passing {
+            self.pause();
+            if self.threads.get(&tid).is_some_and(|thread| !thread.exiting) {
+                self.breakpoints.lift(&self.memory, address);
+                self.exclusive = Some(Exclusive::StepOver(tid, address));
+            }
+        }
+    }
+
+    pub(super) fn end_exclusive(&mut self) {
+        let lifted = match self.exclusive.take() {
+            Some(Exclusive::StepOver(_, address)) => vec![address],
+            Some(Exclusive::Vfork(_)) => self.breakpoints.addresses(),
+            None => Vec::new(),
+        };
+        for address in lifted {
+            self.breakpoints.replant(&self.memory, address);
+        }
+    }
+
+    /// Lets a forked child go its own way, with none of our breakpoints.
+    pub(super) fn release_child(&self, child: Tid) {
+        if let Ok(memory) = open_memory(child) {
+            for address in self.breakpoints.addresses() {
+                self.breakpoints.lift(&memory, address);
+            }
+        }
+        let _ = ptrace::restart(child, Restart::Detach, None);
+    }
+
+    pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), HostError> {
+        registers.write(tid).map_err(failed_to("write registers"))
+    }
+
+    /// The `siginfo_t` of the signal that the thread is stopped at.
+    pub fn siginfo(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
+        ptrace::siginfo(tid)
+            .map(Vec::from)
+            .map_err(|_| HostError::NotStopped(tid))
+    }
+
+    /// Writes memory. Breakpoints in it stay, over the new bytes.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), HostError> {
+        let mut bytes = bytes.to_vec();
+        self.breakpoints.preserve(address, &mut bytes);
+        self.memory
+            .write(address, &bytes)
+            .map_err(|_| HostError::Memory(address))
+    }
+
+    pub fn insert_breakpoint(&mut self, address: u64) -> Result<(), HostError> {
+        self.breakpoints.insert(&self.memory, address)
+    }
+
+    pub fn remove_breakpoint(&mut self, address: u64) {
+        // A running thread might have hit it unseen, and its trap would then look like its own.
+        self.pause();
+        self.breakpoints.remove(&self.memory, address);
+    }
+
+    /// Watches memory in every thread, from its next resume.
+    pub fn insert_watch(&mut self, watch: Watch) -> Result<(), HostError> {
+        self.watches.insert(watch)
+    }
+
+    pub fn remove_watch(&mut self, watch: Watch) {
+        self.watches.remove(watch);
+    }
+
+    /// Sends the process a signal from outside.
+    pub fn send(&self, signal: Signal) {
+        if !self.threads.is_empty() {
+            ptrace::kill(self.pid, signal);
+        }
+    }
+
+    /// Kills the process and waits for its end.
+    pub fn kill(&mut self) {
+        self.send(Signal::KILL);
+        let deadline = Instant::now() + STOP_LIMIT;
+        while !self.threads.is_empty() && Instant::now() < deadline {
+            if !self.reap() {
+                ptrace::await_child(Duration::from_millis(100));
+            }
+        }
+    }
+
+    /// Lets the process run on as if it had never been traced.
+    pub fn detach(&mut self) {
+        self.halt();
+        for event in std::mem::take(&mut self.events) {
+            if let HostEvent::Signal(tid, signal) = event {
+                self.deliver(tid, signal);
+            }
+        }
+        for (_, child) in std::mem::take(&mut self.vforks) {
+            self.release_child(child);
+        }
+        for address in self.breakpoints.addresses() {
+            self.breakpoints.remove(&self.memory, address);
+        }
+        for (tid, thread) in std::mem::take(&mut self.threads) {
+            if thread.watches != DebugRegisters::default() {
+                let _ = DebugRegisters::default().apply(tid);
+            }
+            let _ = ptrace::restart(tid, Restart::Detach, thread.signal);
+        }
+    }
+}
+
+pub(super) fn open_memory(tid: Tid) -> Result<ProcessMemory, HostError> {
+    ProcessMemory::open(nix::unistd::Pid::from_raw(tid.0))
+        .map_err(failed_to("open the process's memory"))
+}

@@ -1,0 +1,176 @@
+//! Turns what `waitpid` says of a tracee's threads into [`HostEvent`]s.
+
+use super::ptrace::{self, Restart, Status};
+use super::registers::{self, slot};
+use super::tracee::{Exclusive, Thread, open_memory};
+use super::{Exit, HostEvent, Motion, Signal, Tid, Tracee, procfs};
+
+impl Tracee {
+    /// Takes in every change of state that is waiting. Returns whether there was any.
+    pub(super) fn reap(&mut self) -> bool {
+        let mut changed = false;
+        // The leader's end is only reported after every other thread's, so ask about it last.
+        let leader = self.pid.leader();
+        let mut tids: Vec<Tid> = self.threads.keys().copied().collect();
+        tids.sort_by_key(|tid| *tid == leader);
+        for tid in tids {
+            match ptrace::wait(tid, false) {
+                Ok(None) => continue,
+                Ok(Some(status)) => self.absorb(tid, status),
+                // A thread that execs takes the leader's id, and its own vanishes.
+                Err(_) => drop(self.threads.remove(&tid)),
+            }
+            changed = true;
+        }
+        changed
+    }
+
+    pub(super) fn absorb(&mut self, tid: Tid, status: Status) {
+        log::trace!("thread {tid}: {status:?}");
+        let Some(thread) = self.threads.get_mut(&tid) else {
+            return;
+        };
+        thread.running = false;
+        let event = match status {
+            Status::Ended(exit) => Some(self.ended(tid, exit)),
+            Status::Signalled(Signal::TRAP) => self.trapped(tid),
+            Status::Signalled(signal) => Some(HostEvent::Signal(tid, signal)),
+            Status::Event(event, signal) => self.ptrace_event(tid, event, signal),
+            Status::SystemCall => None,
+        };
+        let Some(event) = event else { return };
+        if matches!(self.exclusive, Some(Exclusive::StepOver(alone, _)) if alone == tid) {
+            self.end_exclusive();
+        }
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.intent = None;
+            // A signal handler that returns to the breakpoint makes a new hit.
+            thread.passing = None;
+        }
+        self.events.push(event);
+    }
+
+    fn ended(&mut self, tid: Tid, exit: Exit) -> HostEvent {
+        if tid == self.pid.leader() {
+            self.threads.clear();
+            return HostEvent::Exited(exit);
+        }
+        self.threads.remove(&tid);
+        HostEvent::ThreadExited(tid, exit)
+    }
+
+    fn trapped(&mut self, tid: Tid) -> Option<HostEvent> {
+        const CODE_AT: usize = 8;
+        let info = ptrace::siginfo(tid).ok()?;
+        let code: i32 = bytemuck::pod_read_unaligned(&info[CODE_AT..CODE_AT + 4]);
+        let programs_own = Some(HostEvent::Signal(tid, Signal::TRAP));
+        if code == libc::SI_KERNEL {
+            let mut general = registers::read_general(tid).ok()?;
+            let address = general[slot::RIP].wrapping_sub(1);
+            let lifted =
+                matches!(self.exclusive, Some(Exclusive::StepOver(_, at)) if at == address);
+            if lifted || !self.breakpoints.contains(address) {
+                return programs_own;
+            }
+            general[slot::RIP] = address;
+            registers::write_general(tid, general).ok()?;
+            return Some(HostEvent::Breakpoint(tid, address));
+        }
+        if code <= 0 {
+            return programs_own;
+        }
+        let thread = self.threads.get_mut(&tid)?;
+        if let Some(watch) = thread.watches.take_hit(tid) {
+            return Some(HostEvent::Watch(tid, watch));
+        }
+        match (thread.intent, self.exclusive) {
+            (Some(Motion::Step), _) => Some(HostEvent::Stepped(tid)),
+            (_, Some(Exclusive::StepOver(alone, _))) if alone == tid => {
+                thread.passing = None;
+                self.end_exclusive();
+                None
+            }
+            _ => programs_own,
+        }
+    }
+
+    fn ptrace_event(&mut self, tid: Tid, event: i32, signal: Signal) -> Option<HostEvent> {
+        match event {
+            libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
+                self.spawned(tid, event == libc::PTRACE_EVENT_VFORK)
+            }
+            libc::PTRACE_EVENT_VFORK_DONE => self.leave_exclusive(tid),
+            libc::PTRACE_EVENT_EXEC => return Some(self.execed()),
+            libc::PTRACE_EVENT_EXIT => {
+                self.leave_exclusive(tid);
+                self.threads.get_mut(&tid)?.exiting = true;
+                self.let_go(tid, Restart::Continue);
+            }
+            // An interrupt overtakes a trap that the thread has already taken. Left queued, that
+            // trap would arrive after its breakpoint is gone, with the pc inside an instruction.
+            libc::PTRACE_EVENT_STOP if ptrace::trap_is_queued(tid) => {
+                self.let_go(tid, Restart::Continue)
+            }
+            libc::PTRACE_EVENT_STOP
+                if signal != Signal::TRAP && self.job_control && !self.pausing =>
+            {
+                self.let_go(tid, Restart::Listen)
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn leave_exclusive(&mut self, tid: Tid) {
+        if let Some(Exclusive::Vfork(alone) | Exclusive::StepOver(alone, _)) = self.exclusive
+            && alone == tid
+        {
+            self.end_exclusive();
+        }
+    }
+
+    fn let_go(&mut self, tid: Tid, how: Restart) {
+        let _ = ptrace::restart(tid, how, None);
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.running = true;
+        }
+    }
+
+    fn spawned(&mut self, parent: Tid, vfork: bool) {
+        let Ok(child) = ptrace::new_thread(parent) else {
+            return;
+        };
+        let is_thread = procfs::is_thread_of(self.pid, child);
+        // The child's first stop comes before it runs any code, so this wait is short.
+        let Ok(Some(first_stop)) = ptrace::wait(child, true) else {
+            return;
+        };
+        if is_thread {
+            self.threads.insert(child, Thread::default());
+            self.events.push(HostEvent::ThreadCreated(child));
+            self.absorb(child, first_stop);
+        } else if vfork {
+            self.vforks.push((parent, child));
+        } else {
+            self.release_child(child);
+        }
+    }
+
+    fn execed(&mut self) -> HostEvent {
+        let leader = self.pid.leader();
+        // The exec event comes inside the system call, where a step would not advance.
+        let _ = ptrace::restart(leader, Restart::ToSystemCall, None);
+        self.threads = [(leader, Thread::default())].into();
+        self.breakpoints = Default::default();
+        self.watches = Default::default();
+        self.exclusive = None;
+        self.events.clear();
+        if let Ok(memory) = open_memory(leader) {
+            self.memory = memory;
+        }
+        if let Ok(Some(status)) = ptrace::wait(leader, true) {
+            self.absorb(leader, status);
+        }
+        HostEvent::Exec
+    }
+}
