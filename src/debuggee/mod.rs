@@ -1,1 +1,231 @@
-//! debuggee
+//! The processes being debugged: their threads and waves, breakpoints, stepping and events.
+//!
+//! Run control is all-stop. [`Debuggee::resume`] starts a plan; [`Debuggee::poll`] moves it along
+//! and, at an event, stops everything. Events that come together stay pending, and later resumes
+//! report them before anything runs, so none is lost.
+
+mod code;
+mod condition;
+mod control;
+mod cores;
+mod host_events;
+mod lead;
+mod points;
+mod process;
+mod settings;
+mod thread;
+mod wave_events;
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use wavestub_arch::Target;
+
+pub use condition::{Condition, Verdict};
+pub use points::{Autostep, SourceBreakpoint, WatchTarget};
+pub use process::Process;
+pub use settings::Settings;
+pub use thread::{Action, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
+
+use crate::gpu;
+use crate::host::{HostError, Launch, Pid, Signal, Signals, Tracee};
+
+/// Why a request could not be carried out. The debuggee is unharmed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Host(#[from] HostError),
+    #[error(transparent)]
+    Gpu(#[from] gpu::Error),
+    #[error("this process has no GPU that can be debugged")]
+    NoGpu,
+    #[error("a core file cannot be run or changed")]
+    Dumped,
+    #[error("the core holds no thread and no wave")]
+    EmptyCore,
+}
+
+/// What ended a [`Debuggee::sleep`].
+#[derive(Default)]
+pub struct Wakeup {
+    /// The caller's descriptor is readable.
+    pub readable: bool,
+    /// A signal sent to the daemon.
+    pub signal: Option<Signal>,
+}
+
+/// Every process that the daemon debugs.
+pub struct Debuggee {
+    signals: Signals,
+    processes: BTreeMap<Pid, Process>,
+    running: bool,
+    interrupted: bool,
+}
+
+impl Debuggee {
+    pub fn new() -> Result<Self, Error> {
+        Ok(Self {
+            signals: Signals::open()?,
+            processes: BTreeMap::new(),
+            running: false,
+            interrupted: false,
+        })
+    }
+
+    /// Starts a program, stopped before its first instruction.
+    pub fn launch(&mut self, launch: &Launch, settings: Settings) -> Result<Pid, Error> {
+        Ok(self.add(Process::live(Tracee::launch(launch)?, false, settings)))
+    }
+
+    /// Stops a running process and its waves.
+    pub fn attach(&mut self, pid: Pid, settings: Settings) -> Result<Pid, Error> {
+        Ok(self.add(Process::live(Tracee::attach(pid)?, true, settings)))
+    }
+
+    /// Opens the core files of one process. `program` helps where they do not name it.
+    pub fn open_cores(&mut self, paths: &[PathBuf], program: Option<&Path>) -> Result<Pid, Error> {
+        Ok(self.add(Process::dumped(paths, program)?))
+    }
+
+    fn add(&mut self, process: Process) -> Pid {
+        let pid = process.pid();
+        self.processes.insert(pid, process);
+        pid
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    pub fn pids(&self) -> Vec<Pid> {
+        self.processes.keys().copied().collect()
+    }
+
+    /// The targets of the node's GPUs, which are known before any program starts, or a core's.
+    pub fn targets(&self) -> Vec<&'static Target> {
+        self.processes()
+            .find(|process| process.is_dumped())
+            .map_or_else(gpu::node_targets, Process::targets)
+    }
+
+    pub fn process(&self, pid: Pid) -> Result<&Process, Error> {
+        Ok(self.processes.get(&pid).ok_or(HostError::NoProcess(pid))?)
+    }
+
+    pub fn process_mut(&mut self, pid: Pid) -> Result<&mut Process, Error> {
+        Ok(self
+            .processes
+            .get_mut(&pid)
+            .ok_or(HostError::NoProcess(pid))?)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
+
+    /// Starts a plan. Call [`Self::poll`] before sleeping: an event may be pending already.
+    pub fn resume(&mut self, plan: &Plan) -> Result<(), Error> {
+        for process in self.processes.values_mut() {
+            process.start(plan)?;
+        }
+        self.running = true;
+        Ok(())
+    }
+
+    /// Makes the next [`Self::poll`] stop everything.
+    pub fn interrupt(&mut self) {
+        self.interrupted = self.running;
+    }
+
+    /// Does one round of waiting work. When it gives a stop, nothing is running.
+    pub fn poll(&mut self) -> Option<Stop> {
+        if !self.running {
+            return None;
+        }
+        let mut stopping = self.interrupted;
+        for process in self.processes.values_mut() {
+            stopping |= process.advance();
+        }
+        if !stopping {
+            return None;
+        }
+        self.halt();
+        let stop = self.processes.values_mut().find_map(Process::take_stop);
+        let stop = stop.or_else(|| self.processes().next().map(Process::interruption))?;
+        if let Reason::Exited(_) = stop.reason {
+            self.processes.remove(&stop.id.pid);
+        }
+        Some(stop)
+    }
+
+    /// Stops everything. Events stay pending.
+    pub fn halt(&mut self) {
+        self.processes.values_mut().for_each(Process::halt);
+        (self.running, self.interrupted) = (false, false);
+    }
+
+    /// Sleeps until there may be work for [`Self::poll`], or `also` is readable.
+    pub fn sleep(&mut self, also: Option<BorrowedFd>) -> Wakeup {
+        let running = || self.processes().filter(|_| self.running);
+        let timeout = running().filter_map(Process::next_work).min().map(|at| {
+            let left = at.saturating_duration_since(Instant::now());
+            left.as_micros()
+                .div_ceil(1000)
+                .try_into()
+                .unwrap_or(u16::MAX)
+        });
+        let notifiers = running().filter_map(|process| process.gpu().ok()?.notifier());
+        let all = [self.signals.as_fd()]
+            .into_iter()
+            .chain(also)
+            .chain(notifiers);
+        let mut descriptors: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        // An interrupted wait is only an early wake-up.
+        let _ = poll(&mut descriptors, PollTimeout::from(timeout));
+        let ready = |index: usize| descriptors[index].any() == Some(true);
+        Wakeup {
+            readable: also.is_some() && ready(1),
+            signal: ready(0).then(|| self.signals.next()).flatten(),
+        }
+    }
+
+    /// Text for the user that has come up since the last call.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.processes
+            .values_mut()
+            .flat_map(|process| process.notices.drain(..))
+            .collect()
+    }
+
+    /// Lets a process run on by itself, with nothing of ours left in it.
+    pub fn detach(&mut self, pid: Pid) {
+        self.halt();
+        if let Some(mut process) = self.processes.remove(&pid) {
+            process.detach();
+        }
+    }
+
+    /// Kills a process and waits for its end.
+    pub fn kill(&mut self, pid: Pid) {
+        if let Some(mut process) = self.processes.remove(&pid) {
+            process.kill();
+        }
+        self.running = false;
+    }
+}
+
+/// Whatever ends the daemon, a panic included, an attached job runs on and a launched one ends.
+impl Drop for Debuggee {
+    fn drop(&mut self) {
+        while let Some((&pid, process)) = self.processes.first_key_value() {
+            if process.was_attached() {
+                self.detach(pid);
+            } else {
+                self.kill(pid);
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Follows the ROCm runtime as it starts, loads and unloads code objects, and shuts down.
+
+use super::Process;
+use crate::gpu::{CodeObject, Gpu};
+use crate::symbols::{Bias, ObjectId};
+
+impl Process {
+    /// The runtime has started, with this loader hook, or has shut down. It waits for our answer.
+    pub(super) fn on_runtime(&mut self, hook: Option<u64>) {
+        if let Some(old) = std::mem::replace(&mut self.loader_hook, hook)
+            && !self.has_breakpoint(old)
+        {
+            self.host.control(|tracee| tracee.remove_breakpoint(old));
+        }
+        if let Some(Err(error)) = hook.and_then(|hook| {
+            self.host
+                .control(|tracee| Some(tracee.insert_breakpoint(hook)))
+        }) {
+            self.warn(format!("cannot follow the loading of GPU code: {error}"));
+        }
+        self.refresh_code();
+        self.with_gpu(Gpu::release_runtime);
+        self.run.owe_resume();
+    }
+
+    /// Brings the catalog up to date with the runtime's list. Returns whether that had changed.
+    pub(super) fn refresh_code(&mut self) -> bool {
+        let Some(changes) = self.with_gpu(Gpu::refresh_code_objects) else {
+            return false;
+        };
+        for object in &changes.removed {
+            self.catalog.remove(ObjectId(object.id.0));
+            self.points.forget_range(&object.range);
+        }
+        for object in &changes.added {
+            self.add_to_catalog(object);
+        }
+        !(changes.added.is_empty() && changes.removed.is_empty())
+    }
+
+    pub(super) fn add_to_catalog(&mut self, object: &CodeObject) {
+        let id = ObjectId(object.id.0);
+        let Some(bytes) = self.with_gpu(|gpu| gpu.code_bytes(object)) else {
+            return;
+        };
+        match self
+            .catalog
+            .insert(id, &object.uri, bytes.into(), Bias(object.bias))
+        {
+            Ok(_) => self.resolve_places(id),
+            Err(error) => self.warn(format!("no symbols for {}: {error}", object.uri)),
+        }
+    }
+}

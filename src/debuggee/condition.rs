@@ -1,0 +1,87 @@
+//! Conditions of breakpoints, tested inside the daemon for each active lane.
+
+use std::error::Error;
+
+use super::{Process, Thread};
+use crate::gpu::{Lane, WaveId};
+use crate::symbols::value::{Expression, Value};
+use crate::symbols::{Frame, Stopped, unwind};
+
+/// A test of a stopped wave's lanes. A host thread has the one lane 0.
+pub trait Condition {
+    fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict;
+}
+
+/// The outcomes of a test, from the weakest reason to stop to the strongest.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    False,
+    /// It holds in no lane, but could not be tested in this one.
+    Untestable(Lane, String),
+    Holds(Lane),
+}
+
+impl Verdict {
+    /// Tests lanes in order, up to the first in which the condition holds.
+    pub fn over(lanes: &[Lane], holds: impl Fn(Lane) -> Result<bool, String>) -> Self {
+        let mut verdict = Self::False;
+        for &lane in lanes {
+            match holds(lane) {
+                Ok(true) => return Self::Holds(lane),
+                Err(error) if verdict == Self::False => verdict = Self::Untestable(lane, error),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        verdict
+    }
+}
+
+impl Process {
+    /// An expression's value in one lane of a wave's innermost frame.
+    pub fn evaluate(
+        &self,
+        expression: &Expression,
+        wave: WaveId,
+        lane: Lane,
+    ) -> Result<Value, Box<dyn Error>> {
+        let (wave, frame) = self.innermost_frame(wave)?;
+        Ok(expression
+            .bind(&wave, &self.catalog, &frame)?
+            .value(lane.0.into())?)
+    }
+
+    fn test(
+        &self,
+        expression: &Expression,
+        wave: WaveId,
+        lanes: &[Lane],
+    ) -> Result<Verdict, Box<dyn Error>> {
+        let (wave, frame) = self.innermost_frame(wave)?;
+        let bound = expression.bind(&wave, &self.catalog, &frame)?;
+        Ok(Verdict::over(lanes, |lane| {
+            bound
+                .holds(lane.0.into())
+                .map_err(|error| error.to_string())
+        }))
+    }
+
+    fn innermost_frame(&self, wave: WaveId) -> Result<(Stopped<'_>, Frame), Box<dyn Error>> {
+        let wave = Stopped::new(self.gpu()?, wave)?;
+        let frame = unwind::frames(&wave, &self.catalog)?
+            .into_iter()
+            .next()
+            .ok_or("the wave has no frame")?;
+        Ok((wave, frame))
+    }
+}
+
+impl Condition for Expression {
+    fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
+        let (Thread::Wave(wave), Some(first)) = (thread, lanes.first()) else {
+            return Verdict::False;
+        };
+        process
+            .test(self, wave, lanes)
+            .unwrap_or_else(|error| Verdict::Untestable(*first, error.to_string()))
+    }
+}

@@ -1,0 +1,347 @@
+//! Run control for one process: starting a plan, moving it along, halting, and choosing a stop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::lead::Lead;
+use super::{Action, Error, Plan, Process, Reason, Stop, Thread};
+use crate::gpu::{self, Others, WaveId};
+use crate::host::{Motion, Signal, Tid, Tracee};
+
+/// The plan being carried out, or the last one.
+#[derive(Default)]
+pub(super) struct Run {
+    pub plan: Plan,
+    /// False once everything has been stopped.
+    pub active: bool,
+    /// The wave that moves alone for now.
+    pub lead: Option<Lead>,
+    /// What to tell the GPU at the end of this round.
+    pub wave_actions: BTreeMap<WaveId, gpu::Action>,
+    /// Set when the GPU waits for a resume: what that is to say of all the other waves.
+    other_waves: Option<Others>,
+    /// Waves whose exception goes to the runtime when they next run.
+    pub forwarded: BTreeSet<WaveId>,
+    /// Stepped waves in a stretch of code where `exec` does not say which lanes are on.
+    pub in_whole_wave_mode: BTreeSet<WaveId>,
+    /// The host thread on which a fault of a queue or device was reported.
+    pub fault_bearer: Option<Tid>,
+    /// Whether the last round did anything, so that another is due at once.
+    busy: bool,
+}
+
+impl Run {
+    /// The GPU has suspended a queue, and keeps it so until the next resume.
+    pub fn owe_resume(&mut self) {
+        self.other_waves.get_or_insert(Others::Unchanged);
+    }
+}
+
+impl Process {
+    /// Delivers a signal when the thread next runs. After a GPU exception any signal stands for
+    /// that exception, which goes to the runtime as if no debugger were there.
+    pub fn deliver(&mut self, thread: Thread, signal: Signal) {
+        match thread {
+            Thread::Host(tid) if self.run.fault_bearer == Some(tid) => {
+                drop(self.with_gpu(gpu::Gpu::forward_faults))
+            }
+            Thread::Host(tid) => self.host.control(|tracee| tracee.deliver(tid, signal)),
+            Thread::Wave(id) => drop(self.run.forwarded.insert(id)),
+        }
+    }
+
+    pub(super) fn start(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.tracee()?;
+        self.exception = None;
+        let forwarded = std::mem::take(&mut self.run.forwarded);
+        self.run = Run {
+            plan: plan.clone(),
+            active: true,
+            busy: true,
+            forwarded,
+            ..Run::default()
+        };
+        self.run.lead = self.choose_lead();
+        self.release();
+        Ok(())
+    }
+
+    /// Sets going every thread that the plan, and the lead, let run.
+    pub(super) fn release(&mut self) {
+        if self.next_stop().is_some() {
+            return;
+        }
+        for tid in self.host().threads() {
+            self.keep_going(Thread::Host(tid));
+        }
+        let named: Vec<_> = self
+            .run
+            .plan
+            .named(self.pid())
+            .map(|(thread, _)| thread)
+            .collect();
+        let forwarded: Vec<_> = self
+            .run
+            .forwarded
+            .iter()
+            .copied()
+            .map(Thread::Wave)
+            .collect();
+        let lead = self.run.lead.as_ref().map(|lead| Thread::Wave(lead.wave));
+        for thread in named.into_iter().chain(forwarded).chain(lead) {
+            self.keep_going(thread);
+        }
+        let all_run = self.run.lead.is_none() && self.run.plan.runs_all_of(self.pid());
+        if all_run {
+            // Whatever is still pending is stale, or it would have been reported.
+            self.pending.clear();
+        }
+        self.run.other_waves = Some(if all_run {
+            Others::Continue
+        } else {
+            Others::Hold
+        });
+    }
+
+    /// What the thread may do now.
+    pub(super) fn action(&self, thread: Thread) -> Option<&Action> {
+        match &self.run.lead {
+            Some(lead) if Thread::Wave(lead.wave) != thread => None,
+            _ => self.run.plan.action(self.id(thread)),
+        }
+    }
+
+    /// Lets a stopped thread go on with its order, if it has one and nothing to report.
+    pub(super) fn keep_going(&mut self, thread: Thread) {
+        if !self.run.active || !self.is_alive(thread) || self.is_pending(thread) {
+            return;
+        }
+        let Some(action) = self.action(thread) else {
+            return;
+        };
+        let steps = *action != Action::Continue;
+        self.pending.remove(&thread);
+        match thread {
+            Thread::Host(tid) => self.host.control(|tracee| {
+                tracee.resume(
+                    tid,
+                    if steps {
+                        Motion::Step
+                    } else {
+                        Motion::Continue
+                    },
+                )
+            }),
+            Thread::Wave(id) if self.run.forwarded.remove(&id) => {
+                self.run.wave_actions.insert(id, gpu::Action::Forward);
+            }
+            Thread::Wave(id) if steps => self.step_wave(id),
+            Thread::Wave(id) => drop(self.run.wave_actions.insert(id, gpu::Action::Continue)),
+        }
+    }
+
+    /// Does one round of work. Returns whether there is a stop to report.
+    pub(super) fn advance(&mut self) -> bool {
+        if self.next_stop().is_some() {
+            return true;
+        }
+        self.resume_gpu();
+        self.run.busy = self.take_events();
+        if self.next_stop().is_none() {
+            self.tend_lead();
+            self.notice_if_none_resumed();
+        }
+        self.run.busy |= self.run.other_waves.is_some();
+        self.next_stop().is_some()
+    }
+
+    /// When [`Self::advance`] is next due, if no descriptor wakes us first.
+    pub(super) fn next_work(&self) -> Option<Instant> {
+        let lead = self.run.lead.as_ref().map(|lead| lead.next_check);
+        self.run.busy.then(Instant::now).or(lead)
+    }
+
+    fn take_events(&mut self) -> bool {
+        let host_events = self.host.control(Tracee::poll);
+        let any = !host_events.is_empty();
+        for event in host_events {
+            self.on_host_event(event);
+        }
+        self.take_gpu_events() || any
+    }
+
+    pub(super) fn take_gpu_events(&mut self) -> bool {
+        self.epoch += 1;
+        let events = self.gpu.as_mut().map(gpu::Gpu::poll).unwrap_or_default();
+        let any = !events.is_empty();
+        for event in events {
+            self.on_gpu_event(event);
+        }
+        any
+    }
+
+    fn resume_gpu(&mut self) {
+        let Some(others) = self.run.other_waves.take() else {
+            return;
+        };
+        let actions: Vec<_> = std::mem::take(&mut self.run.wave_actions)
+            .into_iter()
+            .collect();
+        self.with_gpu(|gpu| gpu.resume(&actions, others));
+    }
+
+    fn notice_if_none_resumed(&mut self) {
+        let mut named = self.run.plan.named(self.pid()).peekable();
+        let all_ended = named.peek().is_some() && named.all(|(thread, _)| !self.is_alive(thread));
+        drop(named);
+        if all_ended && !self.run.plan.runs_all_of(self.pid()) && !self.host().threads().is_empty()
+        {
+            self.pending
+                .entry(self.main_thread())
+                .or_insert(Reason::NoneResumed);
+        }
+    }
+
+    /// Stops every thread and wave, and takes in what they did on the way.
+    pub(super) fn halt(&mut self) {
+        self.run.active = false;
+        self.end_lead();
+        self.host.control(Tracee::halt);
+        self.take_events();
+        if self.exit.is_none() {
+            self.with_gpu(gpu::Gpu::freeze);
+            self.take_gpu_events();
+        }
+    }
+
+    /// Whether the thread has a stop that is still worth reporting.
+    pub(super) fn is_pending(&self, thread: Thread) -> bool {
+        self.pending
+            .get(&thread)
+            .is_some_and(|reason| self.still_holds(thread, reason))
+    }
+
+    fn still_holds(&self, thread: Thread, reason: &Reason) -> bool {
+        match reason {
+            Reason::Breakpoint(address) => {
+                self.has_breakpoint(*address) && self.pc(thread) == Some(*address)
+            }
+            Reason::SourceBreakpoint(number) => self.points.source.contains_key(number),
+            Reason::Watch(watch) => self.points.watches.contains_key(watch),
+            Reason::Stepped | Reason::WaveEnded => {
+                self.run.plan.named(self.pid()).any(|(t, _)| t == thread)
+            }
+            Reason::ThreadCreated | Reason::ThreadExited(_) => self.settings.stop_at_thread_events,
+            Reason::Signal(_) => self.is_alive(thread),
+            Reason::Started
+            | Reason::GpuException(..)
+            | Reason::Interrupted
+            | Reason::CodeChanged
+            | Reason::NoneResumed
+            | Reason::Exec
+            | Reason::Exited(_) => true,
+        }
+    }
+
+    pub fn pc(&self, thread: Thread) -> Option<u64> {
+        match thread {
+            Thread::Host(tid) => self.host().integer_registers(tid).ok().map(|r| r.core.rip),
+            Thread::Wave(id) => self.wave(id).ok().map(gpu::Wave::pc),
+        }
+    }
+
+    /// The thread whose stop is next to report: one that was stepped or led, else any that may run.
+    fn next_stop(&self) -> Option<Thread> {
+        if self.exit.is_some() {
+            return Some(Thread::Host(self.pid().leader()));
+        }
+        let named = self
+            .run
+            .plan
+            .named(self.pid())
+            .filter(|(_, order)| order.action != Action::Continue);
+        let led = self
+            .run
+            .lead
+            .as_ref()
+            .map(|lead| lead.wave)
+            .or(self.lead_history.last);
+        let mut first = named.map(|(thread, _)| thread).chain(led.map(Thread::Wave));
+        if let Some(thread) =
+            first.find(|thread| self.action(*thread).is_some() && self.is_pending(*thread))
+        {
+            return Some(thread);
+        }
+        // Waves sort after host threads, and thousands of them may be waiting behind a lead.
+        let waves_run = self.run.lead.is_none();
+        let candidates = self
+            .pending
+            .iter()
+            .take_while(|(thread, _)| waves_run || matches!(thread, Thread::Host(_)));
+        let mut due = candidates.filter(|(thread, reason)| match reason {
+            Reason::NoneResumed | Reason::Exec | Reason::ThreadCreated => true,
+            Reason::GpuException(..) if matches!(thread, Thread::Host(_)) => true,
+            _ => self.action(**thread).is_some(),
+        });
+        due.find(|(thread, reason)| self.still_holds(**thread, reason))
+            .map(|(thread, _)| *thread)
+    }
+
+    pub(super) fn take_stop(&mut self) -> Option<Stop> {
+        let thread = self.next_stop()?;
+        let reason = self
+            .exit
+            .map(Reason::Exited)
+            .or_else(|| self.pending.remove(&thread))?;
+        if let (Thread::Host(tid), Reason::GpuException(..)) = (thread, &reason) {
+            self.run.fault_bearer = Some(tid);
+        }
+        if reason != Reason::CodeChanged {
+            self.attend(thread);
+        }
+        let stop = Stop {
+            id: self.id(thread),
+            reason,
+        };
+        self.exception = matches!(stop.reason, Reason::Signal(_) | Reason::GpuException(..))
+            .then(|| stop.clone());
+        Some(stop)
+    }
+
+    /// Takes a thread's pending breakpoint hit, for a client that hears of many in one stop.
+    pub fn take_hit(&mut self, thread: Thread) -> Option<Stop> {
+        let is_hit = matches!(self.pending.get(&thread), Some(Reason::Breakpoint(_)));
+        let reason =
+            (is_hit && self.is_pending(thread)).then(|| self.pending.remove(&thread))??;
+        Some(Stop {
+            id: self.id(thread),
+            reason,
+        })
+    }
+
+    /// The stop that a client finds on connecting: the exception that it is stopped at, if any.
+    pub fn current_stop(&self) -> Stop {
+        let started = || Stop {
+            id: self.id(self.main_thread()),
+            reason: Reason::Started,
+        };
+        self.exception
+            .clone()
+            .filter(|stop| self.is_alive(stop.id.thread))
+            .unwrap_or_else(started)
+    }
+
+    /// The stop for an interrupt: on the thread that the user last looked at, if that was running.
+    pub(super) fn interruption(&self) -> Stop {
+        let named = self.run.plan.named(self.pid()).map(|(thread, _)| thread);
+        let mut candidates = self.lead_history.attended.into_iter().chain(named);
+        let ran = |thread: &Thread| {
+            self.is_alive(*thread) && self.run.plan.order(self.id(*thread)).is_some()
+        };
+        let thread = candidates.find(ran).unwrap_or_else(|| self.main_thread());
+        Stop {
+            id: self.id(thread),
+            reason: Reason::Interrupted,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides, for each thing that a host thread does, whether it is a stop or the thread goes on.
+
+use super::points::Points;
+use super::{Action, Process, Reason, Thread};
+use crate::host::{HostEvent, Motion, Tid};
+use crate::symbols::Catalog;
+
+impl Process {
+    pub(super) fn on_host_event(&mut self, event: HostEvent) {
+        let thread_events = self.settings.stop_at_thread_events;
+        let (tid, reason) = match event {
+            HostEvent::Breakpoint(tid, address) => (tid, self.on_host_breakpoint(tid, address)),
+            HostEvent::Watch(tid, watch) => (tid, Some(Reason::Watch(watch))),
+            HostEvent::Stepped(tid) => (
+                tid,
+                (!self.is_in_step_range(Thread::Host(tid))).then_some(Reason::Stepped),
+            ),
+            HostEvent::Signal(tid, signal) => {
+                // A step would land in the handler, which the client has to know of.
+                let stepping = self
+                    .action(Thread::Host(tid))
+                    .is_some_and(|action| *action != Action::Continue);
+                let passes = self.settings.passed_signals.contains(&signal) && !stepping;
+                if passes {
+                    self.host.control(|tracee| tracee.deliver(tid, signal));
+                }
+                (tid, (!passes).then_some(Reason::Signal(signal)))
+            }
+            HostEvent::ThreadCreated(tid) => {
+                // As under gdbserver, a new thread runs even if only its parent was resumed.
+                if self.run.active && !thread_events {
+                    self.host
+                        .control(|tracee| tracee.resume(tid, Motion::Continue));
+                }
+                (tid, thread_events.then_some(Reason::ThreadCreated))
+            }
+            HostEvent::ThreadExited(tid, exit) => {
+                self.pending.remove(&Thread::Host(tid));
+                (tid, thread_events.then_some(Reason::ThreadExited(exit)))
+            }
+            HostEvent::Exec => {
+                self.on_exec();
+                (self.pid().leader(), Some(Reason::Exec))
+            }
+            HostEvent::Exited(exit) => {
+                (self.exit, self.gpu) = (Some(exit), None);
+                return;
+            }
+        };
+        match reason {
+            Some(reason) => drop(self.pending.insert(Thread::Host(tid), reason)),
+            None => self.keep_going(Thread::Host(tid)),
+        }
+    }
+
+    fn on_host_breakpoint(&mut self, tid: Tid, address: u64) -> Option<Reason> {
+        let changed = Some(address) == self.loader_hook && self.refresh_code();
+        let reason = if changed && self.settings.stop_at_code_changes {
+            Some(Reason::CodeChanged)
+        } else {
+            self.hits_client_breakpoint(Thread::Host(tid), address)
+                .then_some(Reason::Breakpoint(address))
+        };
+        // A client steps past its own breakpoints itself, unless ours is there too.
+        if reason != Some(Reason::Breakpoint(address)) || Some(address) == self.loader_hook {
+            self.host
+                .control(|tracee| tracee.pass_breakpoint(tid, address));
+        }
+        reason
+    }
+
+    pub(super) fn is_in_step_range(&self, thread: Thread) -> bool {
+        match self.run.plan.action(self.id(thread)) {
+            Some(Action::StepOutOf(range)) => self.pc(thread).is_some_and(|pc| range.contains(&pc)),
+            Some(Action::Continue | Action::Step) | None => false,
+        }
+    }
+
+    /// The old program took its GPU state and every address with it.
+    fn on_exec(&mut self) {
+        self.gpu = None;
+        self.catalog = Catalog::default();
+        self.loader_hook = None;
+        self.points = Points {
+            source: std::mem::take(&mut self.points.source),
+            ..Points::default()
+        };
+        self.pending.clear();
+        self.focus.clear();
+        self.attach_gpu();
+    }
+}

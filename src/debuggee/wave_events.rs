@@ -1,0 +1,142 @@
+//! Decides, for each thing that the GPU reports, whether it is a stop or the wave goes on.
+
+use wavestub_arch::effect::Effect;
+use wavestub_arch::instruction;
+
+use super::{Action, Process, Reason, Thread};
+use crate::gpu::{self, Event, Lane, StopReason, Wave, WaveId};
+use crate::host::Signal;
+
+impl Process {
+    pub(super) fn on_gpu_event(&mut self, event: Event) {
+        match event {
+            Event::RuntimeLoaded { r_brk } => self.on_runtime(Some(r_brk)),
+            Event::RuntimeUnloaded => self.on_runtime(None),
+            Event::WaveStopped(id) => {
+                self.run.owe_resume();
+                match self.on_wave_stop(id) {
+                    Some(reason) => drop(self.pending.insert(Thread::Wave(id), reason)),
+                    None => self.keep_going(Thread::Wave(id)),
+                }
+            }
+            Event::WaveEnded(id) => {
+                self.focus.remove(&id);
+                self.pending.insert(Thread::Wave(id), Reason::WaveEnded);
+            }
+            Event::BarrierCrossed { wave, moved } => self.on_barrier_crossed(wave, &moved),
+            Event::Fault(fault) => {
+                let reason = Reason::GpuException(Signal(fault.signal() as i32), fault.to_string());
+                let free = self
+                    .host()
+                    .threads()
+                    .into_iter()
+                    .map(Thread::Host)
+                    .find(|t| !self.is_pending(*t));
+                match free {
+                    Some(thread) => drop(self.pending.insert(thread, reason)),
+                    None => self.warn(fault.to_string()),
+                }
+            }
+            Event::Notice(text) => self.warn(text),
+        }
+    }
+
+    fn on_wave_stop(&mut self, id: WaveId) -> Option<Reason> {
+        let wave = self.wave(id).ok()?;
+        let (stop, pc) = (wave.stop()?, wave.pc());
+        let (reason, lane) = match &stop.reason {
+            StopReason::Step if self.step_goes_on(wave) => return None,
+            StopReason::Step => return Some(Reason::Stepped),
+            StopReason::Breakpoint => {
+                let hit = self.wave_hit(id, pc)?;
+                self.lead_history.on_hit(id, pc);
+                hit
+            }
+            StopReason::Watchpoint(hit) => {
+                let (watch, _) = self
+                    .points
+                    .watches
+                    .iter()
+                    .find(|(_, watch)| *watch == hit)?;
+                (
+                    Reason::Watch(*watch),
+                    stop.lane.unwrap_or_else(|| self.likely_lane(wave)),
+                )
+            }
+            StopReason::DebugTrap
+            | StopReason::Trap(_)
+            | StopReason::Assert
+            | StopReason::IllegalInstruction
+            | StopReason::Arithmetic(..)
+            | StopReason::MemoryViolation(..)
+            | StopReason::AddressError(..) => (
+                Reason::GpuException(Signal(stop.signal() as i32), stop.to_string()),
+                wave.focus(),
+            ),
+        };
+        self.focus.insert(id, lane);
+        Some(reason)
+    }
+
+    /// The lane that was in focus, if it is active, or else the first that is.
+    pub(super) fn likely_lane(&self, wave: &Wave) -> Lane {
+        Some(self.focus(wave))
+            .filter(|lane| is_active(wave, *lane))
+            .unwrap_or_else(|| wave.focus())
+    }
+
+    fn step_goes_on(&self, wave: &Wave) -> bool {
+        let thread = Thread::Wave(wave.id());
+        match self.run.plan.action(self.id(thread)) {
+            Some(Action::Step | Action::Continue) | None => false,
+            Some(Action::StepOutOf(_)) => {
+                let lane_is_on = is_active(wave, self.focus(wave))
+                    && !self.run.in_whole_wave_mode.contains(&wave.id());
+                self.is_in_step_range(thread) || (self.settings.follow_lane && !lane_is_on)
+            }
+        }
+    }
+
+    /// Orders one instruction of a wave.
+    pub(super) fn step_wave(&mut self, id: WaveId) {
+        let Ok(wave) = self.wave(id) else { return };
+        let (lane, effect) = (self.focus(wave), self.next_effect(wave));
+        self.focus.insert(id, lane);
+        match effect.filter(Effect::writes_exec) {
+            Some(effect) if effect.overrides_exec() => drop(self.run.in_whole_wave_mode.insert(id)),
+            Some(_) => drop(self.run.in_whole_wave_mode.remove(&id)),
+            None => {}
+        }
+        self.run.wave_actions.insert(id, gpu::Action::Step);
+        // Where the client lets the others run, they come to the barrier with no hit passed over.
+        if self.run.lead.as_ref().is_some_and(|lead| !lead.locked) && self.is_at_barrier(id) {
+            self.end_lead();
+            self.release();
+        }
+    }
+
+    fn next_effect(&self, wave: &Wave) -> Option<Effect> {
+        let mut code = [0; instruction::MAX_BYTES];
+        let length = self.read(wave.pc(), &mut code).ok()?;
+        Effect::of(wave.family(), wave.lanes(), &code[..length])
+    }
+
+    fn on_barrier_crossed(&mut self, wave: WaveId, moved: &[WaveId]) {
+        for other in moved {
+            self.pending.remove(&Thread::Wave(*other));
+        }
+        if !moved.is_empty() {
+            let others = moved.len();
+            let noun = if others == 1 { "wave" } else { "waves" };
+            self.tell(format!(
+                "wave {} waited at a barrier, so {others} other {noun} of its workgroup ran up to it, \
+                 passing any breakpoints",
+                wave.0
+            ));
+        }
+    }
+}
+
+pub(super) fn is_active(wave: &Wave, lane: Lane) -> bool {
+    wave.exec() >> lane.0 & 1 == 1
+}
