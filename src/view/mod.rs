@@ -1,2 +1,148 @@
-//! view
+//! The carrier: what a stock client is shown in place of a process with waves.
+//!
+//! The client sees one x86-64 process whose threads include the waves. This module alone knows
+//! that; everything beneath it speaks of real waves, lanes and address spaces.
+
+mod announce;
+mod bytecode;
 pub mod carrier;
+mod description;
+mod hook;
+mod lens;
+mod listing;
+mod memory;
+mod monitor;
+mod objects;
+mod placeholders;
+mod points;
+mod registers;
+mod stops;
+mod xml;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub use carrier::Dialect as Client;
+pub use description::{FRAME_REGISTERS, RIP, RSP};
+pub use listing::{thread_from_number, thread_number};
+pub use stops::{Cause, Report};
+
+use crate::debuggee::{self, Debuggee, Process};
+use crate::host::{HostError, Pid};
+use announce::Announcer;
+use lens::Lens;
+use listing::Listing;
+
+/// Why a client's request cannot be met.
+#[derive(Debug, thiserror::Error)]
+pub enum ViewError {
+    #[error(transparent)]
+    Debuggee(#[from] debuggee::Error),
+    /// The thread has no such register, whose size this is.
+    #[error("this thread has no such register")]
+    Unavailable(usize),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<HostError> for ViewError {
+    fn from(error: HostError) -> Self {
+        Self::Debuggee(error.into())
+    }
+}
+
+impl From<crate::gpu::Error> for ViewError {
+    fn from(error: crate::gpu::Error) -> Self {
+        Self::Debuggee(error.into())
+    }
+}
+
+fn refused(reason: impl ToString) -> ViewError {
+    ViewError::Refused(reason.to_string())
+}
+
+pub type Result<T> = std::result::Result<T, ViewError>;
+
+/// What one client has been shown of one process.
+struct Shown {
+    lens: Rc<Lens>,
+    listing: Listing,
+    announcer: Announcer,
+    /// The sizes of the memory that the client has allocated, by address.
+    allocations: BTreeMap<u64, u64>,
+}
+
+impl Shown {
+    fn new(process: &mut Process, client: Client) -> Self {
+        Self {
+            lens: Rc::new(Lens::new(client)),
+            listing: Listing::default(),
+            announcer: Announcer::new(process, client),
+            allocations: BTreeMap::new(),
+        }
+    }
+}
+
+/// One client's view of the debuggee.
+pub struct View<'d> {
+    debuggee: &'d mut Debuggee,
+    client: Client,
+    description: String,
+    /// Made at first use, when it is known which client this is.
+    shown: BTreeMap<Pid, Shown>,
+    stops: stops::Stops,
+}
+
+impl<'d> View<'d> {
+    pub fn new(debuggee: &'d mut Debuggee) -> Self {
+        Self {
+            description: description::describe(&debuggee.targets()),
+            debuggee,
+            client: Client::Gdb,
+            shown: BTreeMap::new(),
+            stops: stops::Stops::default(),
+        }
+    }
+
+    pub fn client(&self) -> Client {
+        self.client
+    }
+
+    /// lldb gives itself away before it asks about any process.
+    pub fn set_client(&mut self, client: Client) {
+        self.client = client;
+    }
+
+    pub fn debuggee(&mut self) -> &mut Debuggee {
+        self.debuggee
+    }
+
+    /// The target description, in gdb's XML.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    fn parts(&mut self, pid: Pid) -> Result<(&mut Process, &mut Shown)> {
+        let process = self.debuggee.process_mut(pid)?;
+        let shown = self
+            .shown
+            .entry(pid)
+            .or_insert_with(|| Shown::new(process, self.client));
+        Ok((process, shown))
+    }
+}
+
+/// The client has gone: nothing that it asked for may trouble the program or the next client.
+impl Drop for View<'_> {
+    fn drop(&mut self) {
+        self.debuggee.halt();
+        for pid in self.debuggee.pids() {
+            if let Ok(process) = self.debuggee.process_mut(pid) {
+                process.remove_all_points();
+                process.settings.passed_signals.clear();
+                process.settings.stop_at_thread_events = false;
+                process.settings.stop_at_code_changes = false;
+            }
+        }
+    }
+}

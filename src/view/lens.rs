@@ -1,0 +1,138 @@
+//! A process's registers and memory as the carrier has them, for the client and for its conditions.
+
+use std::cell::{Cell, RefCell, RefMut};
+
+use super::carrier::{self, Windows};
+use super::{Client, Result, refused};
+use crate::debuggee::{Process, Thread, WatchTarget};
+use crate::gpu::{Lane, WatchScope};
+use crate::host::HostRegisters;
+
+/// The code segment of a 64-bit Linux process.
+const USER_CS: u32 = 0x33;
+
+pub(super) struct Lens {
+    client: Client,
+    windows: RefCell<Windows>,
+    /// The process's epoch when the windows' caches were last dropped.
+    epoch: Cell<u64>,
+}
+
+impl Lens {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            windows: RefCell::default(),
+            epoch: Cell::new(0),
+        }
+    }
+
+    fn windows(&self, process: &Process) -> RefMut<'_, Windows> {
+        let mut windows = self.windows.borrow_mut();
+        if self.epoch.replace(process.epoch()) != process.epoch() {
+            windows.invalidate();
+        }
+        windows
+    }
+
+    /// The x86 registers of a host thread, or of one lane of a wave. Unless `whole`, a host
+    /// thread's vector registers are left out.
+    pub fn registers(
+        &self,
+        process: &Process,
+        thread: Thread,
+        lane: Lane,
+        whole: bool,
+    ) -> Result<HostRegisters> {
+        let id = match thread {
+            Thread::Host(tid) if whole => return Ok(process.host().registers(tid)?),
+            Thread::Host(tid) => return Ok(process.host().integer_registers(tid)?),
+            Thread::Wave(id) => id,
+        };
+        let wave = self.windows(process).registers(
+            process.gpu()?,
+            process.catalog(),
+            id,
+            lane,
+            self.client,
+        );
+        let wave = wave.map_err(refused)?;
+        let mut registers = blank_registers(wave.rip, wave.rsp);
+        let core = &mut registers.core;
+        let [rax, rbx, _, rdx, _, _, rbp, _, _, _, _, _, r12, ..] = &mut core.regs;
+        (*rax, *rbx, *rdx, *rbp, *r12) = (wave.rax, wave.rbx, wave.rdx, wave.rbp, wave.r12);
+        (core.xmm[0], core.xmm[1]) = (wave.xmm0, wave.xmm1);
+        Ok(registers)
+    }
+
+    /// The window address for a generic address of LDS or private memory; any other is unchanged.
+    /// lldb's cache would keep one lane's bytes for the next, so it gets no such help.
+    pub fn resolve(&self, process: &Process, thread: Thread, lane: Lane, address: u64) -> u64 {
+        const FIRST_APERTURE: u64 = 1 << 48;
+        let wave = thread
+            .wave()
+            .filter(|_| self.client == Client::Gdb && address >= FIRST_APERTURE);
+        let window = wave.and_then(|wave| {
+            self.windows(process)
+                .through_aperture(process.gpu().ok()?, wave, lane, address)
+        });
+        window.unwrap_or(address)
+    }
+
+    /// Reads as much as can be read. GPU code reads as its shadow text.
+    pub fn read(&self, process: &Process, address: u64, bytes: &mut [u8]) -> Result<usize> {
+        if carrier::is_window(address) {
+            let length =
+                self.windows(process)
+                    .read(process.gpu()?, process.catalog(), address, bytes);
+            return length.map_err(refused);
+        }
+        let length = process.read(address, bytes)?;
+        carrier::shadow(process.catalog(), address, &mut bytes[..length]);
+        Ok(length)
+    }
+
+    pub fn write(&self, process: &mut Process, address: u64, bytes: &[u8]) -> Result<()> {
+        if carrier::is_window(address) {
+            let mut windows = self.windows(process);
+            let (gpu, catalog) = process.gpu_mut()?;
+            return windows.write(gpu, catalog, address, bytes).map_err(refused);
+        }
+        let is_code = |at| {
+            process
+                .catalog()
+                .find(at)
+                .is_some_and(|loaded| loaded.function_at(at).is_some())
+        };
+        if is_code(address) || is_code(address.wrapping_add(bytes.len() as u64 - 1)) {
+            return Err(refused(
+                "GPU code cannot be written: the client sees a stand-in for it",
+            ));
+        }
+        Ok(process.write(address, bytes)?)
+    }
+
+    /// The memory that the client means when it watches this address.
+    pub fn backing(&self, process: &Process, address: u64) -> Result<WatchTarget> {
+        let (scope, address) = if carrier::is_window(address) {
+            self.windows(process)
+                .backing(process.gpu()?, process.catalog(), address)
+                .map_err(refused)?
+        } else {
+            (WatchScope::Global, address)
+        };
+        Ok(WatchTarget { scope, address })
+    }
+}
+
+/// The registers of a thread that is in no system call, and has only a pc and a stack.
+pub(super) fn blank_registers(rip: u64, rsp: u64) -> HostRegisters {
+    let mut registers = HostRegisters {
+        orig_rax: u64::MAX,
+        ..HostRegisters::default()
+    };
+    registers.core.rip = rip;
+    registers.core.regs[super::RSP] = rsp;
+    registers.core.segments.cs = USER_CS;
+    registers
+}

@@ -1,0 +1,129 @@
+//! The carrier's memory: the process's own, the windows, and what the daemon serves by itself.
+
+use std::ops::Range;
+
+use super::{Result, View, announce, refused};
+use crate::debuggee::ThreadId;
+use crate::host::{HostError, Pid};
+
+/// Wide enough for every window.
+const WINDOWS: Range<u64> = 1 << 62..1 << 63;
+
+/// A stretch of addresses, as lldb wants it described.
+pub struct Region {
+    pub range: Range<u64>,
+    /// Some of `rwx`, or `None` where nothing is mapped.
+    pub permissions: Option<String>,
+    pub name: String,
+}
+
+impl View<'_> {
+    /// What an address means to a thread's focus lane.
+    pub(super) fn resolve(&mut self, id: ThreadId, address: u64) -> Result<u64> {
+        let (process, shown) = self.parts(id.pid)?;
+        Ok(shown
+            .lens
+            .resolve(process, id.thread, process.lane_of(id.thread), address))
+    }
+
+    /// Reads as much as can be read from `address`; nothing at all is an error.
+    pub fn read_memory(&mut self, id: ThreadId, address: u64, bytes: &mut [u8]) -> Result<usize> {
+        let address = self.resolve(id, address)?;
+        let (process, shown) = self.parts(id.pid)?;
+        let length = if announce::SERVED.contains(&address) {
+            shown.announcer.read(address, bytes)
+        } else {
+            shown.lens.read(process, address, bytes)?
+        };
+        if length == 0 && !bytes.is_empty() {
+            return Err(HostError::Memory(address).into());
+        }
+        Ok(length)
+    }
+
+    pub fn write_memory(&mut self, id: ThreadId, address: u64, bytes: &[u8]) -> Result<()> {
+        let address = self.resolve(id, address)?;
+        let (process, shown) = self.parts(id.pid)?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        shown.lens.write(process, address, bytes)
+    }
+
+    /// The region that holds `address`.
+    pub fn region(&mut self, pid: Pid, address: u64) -> Result<Region> {
+        let (process, shown) = self.parts(pid)?;
+        let ours = |range: Range<u64>, permissions: &str, name: &str| Region {
+            range,
+            permissions: Some(permissions.to_owned()),
+            name: name.to_owned(),
+        };
+        let hook = shown.announcer.hook_range();
+        let mut regions = vec![
+            ours(hook.clone(), "rx", "[vdso]"),
+            ours(hook.end..announce::SERVED.end, "r", ""),
+        ];
+        if process.gpu().is_ok() {
+            regions.push(ours(WINDOWS, "rw", ""));
+        }
+        // The host maps GPU code as data, and lldb distrusts a pc in memory that is not executable.
+        regions.extend(
+            process
+                .catalog()
+                .find(address)
+                .map(|loaded| ours(loaded.range(), "rwx", "")),
+        );
+        regions.extend(process.host().mappings()?.into_iter().map(|mapping| {
+            let permissions = mapping
+                .permissions
+                .chars()
+                .filter(|letter| "rwx".contains(*letter))
+                .collect();
+            Region {
+                range: mapping.range,
+                permissions: Some(permissions),
+                name: mapping.path,
+            }
+        }));
+        let next = regions
+            .iter()
+            .map(|region| region.range.start)
+            .filter(|start| *start > address)
+            .min();
+        let gap = Region {
+            range: address..next.unwrap_or(u64::MAX),
+            permissions: None,
+            name: String::new(),
+        };
+        Ok(regions
+            .into_iter()
+            .find(|region| region.range.contains(&address))
+            .unwrap_or(gap))
+    }
+
+    /// Maps memory in the process for lldb's expressions.
+    pub fn allocate(&mut self, pid: Pid, size: u64, permissions: &str) -> Result<u64> {
+        let bit = |letter| match letter {
+            'r' => Ok(libc::PROT_READ),
+            'w' => Ok(libc::PROT_WRITE),
+            'x' => Ok(libc::PROT_EXEC),
+            _ => Err(refused(format!(
+                "{letter:?} is not one of the permissions r, w and x"
+            ))),
+        };
+        let protection = permissions
+            .chars()
+            .try_fold(0, |bits, letter| bit(letter).map(|bit| bits | bit))?;
+        let (process, shown) = self.parts(pid)?;
+        let address = process.tracee()?.map(size, protection)?;
+        shown.allocations.insert(address, size);
+        Ok(address)
+    }
+
+    pub fn deallocate(&mut self, pid: Pid, address: u64) -> Result<()> {
+        let (process, shown) = self.parts(pid)?;
+        let size = shown.allocations.remove(&address);
+        let size = size.ok_or_else(|| refused(format!("nothing was allocated at {address:#x}")))?;
+        Ok(process.tracee()?.unmap(address, size)?)
+    }
+}

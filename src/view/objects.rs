@@ -1,0 +1,88 @@
+//! The auxiliary vector and the library list, each with the hook library slipped in.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use super::xml::escape;
+use super::{Client, Result, View, announce};
+use crate::debuggee::{Thread, ThreadId};
+use crate::host::Pid;
+use crate::host::libraries::{self, Library};
+
+/// The path at which gdb asks for the hook library.
+const HOOK_PATH: &str = "/wavestub/gpu-code-hook";
+
+impl View<'_> {
+    pub fn auxv(&mut self, pid: Pid) -> Result<Vec<u8>> {
+        let client = self.client;
+        let (process, _) = self.parts(pid)?;
+        let mut auxv = process.host().auxv()?;
+        if client == Client::Lldb && process.gpu().is_ok() {
+            auxv.0.retain(|[key, _]| *key != libc::AT_SYSINFO_EHDR);
+            auxv.0.insert(0, [libc::AT_SYSINFO_EHDR, announce::HOOK]);
+        }
+        Ok(auxv.bytes().to_vec())
+    }
+
+    pub fn executable(&mut self, pid: Pid) -> Result<PathBuf> {
+        Ok(self.debuggee.process(pid)?.host().executable()?)
+    }
+
+    pub fn siginfo(&mut self, id: ThreadId) -> Result<Vec<u8>> {
+        match id.thread {
+            Thread::Host(tid) => Ok(self.parts(id.pid)?.0.tracee()?.siginfo(tid)?),
+            Thread::Wave(_) => Err(super::refused("a wave has no siginfo")),
+        }
+    }
+
+    /// The shared libraries, in gdb's `library-list-svr4` XML.
+    pub fn libraries(&mut self, pid: Pid) -> Result<String> {
+        let client = self.client;
+        let (process, shown) = self.parts(pid)?;
+        let mut list = libraries::loaded(process.host());
+        let main = (!list.is_empty()).then(|| list.remove(0).link_map);
+        list.retain(|library| !library.name.is_empty());
+        if client == Client::Gdb && process.gpu().is_ok() {
+            shown.announcer.follow_libraries(process, &list);
+            // gdb assumes the loader only while the list is empty, and ours never is.
+            if main.is_none() {
+                list.extend(libraries::loader(process.host()));
+            }
+            // With this prefix gdb asks us for the file, whatever its sysroot.
+            let name = format!("target:{HOOK_PATH}");
+            list.push(Library {
+                name,
+                link_map: announce::HOOK,
+                bias: announce::HOOK,
+                dynamic: 0,
+            });
+        }
+        let main = main
+            .map(|main| format!(r#" main-lm="{main:#x}""#))
+            .unwrap_or_default();
+        let mut text = format!(r#"<library-list-svr4 version="1.0"{main}>"#);
+        for Library {
+            name,
+            link_map,
+            bias,
+            dynamic,
+        } in list
+        {
+            let name = escape(&name);
+            let _ = write!(
+                text,
+                r#"<library name="{name}" lm="{link_map:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="0x0"/>"#
+            );
+        }
+        Ok(text + "</library-list-svr4>")
+    }
+
+    /// The contents of a file that exists only in the daemon.
+    pub fn served_file(&mut self, pid: Pid, path: &[u8]) -> Option<Vec<u8>> {
+        let (_, shown) = self
+            .parts(pid)
+            .ok()
+            .filter(|_| path == HOOK_PATH.as_bytes())?;
+        Some(shown.announcer.hook_file().to_vec())
+    }
+}

@@ -1,0 +1,347 @@
+//! Resuming and stopping, in the terms that clients understand.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::listing::wave_name;
+use super::{Client, Result, View};
+use crate::debuggee::{
+    Action, Error, Order, Plan, Process, Reason, Stop, Thread, ThreadId, Threads,
+};
+use crate::gpu::WaveId;
+use crate::host::{Exit, Pid, Signal, Watch};
+
+/// What the client is told has happened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A stop with no signal, which ends whatever command was running.
+    Pause,
+    /// The client has just connected.
+    Start,
+    Step,
+    Breakpoint,
+    Watch(Watch),
+    Signal(Signal),
+    ThreadCreated,
+    ThreadExited(Exit),
+    NoneResumed,
+    Exec(PathBuf),
+    Exited(Exit),
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub id: ThreadId,
+    pub cause: Cause,
+    /// What the protocol has no field for.
+    pub text: Option<String>,
+    /// Other threads that have hit breakpoints. Only lldb can hear of several at once.
+    pub also_hit: Vec<ThreadId>,
+}
+
+impl Report {
+    pub fn new(id: ThreadId, cause: Cause) -> Self {
+        Self {
+            id,
+            cause,
+            text: None,
+            also_hit: Vec::new(),
+        }
+    }
+
+    /// What this stop says of one thread, if anything.
+    pub fn of(&self, id: ThreadId) -> Option<Self> {
+        let hit = || {
+            self.also_hit
+                .contains(&id)
+                .then(|| Self::new(id, Cause::Breakpoint))
+        };
+        (id == self.id)
+            .then(|| Self {
+                also_hit: Vec::new(),
+                ..self.clone()
+            })
+            .or_else(hit)
+    }
+
+    fn saying(self, text: String) -> Self {
+        Self {
+            text: Some(text),
+            ..self
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stops {
+    last: Option<Report>,
+    /// A stop that needed nothing to run.
+    ready: Option<Report>,
+    plan: Plan,
+    /// The host thread that seems to have called the hook function.
+    at_hook: Option<ThreadId>,
+}
+
+impl Stops {
+    pub fn is_at_hook(&self, id: ThreadId) -> bool {
+        self.at_hook == Some(id)
+    }
+}
+
+impl View<'_> {
+    /// The stop that the debuggee is at, or `None` when no process is left.
+    pub fn current_stop(&mut self) -> Option<Report> {
+        if self.stops.last.is_none() {
+            let stop = self.debuggee.processes().next()?.current_stop();
+            self.stops.plan = Plan::continue_all();
+            self.stops.last = self.translate(stop).map(|report| self.with_listing(report));
+        }
+        self.stops.last.clone()
+    }
+
+    /// The process of the current stop has been detached from or killed.
+    pub fn forget_stop(&mut self) {
+        self.stops = Stops::default();
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.debuggee.is_running() || self.stops.ready.is_some()
+    }
+
+    pub fn resume(&mut self, mut plan: Plan) -> Result<()> {
+        let named = |order: &Order| {
+            if let Threads::One(id) = order.threads {
+                Some(id)
+            } else {
+                None
+            }
+        };
+        let named: BTreeSet<_> = plan.0.iter().filter_map(named).collect();
+        if self.names_everything(&named) {
+            plan.0.extend(Plan::continue_all().0);
+        }
+        self.stops.plan = plan;
+        if self.debuggee.processes().any(Process::is_dumped) {
+            let refusal =
+                |stop: Report| Report::new(stop.id, Cause::Pause).saying(Error::Dumped.to_string());
+            self.stops.ready = self.current_stop().map(refusal);
+            return Ok(());
+        }
+        self.stops.ready = self.stop_without_running();
+        if self.stops.ready.is_some() {
+            return Ok(());
+        }
+        self.run_plan()
+    }
+
+    fn run_plan(&mut self) -> Result<()> {
+        let mut plan = self.stops.plan.clone();
+        if self.client == Client::Lldb {
+            make_steps_follow_lanes(&mut plan);
+        }
+        Ok(self.debuggee.resume(&plan)?)
+    }
+
+    /// The next stop of an announcement, or of a wave that has ended already.
+    fn stop_without_running(&mut self) -> Option<Report> {
+        let id = self.stops.last.as_ref()?.id;
+        let action = self.stops.plan.action(id).cloned();
+        let was_at_hook = self.stops.at_hook.take().is_some();
+        let alone = !self.stops.plan.runs_all_of(id.pid);
+        let (_, shown) = self.parts(id.pid).ok()?;
+        let ghost = shown.listing.ghost.take();
+        match (id.thread, action?) {
+            (Thread::Host(_), Action::Step) => was_at_hook.then(|| Report::new(id, Cause::Step)),
+            (Thread::Host(_), _) => self.announce(id),
+            (Thread::Wave(wave), action)
+                if ghost == Some(wave) && (alone || action != Action::Continue) =>
+            {
+                self.wave_ended(id.pid, wave, false)
+            }
+            (Thread::Wave(_), _) => None,
+        }
+    }
+
+    /// Shows the thread as having called the hook, if the client has a change to hear of.
+    fn announce(&mut self, id: ThreadId) -> Option<Report> {
+        let (process, shown) = self.parts(id.pid).ok()?;
+        if !(process.settings.stop_at_code_changes && shown.announcer.announce_next(process)) {
+            return None;
+        }
+        self.stops.at_hook = Some(id);
+        Some(Report::new(id, Cause::Breakpoint))
+    }
+
+    /// Moves the plan along, and gives the stop that ends it.
+    pub fn poll(&mut self) -> Result<Option<Report>> {
+        let report = match self.stops.ready.take() {
+            Some(report) => report,
+            None => {
+                let Some(stop) = self.debuggee.poll() else {
+                    return Ok(None);
+                };
+                let Some(report) = self.translate(stop) else {
+                    return self.run_plan().map(|()| None);
+                };
+                report
+            }
+        };
+        self.stops.last = Some(self.with_listing(report));
+        Ok(self.stops.last.clone())
+    }
+
+    /// `None` if the client need not hear of this stop.
+    fn translate(&mut self, Stop { id, reason }: Stop) -> Option<Report> {
+        let report = |cause| Report::new(id, cause);
+        Some(match reason {
+            Reason::Started => report(Cause::Start),
+            Reason::Stepped => report(Cause::Step),
+            Reason::Breakpoint(_) => report(Cause::Breakpoint),
+            Reason::SourceBreakpoint(number) => {
+                let place = whereabouts(self.debuggee.process(id.pid).ok()?, id.thread);
+                report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
+            }
+            Reason::Watch(watch) => {
+                let text = explain(
+                    self.debuggee.process(id.pid).ok()?,
+                    id.thread,
+                    "watchpoint hit",
+                );
+                Report {
+                    text: id.thread.wave().map(|_| text),
+                    ..report(Cause::Watch(watch))
+                }
+            }
+            Reason::Signal(signal) => report(Cause::Signal(signal)),
+            Reason::GpuException(signal, cause) => report(Cause::Signal(signal)).saying(explain(
+                self.debuggee.process(id.pid).ok()?,
+                id.thread,
+                &cause,
+            )),
+            Reason::Interrupted => report(Cause::Signal(Signal::INT)),
+            Reason::CodeChanged => return self.announce(id),
+            Reason::WaveEnded => return self.wave_ended(id.pid, id.thread.wave()?, true),
+            Reason::ThreadCreated => report(Cause::ThreadCreated),
+            Reason::ThreadExited(exit) => report(Cause::ThreadExited(exit)),
+            Reason::NoneResumed => report(Cause::NoneResumed),
+            Reason::Exec => {
+                self.shown.remove(&id.pid);
+                report(Cause::Exec(self.executable(id.pid).unwrap_or_default()))
+            }
+            Reason::Exited(exit) => {
+                self.shown.remove(&id.pid);
+                report(Cause::Exited(exit))
+            }
+        })
+    }
+
+    /// The protocol's own ways to say that a thread has gone hang or drop one client or the other.
+    fn wave_ended(&mut self, pid: Pid, wave: WaveId, just_now: bool) -> Option<Report> {
+        let id = ThreadId {
+            pid,
+            thread: Thread::Wave(wave),
+        };
+        let (client, alone) = (self.client, !self.stops.plan.runs_all_of(pid));
+        let stepped = self.stops.plan.action(id) == Some(&Action::Step);
+        let (process, shown) = self.parts(pid).ok()?;
+        let text = format!("wave {} has finished", wave.0);
+        if client == Client::Gdb && !alone {
+            return Some(Report::new(process.id(process.main_thread()), Cause::Pause).saying(text));
+        }
+        // gdb can crash at a stop on a thread that it did not resume.
+        shown.listing.ghost = Some(wave);
+        // The client may only be stepping past a breakpoint on its way to continue.
+        let cause = if stepped && just_now {
+            Cause::Step
+        } else {
+            Cause::Pause
+        };
+        Some(Report::new(id, cause).saying(text))
+    }
+
+    /// Brings the thread list up to date for this stop.
+    fn with_listing(&mut self, mut report: Report) -> Report {
+        let (client, plan) = (self.client, self.stops.plan.clone());
+        let Ok((process, shown)) = self.parts(report.id.pid) else {
+            return report;
+        };
+        let listed_before = shown.listing.waves();
+        if let Some(wave) = report.id.thread.wave() {
+            shown.listing.want(wave);
+        }
+        shown.listing.refresh(process);
+        if client == Client::Gdb {
+            return report;
+        }
+        // lldb 19 counts a hit for any thread that it finds at a breakpoint, and lldb 22 steps past
+        // with none. So each such thread is either reported or, if it has yet to hit, hidden.
+        let hosts = process.host().threads().into_iter().map(Thread::Host);
+        for thread in hosts.chain(shown.listing.waves().into_iter().map(Thread::Wave)) {
+            let id = process.id(thread);
+            let stayed = plan.order(id).is_none();
+            if id == report.id
+                || (stayed
+                    && thread
+                        .wave()
+                        .is_none_or(|wave| listed_before.contains(&wave)))
+            {
+                continue;
+            }
+            if !stayed && process.take_hit(thread).is_some() {
+                report.also_hit.push(id);
+            } else if let Some(wave) = thread.wave()
+                && process
+                    .pc(thread)
+                    .is_some_and(|pc| process.has_breakpoint(pc))
+            {
+                shown.listing.hide(wave);
+            }
+        }
+        report
+    }
+}
+
+/// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
+fn explain(process: &Process, thread: Thread, cause: &str) -> String {
+    let advice = thread
+        .wave()
+        .and_then(|wave| process.gpu().ok()?.precision_advice(wave));
+    format!(
+        "{cause}{}{}",
+        whereabouts(process, thread),
+        advice.map(|text| format!("; {text}")).unwrap_or_default()
+    )
+}
+
+fn whereabouts(process: &Process, thread: Thread) -> String {
+    let Some(wave) = thread.wave().and_then(|wave| process.wave(wave).ok()) else {
+        return String::new();
+    };
+    let lane = process.focus(wave);
+    let work_item = wave
+        .work_item(lane)
+        .map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
+    format!(
+        " in {}, lane {}{}",
+        wave_name(process, wave),
+        lane.0,
+        work_item.unwrap_or_default()
+    )
+}
+
+/// lldb has no packet for a source step: it single-steps each branch, which in shadow text is
+/// also each instruction that turns lanes off.
+fn make_steps_follow_lanes(plan: &mut Plan) {
+    for order in &mut plan.0 {
+        if let (
+            Threads::One(ThreadId {
+                thread: Thread::Wave(_),
+                ..
+            }),
+            Action::Step,
+        ) = (order.threads, &order.action)
+        {
+            order.action = Action::StepOutOf(0..0);
+        }
+    }
+}
