@@ -1,6 +1,7 @@
 //! A gdbserver for AMD GPUs. Imports point down this list of modules, never up:
 //! `cli`, `link`, `protocol`, `view`, `report`, `debuggee`, `symbols`, `host`, `gpu`.
 
+mod cli;
 mod debuggee;
 mod gpu;
 mod host;
@@ -9,3 +10,5 @@ mod protocol;
 mod report;
 mod symbols;
 mod view;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `wavestub` command.
+
+fn main() -> std::process::ExitCode {
+    wavestub::main()
+}

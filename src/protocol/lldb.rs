@@ -1,0 +1,192 @@
+//! lldb's own packets and stop fields (lldb's "GDB Remote Protocol Extensions").
+
+use std::fmt::Write;
+
+use serde_json::{Map, Value, json};
+
+use super::request::LldbRequest;
+use super::{Answer, Refusal, Session, frame, reply};
+use crate::debuggee::ThreadId;
+use crate::view::{Cause, Client, RIP, Report, thread_number};
+
+const TRIPLE: &str = "x86_64-pc-linux-gnu";
+/// The most register sets that a client may have saved at once.
+const MOST_SAVED: usize = 1024;
+
+impl Session<'_> {
+    pub(super) fn answer_lldb(&mut self, request: LldbRequest) -> Answer {
+        let machine = || {
+            format!(
+                "triple:{};ostype:linux;endian:little;ptrsize:8;",
+                hex::encode(TRIPLE)
+            )
+        };
+        match request {
+            LldbRequest::ThreadSuffix => {
+                self.view.set_client(Client::Lldb);
+                reply("OK")
+            }
+            LldbRequest::ThreadsInStopReply => {
+                self.features.threads_in_stop_reply = true;
+                reply("OK")
+            }
+            LldbRequest::ErrorStrings => {
+                self.features.error_strings = true;
+                reply("OK")
+            }
+            LldbRequest::HostInfo => reply(machine() + "watchpoint_exceptions_received:after;"),
+            LldbRequest::ProcessInfo => reply(format!("pid:{:x};{}", self.pid()?.0, machine())),
+            LldbRequest::ThreadStopInfo(pattern) => {
+                let id = self.resolve(pattern)?;
+                let stop = self.view.current_stop().ok_or(Refusal::NoThread)?;
+                let quiet = || Report::new(id, Cause::Pause);
+                reply(self.stop_reply(&stop.of(id).unwrap_or_else(quiet)))
+            }
+            LldbRequest::ThreadsInfo => {
+                let stop = self.view.current_stop().ok_or(Refusal::NoThread)?;
+                let threads = self
+                    .view
+                    .threads()
+                    .into_iter()
+                    .map(|id| self.thread_info(id, &stop));
+                let mut body = Vec::new();
+                frame::put_escaped(&mut body, Value::from_iter(threads).to_string().as_bytes());
+                reply(body)
+            }
+            LldbRequest::MemoryRegion(address) => {
+                let pid = self.pid()?;
+                let region = self.view.region(pid, address)?;
+                let mut body = format!(
+                    "start:{:x};size:{:x};",
+                    region.range.start,
+                    region.range.end - region.range.start
+                );
+                if let Some(permissions) = region.permissions {
+                    let _ = write!(
+                        body,
+                        "permissions:{permissions};name:{};",
+                        hex::encode(region.name)
+                    );
+                }
+                reply(body)
+            }
+            LldbRequest::Allocate { size, permissions } => {
+                let pid = self.pid()?;
+                reply(format!(
+                    "{:x}",
+                    self.view.allocate(pid, size, &permissions)?
+                ))
+            }
+            LldbRequest::Deallocate(address) => {
+                let pid = self.pid()?;
+                self.view.deallocate(pid, address)?;
+                reply("OK")
+            }
+            LldbRequest::SaveRegisters(thread) => {
+                let id = self.named_or_selected(thread)?;
+                let number = self
+                    .saved_registers
+                    .last_key_value()
+                    .map_or(1, |(last, _)| last + 1);
+                self.saved_registers
+                    .insert(number, self.view.read_registers(id)?);
+                if self.saved_registers.len() > MOST_SAVED {
+                    self.saved_registers.pop_first();
+                }
+                reply(number.to_string())
+            }
+            LldbRequest::RestoreRegisters(number, thread) => {
+                let id = self.named_or_selected(thread)?;
+                let saved = self
+                    .saved_registers
+                    .remove(&number)
+                    .ok_or(Refusal::NoSavedRegisters(number))?;
+                self.view.write_registers(id, &saved)?;
+                reply("OK")
+            }
+        }
+    }
+
+    pub(super) fn lldb_stop_fields(&mut self, report: &Report) -> String {
+        let mut fields = format!("hexname:{};", hex::encode(self.view.thread_name(report.id)));
+        if let Some((reason, description)) = reason(report) {
+            let _ = write!(fields, "reason:{reason};");
+            if let Some(description) = description {
+                let _ = write!(fields, "description:{};", hex::encode(description));
+            }
+        }
+        let Some(stop) = self
+            .view
+            .current_stop()
+            .filter(|_| self.features.threads_in_stop_reply)
+        else {
+            return fields;
+        };
+        // Without these three, lldb asks about each thread in turn.
+        let threads = self.view.threads();
+        let numbers: Vec<_> = threads
+            .iter()
+            .map(|id| format!("{:x}", thread_number(id.thread)))
+            .collect();
+        let pcs: Vec<_> = threads
+            .iter()
+            .map(|id| format!("{:x}", self.view.pc(*id).unwrap_or(0)))
+            .collect();
+        let stopped = threads.iter().filter_map(|id| stop.of(*id));
+        let reasons =
+            Value::from_iter(stopped.map(|report| self.stop_info(report.id, Some(&report))));
+        let (numbers, pcs, reasons) = (
+            numbers.join(","),
+            pcs.join(","),
+            hex::encode(reasons.to_string()),
+        );
+        fields + &format!("threads:{numbers};thread-pcs:{pcs};jstopinfo:{reasons};")
+    }
+
+    fn stop_info(&self, id: ThreadId, report: Option<&Report>) -> Map<String, Value> {
+        let mut info = Map::new();
+        info.insert("tid".into(), json!(thread_number(id.thread)));
+        info.insert("name".into(), json!(self.view.thread_name(id)));
+        if let Some(report) = report
+            && let Some((reason, description)) = reason(report)
+        {
+            info.insert("reason".into(), json!(reason));
+            info.insert("signal".into(), json!(self.stop_signal(&report.cause)));
+            info.extend(description.map(|text| ("description".into(), json!(text))));
+        }
+        info
+    }
+
+    fn thread_info(&mut self, id: ThreadId, stop: &Report) -> Map<String, Value> {
+        let mut info = self.stop_info(id, stop.of(id).as_ref());
+        let pc = self
+            .view
+            .pc(id)
+            .map(|pc| json!({ RIP.to_string(): hex::encode(pc.to_le_bytes()) }));
+        info.extend(pc.map(|pc| ("registers".into(), pc)));
+        info
+    }
+}
+
+/// lldb's word for a stop, and its description.
+fn reason(report: &Report) -> Option<(&'static str, Option<String>)> {
+    let text = report.text.clone();
+    Some(match &report.cause {
+        Cause::Start => ("signal", None),
+        Cause::Step => ("trace", None),
+        Cause::Breakpoint => ("breakpoint", None),
+        Cause::Watch(watch) => ("watchpoint", Some(watch.address.to_string())),
+        // lldb hands a signal back when it continues, but not an exception.
+        Cause::Signal(signal) => (
+            "signal",
+            text.map(|text| format!("signal {signal}: {text}")),
+        ),
+        Cause::Pause => ("exception", Some(text?)),
+        Cause::NoneResumed => (
+            "exception",
+            Some("every thread that was resumed has ended".into()),
+        ),
+        Cause::Exec(_) => ("exec", None),
+        Cause::ThreadCreated | Cause::ThreadExited(_) | Cause::Exited(_) => return None,
+    })
+}

@@ -1,0 +1,457 @@
+//! Packets as typed requests. Nothing here knows what a request means.
+
+use std::ops::Range;
+
+/// The most conditions that one breakpoint may have.
+const MOST_CONDITIONS: usize = 256;
+
+/// A packet that names a request but does not fit its syntax.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed packet: expected {expected}, found {found:?}")]
+pub struct Malformed {
+    expected: &'static str,
+    found: String,
+}
+
+type Parsed<T> = Result<T, Malformed>;
+
+fn malformed(expected: &'static str, found: &str) -> Malformed {
+    let found = found.chars().take(32).collect();
+    Malformed { expected, found }
+}
+
+/// One half of a thread id on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    All,
+    /// Whichever the daemon likes.
+    Any,
+    One(u64),
+}
+
+/// A thread id on the wire, which may stand for many threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadPattern {
+    pub process: Part,
+    pub thread: Part,
+}
+
+impl ThreadPattern {
+    pub const ALL: Self = Self {
+        process: Part::All,
+        thread: Part::All,
+    };
+    pub const ANY: Self = Self {
+        process: Part::Any,
+        thread: Part::Any,
+    };
+}
+
+/// One action of a `vCont` packet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResumeAction {
+    pub verb: Verb,
+    /// In the client's numbering.
+    pub signal: Option<u8>,
+    pub threads: ThreadPattern,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Continue,
+    Step,
+    StepRange(Range<u64>),
+}
+
+/// The kinds of `Z` packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PointKind {
+    Breakpoint,
+    WriteWatch,
+    ReadWatch,
+    AccessWatch,
+}
+
+/// A breakpoint or watchpoint.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Point {
+    pub kind: PointKind,
+    pub address: u64,
+    pub length: u64,
+    /// gdb's agent bytecode.
+    pub conditions: Vec<Vec<u8>>,
+}
+
+/// The `qXfer` objects that are made afresh, from the debuggee, for each reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Object {
+    Threads,
+    Siginfo,
+    Auxv,
+    Executable,
+    Libraries,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Request<'a> {
+    Supported(Vec<&'a str>),
+    StartNoAck,
+    PassSignals(Vec<u8>),
+    ThreadEvents(bool),
+    /// gdb offers to look up symbols.
+    Symbol,
+    Attached,
+    StopReason,
+    CurrentThread,
+    SelectThread(ThreadPattern),
+    SelectResumed(ThreadPattern),
+    ThreadAlive(ThreadPattern),
+    FirstThreads,
+    MoreThreads,
+    ThreadExtraInfo(ThreadPattern),
+    Transfer {
+        object: Object,
+        offset: u64,
+        length: u64,
+    },
+    ReadBinary {
+        address: u64,
+        length: u64,
+    },
+    ResumeVerbs,
+    Resume(Vec<ResumeAction>),
+    /// `c`, `C`, `s` or `S`, for the threads that `Hc` chose.
+    ResumeSelected {
+        verb: Verb,
+        signal: Option<u8>,
+    },
+    Insert(Point),
+    Remove(Point),
+    Detach,
+    /// `k`, which gdb expects no reply to.
+    Kill,
+    KillProcess,
+    Lldb(LldbRequest),
+    /// A packet for gdbstub, and the thread that lldb's suffix named.
+    Inspect {
+        packet: &'a [u8],
+        thread: Option<ThreadPattern>,
+    },
+    Unknown,
+}
+
+/// lldb's additions to the protocol.
+#[derive(Debug, PartialEq, Eq)]
+pub enum LldbRequest {
+    ThreadSuffix,
+    ThreadsInStopReply,
+    ErrorStrings,
+    HostInfo,
+    ProcessInfo,
+    ThreadStopInfo(ThreadPattern),
+    ThreadsInfo,
+    MemoryRegion(u64),
+    Allocate { size: u64, permissions: String },
+    Deallocate(u64),
+    SaveRegisters(Option<ThreadPattern>),
+    RestoreRegisters(u64, Option<ThreadPattern>),
+}
+
+impl<'a> Request<'a> {
+    pub fn parse(packet: &'a [u8]) -> Parsed<Self> {
+        // These two carry binary data; every other packet is ASCII.
+        if packet.starts_with(b"X") || packet.starts_with(b"vFile:") {
+            return Ok(Self::Inspect {
+                packet,
+                thread: None,
+            });
+        }
+        let text = str::from_utf8(packet).ok().filter(|text| text.is_ascii());
+        let text = text.ok_or_else(|| malformed("ASCII", &String::from_utf8_lossy(packet)))?;
+        let Some((letter, rest)) = text.split_at_checked(1) else {
+            return Ok(Self::Unknown);
+        };
+        Ok(match letter {
+            "q" | "Q" | "v" | "j" => return Self::named(text),
+            "?" => Self::StopReason,
+            "H" => match rest.split_at_checked(1) {
+                Some(("g", threads)) => Self::SelectThread(pattern(threads)?),
+                Some(("c", threads)) => Self::SelectResumed(pattern(threads)?),
+                _ => return Err(malformed("Hg or Hc", text)),
+            },
+            "T" => Self::ThreadAlive(pattern(rest)?),
+            "c" | "C" | "s" | "S" => {
+                let (verb, signal) = verb(text)?;
+                Self::ResumeSelected { verb, signal }
+            }
+            "Z" => point(rest)?.map_or(Self::Unknown, Self::Insert),
+            "z" => point(rest)?.map_or(Self::Unknown, Self::Remove),
+            "D" => Self::Detach,
+            "k" => Self::Kill,
+            "x" => {
+                let (address, length) = pair(rest)?;
+                Self::ReadBinary { address, length }
+            }
+            "_" => match rest.split_at_checked(1) {
+                Some(("M", arguments)) => {
+                    let (size, permissions) = split(arguments, ',')?;
+                    let (size, permissions) = (number(size)?, permissions.to_owned());
+                    Self::Lldb(LldbRequest::Allocate { size, permissions })
+                }
+                Some(("m", address)) => Self::Lldb(LldbRequest::Deallocate(number(address)?)),
+                _ => Self::Unknown,
+            },
+            "g" | "G" | "p" | "P" | "m" | "M" => {
+                let (packet, thread) = thread_suffix(text)?;
+                Self::Inspect {
+                    packet: packet.as_bytes(),
+                    thread,
+                }
+            }
+            _ => Self::Unknown,
+        })
+    }
+
+    fn named(text: &'a str) -> Parsed<Self> {
+        use LldbRequest as Lldb;
+        if let Some(thread) = text.strip_prefix("qThreadStopInfo") {
+            return Ok(Self::Lldb(Lldb::ThreadStopInfo(pattern(thread)?)));
+        }
+        let inspect = Self::Inspect {
+            packet: text.as_bytes(),
+            thread: None,
+        };
+        let (name, rest) = text.split_once([':', ';', ',']).unwrap_or((text, ""));
+        let list = || rest.split(';').filter(|item| !item.is_empty());
+        Ok(match name {
+            "qSupported" => Self::Supported(list().collect()),
+            "QStartNoAckMode" => Self::StartNoAck,
+            "QPassSignals" => Self::PassSignals(list().map(byte).collect::<Parsed<_>>()?),
+            "QThreadEvents" => Self::ThreadEvents(number(rest)? != 0),
+            "qSymbol" => Self::Symbol,
+            "qAttached" => Self::Attached,
+            "qC" => Self::CurrentThread,
+            "qfThreadInfo" => Self::FirstThreads,
+            "qsThreadInfo" => Self::MoreThreads,
+            "qThreadExtraInfo" => Self::ThreadExtraInfo(pattern(rest)?),
+            "qXfer" => transfer(rest)?.unwrap_or(inspect),
+            "qRcmd" => inspect,
+            "vCont?" => Self::ResumeVerbs,
+            "vCont" => Self::Resume(rest.split(';').map(resume_action).collect::<Parsed<_>>()?),
+            "vKill" => Self::KillProcess,
+            "QThreadSuffixSupported" => Self::Lldb(Lldb::ThreadSuffix),
+            "QListThreadsInStopReply" => Self::Lldb(Lldb::ThreadsInStopReply),
+            "QEnableErrorStrings" => Self::Lldb(Lldb::ErrorStrings),
+            "qHostInfo" => Self::Lldb(Lldb::HostInfo),
+            "qProcessInfo" => Self::Lldb(Lldb::ProcessInfo),
+            "jThreadsInfo" => Self::Lldb(Lldb::ThreadsInfo),
+            "qMemoryRegionInfo" => Self::Lldb(Lldb::MemoryRegion(number(rest)?)),
+            "QSaveRegisterState" => Self::Lldb(Lldb::SaveRegisters(thread_suffix(text)?.1)),
+            "QRestoreRegisterState" => {
+                let (id, thread) = thread_suffix(rest)?;
+                let id = id.parse().map_err(|_| malformed("a decimal number", id))?;
+                Self::Lldb(Lldb::RestoreRegisters(id, thread))
+            }
+            _ => Self::Unknown,
+        })
+    }
+}
+
+pub fn number(text: &str) -> Parsed<u64> {
+    let value = u64::from_str_radix(text, 16)
+        .ok()
+        .filter(|_| !text.starts_with('+'));
+    value.ok_or_else(|| malformed("a hexadecimal number", text))
+}
+
+fn byte(text: &str) -> Parsed<u8> {
+    number(text)?
+        .try_into()
+        .map_err(|_| malformed("a signal number", text))
+}
+
+fn split(text: &str, separator: char) -> Parsed<(&str, &str)> {
+    text.split_once(separator)
+        .ok_or_else(|| malformed("another field", text))
+}
+
+pub fn pair(text: &str) -> Parsed<(u64, u64)> {
+    let (first, second) = split(text, ',')?;
+    Ok((number(first)?, number(second)?))
+}
+
+fn pattern(text: &str) -> Parsed<ThreadPattern> {
+    let part = |text| match text {
+        "-1" => Ok(Part::All),
+        _ => number(text).map(|id| if id == 0 { Part::Any } else { Part::One(id) }),
+    };
+    let (process, thread) = match text.strip_prefix('p') {
+        Some(both) => both.split_once('.').unwrap_or((both, "-1")),
+        None => ("0", text),
+    };
+    Ok(ThreadPattern {
+        process: part(process)?,
+        thread: part(thread)?,
+    })
+}
+
+fn thread_suffix(text: &str) -> Parsed<(&str, Option<ThreadPattern>)> {
+    match text.split_once(";thread:") {
+        Some((packet, thread)) => Ok((packet, Some(pattern(thread.trim_end_matches(';'))?))),
+        None => Ok((text, None)),
+    }
+}
+
+fn verb(text: &str) -> Parsed<(Verb, Option<u8>)> {
+    Ok(match text.split_at_checked(1) {
+        Some(("c", "")) => (Verb::Continue, None),
+        Some(("s", "")) => (Verb::Step, None),
+        Some(("C", signal)) => (Verb::Continue, Some(byte(signal)?)),
+        Some(("S", signal)) => (Verb::Step, Some(byte(signal)?)),
+        Some(("r", range)) => (
+            pair(range).map(|(start, end)| Verb::StepRange(start..end))?,
+            None,
+        ),
+        _ => return Err(malformed("one of c, C, s, S and r, with no address", text)),
+    })
+}
+
+fn resume_action(text: &str) -> Parsed<ResumeAction> {
+    let (action, threads) = match text.split_once(':') {
+        Some((action, threads)) => (action, pattern(threads)?),
+        None => (text, ThreadPattern::ALL),
+    };
+    let (verb, signal) = verb(action)?;
+    Ok(ResumeAction {
+        verb,
+        signal,
+        threads,
+    })
+}
+
+fn transfer<'a>(text: &str) -> Parsed<Option<Request<'a>>> {
+    let Some((object, rest)) = text.split_once(":read:") else {
+        return Ok(None);
+    };
+    let object = match object {
+        "threads" => Object::Threads,
+        "siginfo" => Object::Siginfo,
+        "auxv" => Object::Auxv,
+        "exec-file" => Object::Executable,
+        "libraries-svr4" => Object::Libraries,
+        _ => return Ok(None),
+    };
+    let (_annex, window) = split(rest, ':')?;
+    let (offset, length) = pair(window)?;
+    Ok(Some(Request::Transfer {
+        object,
+        offset,
+        length,
+    }))
+}
+
+fn point(text: &str) -> Parsed<Option<Point>> {
+    let (head, mut options) = text.split_once(';').unwrap_or((text, ""));
+    let (kind, place) = split(head, ',')?;
+    let (address, length) = pair(place)?;
+    let kind = match kind {
+        // Planted breakpoints serve for hardware ones too: we can write to any code.
+        "0" | "1" => PointKind::Breakpoint,
+        "2" => PointKind::WriteWatch,
+        "3" => PointKind::ReadWatch,
+        "4" => PointKind::AccessWatch,
+        _ => return Ok(None),
+    };
+    let mut conditions = Vec::new();
+    while let Some(condition) = options.trim_start_matches(';').strip_prefix('X') {
+        let (length, rest) = split(condition, ',')?;
+        let digits = usize::try_from(number(length)?.saturating_mul(2)).unwrap_or(usize::MAX);
+        let (code, rest) = rest
+            .split_at_checked(digits)
+            .ok_or_else(|| malformed("more bytecode", rest))?;
+        if conditions.len() == MOST_CONDITIONS {
+            return Err(malformed("at most 256 conditions", condition));
+        }
+        conditions.push(hex::decode(code).map_err(|_| malformed("hexadecimal bytecode", code))?);
+        options = rest;
+    }
+    Ok(Some(Point {
+        kind,
+        address,
+        length,
+        conditions,
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLES: [&str; 12] = [
+        "vCont;r1000,1010:p2a.2b;C0b:p2a.-1;c",
+        "Z0,7f00,1;X3,220127X3,220027",
+        "z2,1000,4",
+        "Hgp2a.0",
+        "qXfer:threads:read::0,1000",
+        "QPassSignals:e;10;",
+        "p10;thread:2b;",
+        "_M1000,rwx",
+        "QRestoreRegisterState:12;thread:p2a.2b;",
+        "qThreadStopInfo2b",
+        "qSupported:multiprocess+;swbreak+",
+        "x1000,20",
+    ];
+
+    #[test]
+    fn a_resume_keeps_its_actions_in_order() {
+        let of = |thread| ThreadPattern {
+            process: Part::One(0x2a),
+            thread,
+        };
+        let action = |verb, signal, threads| ResumeAction {
+            verb,
+            signal,
+            threads,
+        };
+        let expected = vec![
+            action(Verb::StepRange(0x1000..0x1010), None, of(Part::One(0x2b))),
+            action(Verb::Continue, Some(11), of(Part::All)),
+            action(Verb::Continue, None, ThreadPattern::ALL),
+        ];
+        assert_eq!(
+            Request::parse(SAMPLES[0].as_bytes()),
+            Ok(Request::Resume(expected))
+        );
+    }
+
+    #[test]
+    fn conditions_follow_each_other_with_no_separator() {
+        let Ok(Request::Insert(point)) = Request::parse(SAMPLES[1].as_bytes()) else {
+            panic!("not a breakpoint");
+        };
+        assert_eq!(point.conditions, [[0x22, 1, 0x27], [0x22, 0, 0x27]]);
+    }
+
+    #[test]
+    fn mutated_packets_parse_or_are_refused_briefly() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut refused = 0;
+        for _ in 0..50_000 {
+            let mut packet = SAMPLES[rng.usize(..SAMPLES.len())].as_bytes().to_vec();
+            assert!(Request::parse(&packet).is_ok_and(|request| request != Request::Unknown));
+            let at = rng.usize(..packet.len());
+            match rng.u8(..3) {
+                0 => packet.truncate(at),
+                1 => packet[at] = rng.u8(..),
+                _ => {
+                    drop(packet.splice(at..at, vec![b"f,;:.-X"[rng.usize(..7)]; rng.usize(1..200)]))
+                }
+            }
+            if let Err(error) = Request::parse(&packet) {
+                assert!(error.to_string().len() < 300, "{error}");
+                refused += 1;
+            }
+        }
+        assert!(refused > 10_000, "only {refused} were refused");
+    }
+}
