@@ -1,6 +1,6 @@
 //! Caches, wave slots and launch registers, as a program that debugs itself sees them.
 
-use wavestub_harness::{Finished, Node, Sample, assert_contains, root, run};
+use wavestub_harness::{Finished, Node, Sample, assert_contains, assert_matches, root, run};
 
 fn self_debug(gpu: &str, arguments: &[&str]) -> Finished {
     let sample = Sample::new(root().join("sim/tests/node/self_debug.hip"));
@@ -49,4 +49,16 @@ fn an_overridden_arithmetic_exception_traps_only_outside_the_clamp_mode() {
     let finished = self_debug("gfx90a:cus=1", &["invalid"]);
     assert_eq!(finished.stdout, "survived with the clamp mode\n");
     assert_contains(&finished.stderr, "HSA_STATUS_ERROR_EXCEPTION");
+}
+
+#[test]
+fn two_threads_run_the_same_instructions_as_one() {
+    let saxpy = Sample::new("saxpy.hip").targets(["gfx90a"]).build();
+    let [one, two] = ["1", "2"].map(|threads| {
+        let node = Node::from_flags(["--gpu", "gfx90a", "--stats", "--threads", threads]);
+        let finished = run(node.command(&saxpy).arg("100000"));
+        assert_eq!(finished.stdout, "saxpy: 100000 of 100000 right\n");
+        assert_matches(&finished.stderr, r"wavesim: (\d{6,}) wave instructions").to_owned()
+    });
+    assert_eq!(one, two);
 }
