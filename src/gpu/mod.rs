@@ -31,6 +31,8 @@ mod session;
 mod settings;
 mod step;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod uri;
 mod watch;
 mod wave;

@@ -1,0 +1,237 @@
+//! The backend by itself, on wavesim, for what a client cannot see or arrange.
+//!
+//! A test runs itself again under wavesim, and there traces `puppet.hip`.
+
+mod control;
+mod cores;
+mod faults;
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::process::Command;
+use std::{env, thread};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+use object::{Object, ObjectSymbol};
+use wavestub_arch::Target;
+use wavestub_arch::instruction::{self, Instruction};
+use wavestub_harness::{Node, Process, Sample, long, run, wait_until};
+
+use super::{Action, Event, Gpu, Others, Stop, WaveId};
+
+/// Holds wavesim's `--gpu` in the inner run of a test.
+const INNER: &str = "WAVESTUB_TEST_NODE";
+
+/// The default GPU, with few compute units so that its save areas are small.
+fn small_gpu() -> Vec<String> {
+    vec![format!("{}:cus=2", wavestub_harness::gpu())]
+}
+
+/// One small GPU for each way of stepping and parking, or every chip.
+fn families() -> Vec<String> {
+    let chosen = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
+    let chips = Target::chips().filter(|chip| long() || chosen.contains(&chip.name));
+    chips
+        .map(|chip| {
+            format!(
+                "{chip}:cus={}",
+                if chip.family.flat_scratch { 8 } else { 2 }
+            )
+        })
+        .collect()
+}
+
+fn puppet(node: &str) -> std::path::PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gpu/tests/puppet.hip");
+    Sample::new(source)
+        .targets(node.split(':').take(1))
+        .flags(["-O1", "-g0"])
+        .build()
+}
+
+/// Runs `test` on each of these nodes.
+fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
+    if let Ok(node) = env::var(INNER) {
+        let _ = env_logger::try_init();
+        let process = Process::spawn(&Command::new(puppet(&node)));
+        process.stdout.wait_for("(started)");
+        let pid = Pid::from_raw(process.pid() as i32);
+        ptrace::seize(pid, ptrace::Options::empty()).unwrap();
+        return test(Rig {
+            gpu: Gpu::attach(pid).unwrap(),
+            events: VecDeque::new(),
+            round: 0,
+            pid,
+            process,
+        });
+    }
+    let name = thread::current().name().unwrap().to_owned();
+    for node in nodes {
+        puppet(&node);
+        let mut command = Node::with(&node).command(env::current_exe().unwrap());
+        let finished = run(command
+            .args(["--exact", &name, "--nocapture"])
+            .env(INNER, &node));
+        let passed = finished.status == 0 && finished.stdout.contains("1 passed");
+        assert!(passed, "on {node}:\n{}{}", finished.stdout, finished.stderr);
+        print!("{}", finished.stderr);
+    }
+}
+
+/// The puppet, and our backend attached to it.
+struct Rig {
+    gpu: Gpu,
+    events: VecDeque<Event>,
+    round: u32,
+    pid: Pid,
+    process: Process,
+}
+
+impl Rig {
+    /// Serves the driver until `probe` gives something.
+    fn until<T>(&mut self, what: &str, mut probe: impl FnMut(&mut Self) -> Option<T>) -> T {
+        wait_until(what, || {
+            loop {
+                if let Some(found) = probe(self) {
+                    return Some(found);
+                }
+                if poll(
+                    &mut [PollFd::new(self.gpu.notifier()?, PollFlags::POLLIN)],
+                    20u8,
+                ) != Ok(1)
+                {
+                    return None;
+                }
+                for event in self.gpu.poll() {
+                    match event {
+                        Event::RuntimeLoaded { .. } | Event::RuntimeUnloaded => {
+                            self.gpu.release_runtime().unwrap()
+                        }
+                        Event::Notice(text) => panic!("{text}"),
+                        event => self.events.push_back(event),
+                    }
+                }
+            }
+        })
+    }
+
+    fn event(&mut self) -> Event {
+        self.until("there is an event", |rig| rig.events.pop_front())
+    }
+
+    /// The next event, which must be a wave's stop.
+    fn stop(&mut self) -> (WaveId, Stop) {
+        match self.event() {
+            Event::WaveStopped(wave) => {
+                (wave, self.gpu.wave(wave).unwrap().stop().unwrap().clone())
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn start(&mut self, command: &str) {
+        self.round += 1;
+        self.process.write(&format!("{command}\n"));
+    }
+
+    /// How many results of the latest round were wrong, once it has ended.
+    fn verdict(&self) -> Option<u32> {
+        let text = self.process.stdout.text();
+        text.split_once(&format!("round {}: ", self.round))?
+            .1
+            .split_once(' ')?
+            .0
+            .parse()
+            .ok()
+    }
+
+    /// Waits for the latest round to end, with right results and no further event.
+    fn finish(&mut self) {
+        let outcome = self.until("the round has ended", |rig| {
+            rig.events.pop_front().map(Err).or(rig.verdict().map(Ok))
+        });
+        assert_eq!(outcome, Ok(0));
+    }
+
+    fn continue_to_finish(&mut self) {
+        self.events.clear();
+        self.gpu.resume(&[], Others::Continue).unwrap();
+        self.finish();
+    }
+
+    /// Starts the runtime and loads the kernels.
+    fn loaded(mut self) -> Self {
+        self.start("load");
+        self.finish();
+        self.gpu.refresh_code_objects().unwrap();
+        self
+    }
+
+    /// The loaded address and size of a symbol of the puppet's.
+    fn extent(&self, name: &str) -> (u64, u64) {
+        let found = self.gpu.code_objects().find_map(|object| {
+            let bytes = self.gpu.code_bytes(object).ok()?;
+            let file = object::File::parse(bytes.as_slice()).ok()?;
+            file.symbol_by_name(name)
+                .map(|symbol| (object.bias + symbol.address(), symbol.size()))
+        });
+        found.expect(name)
+    }
+
+    fn address(&self, name: &str) -> u64 {
+        self.extent(name).0
+    }
+
+    /// The instructions of a function, with their addresses.
+    fn listing(&self, name: &str) -> Vec<(u64, Instruction)> {
+        let (start, size) = self.extent(name);
+        let mut code = vec![0; size as usize];
+        self.gpu.read_global(start, &mut code).unwrap();
+        let family = self.gpu.agents()[0].target.unwrap().family;
+        instruction::sweep(family, &code)
+            .map(|(offset, decoded)| (start + offset as u64, decoded.unwrap()))
+            .collect()
+    }
+
+    /// Runs `command` until `waves` waves stand at the start of `function`, and removes the breakpoint.
+    fn run_to(&mut self, function: &str, command: &str, waves: usize) -> Vec<WaveId> {
+        let address = self.address(function);
+        self.gpu.insert_breakpoint(address).unwrap();
+        self.start(command);
+        let mut stopped: Vec<WaveId> = Vec::new();
+        while stopped.len() < waves {
+            self.gpu.resume(&[], Others::Unchanged).unwrap();
+            stopped.push(self.stop().0);
+        }
+        self.gpu.freeze().unwrap();
+        self.gpu.remove_breakpoint(address).unwrap();
+        stopped.sort_by_key(|&wave| {
+            self.gpu
+                .wave(wave)
+                .map(|wave| (wave.workgroup(), wave.position()))
+                .unwrap()
+        });
+        stopped
+    }
+
+    /// Steps one wave while the others are held.
+    fn step(&mut self, wave: WaveId) -> Event {
+        self.gpu
+            .resume(&[(wave, Action::Step)], Others::Hold)
+            .unwrap();
+        self.event()
+    }
+
+    /// How many waves a workgroup of `size` work-items has.
+    fn waves_of(&self, size: usize) -> usize {
+        size.div_ceil(
+            if self.gpu.agents()[0].target.unwrap().family.has_wave32() {
+                32
+            } else {
+                64
+            },
+        )
+    }
+}
