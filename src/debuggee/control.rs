@@ -253,7 +253,14 @@ impl Process {
     /// The thread whose stop is next to report: one that was stepped or led, else any that may run.
     fn next_stop(&self) -> Option<Thread> {
         if self.exit.is_some() {
-            return Some(Thread::Host(self.pid().leader()));
+            // Only the ends of threads are left to report before the process's own.
+            return Some(
+                self.pending
+                    .keys()
+                    .next()
+                    .copied()
+                    .unwrap_or(Thread::Host(self.pid().leader())),
+            );
         }
         let named = self
             .run
@@ -279,7 +286,10 @@ impl Process {
             .iter()
             .take_while(|(thread, _)| waves_run || matches!(thread, Thread::Host(_)));
         let mut due = candidates.filter(|(thread, reason)| match reason {
-            Reason::NoneResumed | Reason::Exec | Reason::ThreadCreated => true,
+            Reason::NoneResumed
+            | Reason::Exec
+            | Reason::ThreadCreated
+            | Reason::ThreadExited(_) => true,
             Reason::GpuException(..) if matches!(thread, Thread::Host(_)) => true,
             _ => self.action(**thread).is_some(),
         });
@@ -290,9 +300,9 @@ impl Process {
     pub(super) fn take_stop(&mut self) -> Option<Stop> {
         let thread = self.next_stop()?;
         let reason = self
-            .exit
-            .map(Reason::Exited)
-            .or_else(|| self.pending.remove(&thread))?;
+            .pending
+            .remove(&thread)
+            .or(self.exit.map(Reason::Exited))?;
         if let (Thread::Host(tid), Reason::GpuException(..)) = (thread, &reason) {
             self.run.fault_bearer = Some(tid);
         }

@@ -43,6 +43,8 @@ impl Process {
                 (self.pid().leader(), Some(Reason::Exec))
             }
             HostEvent::Exited(exit) => {
+                self.pending
+                    .retain(|_, reason| matches!(reason, Reason::ThreadExited(_)));
                 (self.exit, self.gpu) = (Some(exit), None);
                 return;
             }

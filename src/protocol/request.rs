@@ -166,11 +166,12 @@ impl<'a> Request<'a> {
                 thread: None,
             });
         }
+        if !packet.first().is_some_and(u8::is_ascii) {
+            return Ok(Self::Unknown);
+        }
         let text = str::from_utf8(packet).ok().filter(|text| text.is_ascii());
         let text = text.ok_or_else(|| malformed("ASCII", &String::from_utf8_lossy(packet)))?;
-        let Some((letter, rest)) = text.split_at_checked(1) else {
-            return Ok(Self::Unknown);
-        };
+        let (letter, rest) = text.split_at(1);
         Ok(match letter {
             "q" | "Q" | "v" | "j" => return Self::named(text),
             "?" => Self::StopReason,

@@ -57,7 +57,9 @@ impl View<'_> {
                 dynamic: 0,
             });
         }
+        // lldb would take this for the address of `r_debug`'s pointer, and then miss every library.
         let main = main
+            .filter(|_| client == Client::Gdb)
             .map(|main| format!(r#" main-lm="{main:#x}""#))
             .unwrap_or_default();
         let mut text = format!(r#"<library-list-svr4 version="1.0"{main}>"#);

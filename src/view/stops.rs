@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::listing::wave_name;
 use super::{Client, Result, View};
 use crate::debuggee::{
     Action, Error, Order, Plan, Process, Reason, Stop, Thread, ThreadId, Threads,
@@ -198,26 +197,27 @@ impl View<'_> {
             Reason::Stepped => report(Cause::Step),
             Reason::Breakpoint(_) => report(Cause::Breakpoint),
             Reason::SourceBreakpoint(number) => {
-                let place = whereabouts(self.debuggee.process(id.pid).ok()?, id.thread);
+                let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
                 report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
             }
             Reason::Watch(watch) => {
-                let text = explain(
-                    self.debuggee.process(id.pid).ok()?,
-                    id.thread,
-                    "watchpoint hit",
-                );
+                let text = self
+                    .debuggee
+                    .process(id.pid)
+                    .ok()?
+                    .explain(id.thread, "watchpoint hit");
                 Report {
                     text: id.thread.wave().map(|_| text),
                     ..report(Cause::Watch(watch))
                 }
             }
             Reason::Signal(signal) => report(Cause::Signal(signal)),
-            Reason::GpuException(signal, cause) => report(Cause::Signal(signal)).saying(explain(
-                self.debuggee.process(id.pid).ok()?,
-                id.thread,
-                &cause,
-            )),
+            Reason::GpuException(signal, cause) => report(Cause::Signal(signal)).saying(
+                self.debuggee
+                    .process(id.pid)
+                    .ok()?
+                    .explain(id.thread, &cause),
+            ),
             Reason::Interrupted => report(Cause::Signal(Signal::INT)),
             Reason::CodeChanged => return self.announce(id),
             Reason::WaveEnded => return self.wave_ended(id.pid, id.thread.wave()?, true),
@@ -299,34 +299,6 @@ impl View<'_> {
         }
         report
     }
-}
-
-/// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
-fn explain(process: &Process, thread: Thread, cause: &str) -> String {
-    let advice = thread
-        .wave()
-        .and_then(|wave| process.gpu().ok()?.precision_advice(wave));
-    format!(
-        "{cause}{}{}",
-        whereabouts(process, thread),
-        advice.map(|text| format!("; {text}")).unwrap_or_default()
-    )
-}
-
-fn whereabouts(process: &Process, thread: Thread) -> String {
-    let Some(wave) = thread.wave().and_then(|wave| process.wave(wave).ok()) else {
-        return String::new();
-    };
-    let lane = process.focus(wave);
-    let work_item = wave
-        .work_item(lane)
-        .map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
-    format!(
-        " in {}, lane {}{}",
-        wave_name(process, wave),
-        lane.0,
-        work_item.unwrap_or_default()
-    )
 }
 
 /// lldb has no packet for a source step: it single-steps each branch, which in shadow text is

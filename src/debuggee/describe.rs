@@ -1,0 +1,42 @@
+//! Waves and their events, in words.
+
+use std::fmt::Write;
+
+use super::{Process, Thread};
+use crate::gpu::Wave;
+
+impl Process {
+    /// Its id, kernel, workgroup and position in that, as in `wave 7 saxpy (1,0,0)/2`.
+    pub fn wave_name(&self, wave: &Wave) -> String {
+        let mut name = format!("wave {}", wave.id().0);
+        if let Some(kernel) = wave.dispatch().and_then(|dispatch| self.catalog.function_name(dispatch.entry)) {
+            let _ = write!(name, " {kernel}");
+        }
+        if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
+            let _ = write!(name, " ({x},{y},{z})/{position}");
+        }
+        name
+    }
+
+    /// The lane in focus, as in `lane 5, work-item (69,0,0)`.
+    pub fn focus_name(&self, wave: &Wave) -> String {
+        let lane = self.focus(wave);
+        let work_item = wave.work_item(lane).map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
+        format!("lane {}{}", lane.0, work_item.unwrap_or_default())
+    }
+
+    /// ` in`, the wave and its focus lane; nothing for a host thread.
+    pub fn whereabouts(&self, thread: Thread) -> String {
+        match thread.wave().and_then(|wave| self.wave(wave).ok()) {
+            Some(wave) => format!(" in {}, {}", self.wave_name(wave), self.focus_name(wave)),
+            None => String::new(),
+        }
+    }
+
+    /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
+    pub fn explain(&self, thread: Thread, cause: &str) -> String {
+        let advice = thread.wave().and_then(|wave| self.gpu().ok()?.precision_advice(wave));
+        let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
+        format!("{cause}{}{advice}", self.whereabouts(thread))
+    }
+}
