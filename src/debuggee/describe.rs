@@ -9,7 +9,10 @@ impl Process {
     /// Its id, kernel, workgroup and position in that, as in `wave 7 saxpy (1,0,0)/2`.
     pub fn wave_name(&self, wave: &Wave) -> String {
         let mut name = format!("wave {}", wave.id().0);
-        if let Some(kernel) = wave.dispatch().and_then(|dispatch| self.catalog.function_name(dispatch.entry)) {
+        if let Some(kernel) = wave
+            .dispatch()
+            .and_then(|dispatch| self.catalog.function_name(dispatch.entry))
+        {
             let _ = write!(name, " {kernel}");
         }
         if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
@@ -21,7 +24,9 @@ impl Process {
     /// The lane in focus, as in `lane 5, work-item (69,0,0)`.
     pub fn focus_name(&self, wave: &Wave) -> String {
         let lane = self.focus(wave);
-        let work_item = wave.work_item(lane).map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
+        let work_item = wave
+            .work_item(lane)
+            .map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
         format!("lane {}{}", lane.0, work_item.unwrap_or_default())
     }
 
@@ -35,7 +40,9 @@ impl Process {
 
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
     pub fn explain(&self, thread: Thread, cause: &str) -> String {
-        let advice = thread.wave().and_then(|wave| self.gpu().ok()?.precision_advice(wave));
+        let advice = thread
+            .wave()
+            .and_then(|wave| self.gpu().ok()?.precision_advice(wave));
         let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
         format!("{cause}{}{advice}", self.whereabouts(thread))
     }

@@ -8,6 +8,7 @@ mod code;
 mod condition;
 mod control;
 mod cores;
+mod describe;
 mod host_events;
 mod lead;
 mod points;

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use super::xml::escape;
 use super::{Client, View};
 use crate::debuggee::{Process, Thread, ThreadId};
-use crate::gpu::{Wave, WaveId};
+use crate::gpu::WaveId;
 use crate::host::Tid;
 
 /// A wave's thread number is this plus its id. Linux's thread ids end at 4,194,304.
@@ -128,7 +128,6 @@ impl View<'_> {
         })
     }
 
-    /// For a wave: its id, kernel, workgroup and position in it, as in `wave 7 saxpy (1,0,0)/2`.
     pub fn thread_name(&self, id: ThreadId) -> String {
         let Ok(process) = self.debuggee.process(id.pid) else {
             return String::new();
@@ -136,7 +135,7 @@ impl View<'_> {
         match id.thread {
             Thread::Host(tid) => process.host().thread_name(tid).unwrap_or_default(),
             Thread::Wave(id) => match process.wave(id) {
-                Ok(wave) => wave_name(process, wave),
+                Ok(wave) => process.wave_name(wave),
                 Err(_) => format!("wave {} finished", id.0),
             },
         }
@@ -199,18 +198,4 @@ impl View<'_> {
     pub(super) fn names_everything(&mut self, named: &BTreeSet<ThreadId>) -> bool {
         self.client == Client::Lldb && self.threads().iter().all(|id| named.contains(id))
     }
-}
-
-pub(super) fn wave_name(process: &Process, wave: &Wave) -> String {
-    let mut name = format!("wave {}", wave.id().0);
-    if let Some(kernel) = wave
-        .dispatch()
-        .and_then(|dispatch| process.catalog().function_name(dispatch.entry))
-    {
-        let _ = write!(name, " {kernel}");
-    }
-    if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
-        let _ = write!(name, " ({x},{y},{z})/{position}");
-    }
-    name
 }

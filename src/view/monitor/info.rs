@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use crate::debuggee::Process;
 use crate::gpu::{Lane, Wave};
-use crate::view::listing::{Listing, wave_name};
+use crate::view::listing::Listing;
 
 /// The most runs of numbers that are spelled out in a row: enough for any set of lanes.
 const MOST_RUNS: usize = 32;
@@ -38,15 +38,10 @@ pub(super) fn waves(process: &Process, listing: &Listing) -> String {
 }
 
 pub(super) fn lanes(process: &Process, wave: &Wave) -> String {
-    let focus = process.focus(wave);
-    let work_item = wave
-        .work_item(focus)
-        .map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
     let mut text = format!(
-        "{}: focus on lane {}{}\n",
-        wave_name(process, wave),
-        focus.0,
-        work_item.unwrap_or_default()
+        "{}: focus on {}\n",
+        process.wave_name(wave),
+        process.focus_name(wave)
     );
     let (present, all) = (wave.lane_mask(), u64::MAX >> (64 - wave.lanes()));
     let states = [
