@@ -161,6 +161,7 @@ impl Memory {
             backing,
             writable,
             executable,
+            vram: is_vram,
         };
         self.allocations.insert(
             offset,

@@ -200,6 +200,9 @@ impl AqlQueue {
             }
             (kind::VENDOR, format::PM4) => {
                 turn.vm.flush_code();
+                if turn.hazards.are_on() {
+                    turn.vm.space.freeze_new_code();
+                }
                 true
             }
             (kind::VENDOR, _) => {

@@ -156,6 +156,7 @@ impl Vm {
     /// Flushes the instruction caches. Until then, waves run the code that they first fetched.
     pub fn flush_code(&mut self) {
         self.code.iter_mut().for_each(CodeCache::invalidate);
+        self.space.thaw_code();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A process's memory as a GPU sees it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -87,14 +88,30 @@ pub struct Region {
     pub writable: bool,
     /// Whether code can be fetched from it.
     pub executable: bool,
+    /// Whether it is a GPU's own memory.
+    pub vram: bool,
+}
+
+/// The largest region that [`AddressSpace::freeze_new_code`] copies.
+const MAX_FROZEN_BYTES: u64 = 4 << 20;
+
+#[derive(Debug)]
+struct Entry {
+    region: Region,
+    /// Whether code was fetched from it.
+    fetched: AtomicBool,
 }
 
 /// The page tables of one process on one GPU.
 #[derive(Debug)]
 pub struct AddressSpace {
     user: Arc<UserMemory>,
-    /// Sorted and disjoint, each with whether code was fetched from it.
-    regions: Vec<(Region, AtomicBool)>,
+    /// Sorted and disjoint.
+    entries: Vec<Entry>,
+    /// The starts of the VRAM regions mapped since the loader last flushed the caches.
+    new_vram: BTreeSet<u64>,
+    /// What instruction fetches see in place of a region's memory, by its start.
+    frozen: BTreeMap<u64, Vec<u8>>,
 }
 
 impl AddressSpace {
@@ -102,37 +119,65 @@ impl AddressSpace {
     pub fn new(user: Arc<UserMemory>) -> Self {
         Self {
             user,
-            regions: Vec::new(),
+            entries: Vec::new(),
+            new_vram: BTreeSet::new(),
+            frozen: BTreeMap::new(),
         }
     }
 
     /// The index of the region that holds `address`, or else of the next.
     fn search(&self, address: u64) -> usize {
-        self.regions
-            .partition_point(|(region, _)| region.end <= address)
+        self.entries
+            .partition_point(|entry| entry.region.end <= address)
     }
 
     /// Maps a region, unless it overlaps another.
     pub fn map(&mut self, region: Region) -> nix::Result<()> {
         let at = self.search(region.start);
         if self
-            .regions
+            .entries
             .get(at)
-            .is_some_and(|(next, _)| next.start < region.end)
+            .is_some_and(|next| next.region.start < region.end)
         {
             return Err(Errno::EINVAL);
         }
-        self.regions.insert(at, (region, AtomicBool::new(false)));
+        if region.vram && region.end - region.start <= MAX_FROZEN_BYTES {
+            self.new_vram.insert(region.start);
+        }
+        self.entries.insert(
+            at,
+            Entry {
+                region,
+                fetched: AtomicBool::new(false),
+            },
+        );
         Ok(())
     }
 
     /// Unmaps the region at `start`, and says whether code was fetched from it.
     pub fn unmap(&mut self, start: u64) -> bool {
+        self.new_vram.remove(&start);
+        self.frozen.remove(&start);
         let at = self.search(start);
-        self.regions
+        self.entries
             .get(at)
-            .is_some_and(|(region, _)| region.start == start)
-            && self.regions.remove(at).1.into_inner()
+            .is_some_and(|entry| entry.region.start == start)
+            && self.entries.remove(at).fetched.into_inner()
+    }
+
+    /// Takes code that was just loaded to be in the L2 cache, though no wave has fetched it.
+    pub fn freeze_new_code(&mut self) {
+        for start in std::mem::take(&mut self.new_vram) {
+            let mut bytes = vec![0; (self.entries[self.search(start)].region.end - start) as usize];
+            if self.port().read(start, &mut bytes).is_ok() {
+                self.frozen.insert(start, bytes);
+            }
+        }
+    }
+
+    /// Lets instruction fetches see memory again.
+    pub fn thaw_code(&mut self) {
+        self.frozen.clear();
     }
 
     /// A way to access the space.
@@ -160,11 +205,11 @@ fn not_present(address: u64, access: Access) -> Fault {
 
 impl<'a> Port<'a> {
     fn region(&mut self, address: u64, access: Access) -> Result<&'a Region, Fault> {
-        let regions = &self.space.regions;
+        let entries = &self.space.entries;
         let holder = |at: usize| {
-            regions
+            entries
                 .get(at)
-                .filter(|(region, _)| region.start <= address && address < region.end)
+                .filter(|entry| (entry.region.start..entry.region.end).contains(&address))
         };
         let found = holder(self.recent[0])
             .or_else(|| holder(self.recent[1]))
@@ -172,7 +217,7 @@ impl<'a> Port<'a> {
                 self.recent = [self.space.search(address), self.recent[0]];
                 holder(self.recent[0])
             });
-        let (region, fetched) = found.ok_or(not_present(address, access))?;
+        let Entry { region, fetched } = found.ok_or(not_present(address, access))?;
         let allowed = match access {
             Access::Read => true,
             Access::Write | Access::Atomic => region.writable,
@@ -227,7 +272,14 @@ impl<'a> Port<'a> {
 
 impl Memory for Port<'_> {
     fn fetch(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
-        self.load(address, bytes, Access::Execute)
+        self.load(address, bytes, Access::Execute)?;
+        if let Some((start, frozen)) = self.space.frozen.range(..=address).next_back()
+            && let Some(stale) = frozen.get((address - start) as usize..)
+            && let Some(stale) = stale.get(..bytes.len())
+        {
+            bytes.copy_from_slice(stale);
+        }
+        Ok(())
     }
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {

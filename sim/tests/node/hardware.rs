@@ -21,6 +21,14 @@ fn waves_fetch_stale_code_until_the_next_suspension() {
 }
 
 #[test]
+fn with_hazards_new_code_is_stale_even_where_no_wave_has_been() {
+    assert_eq!(
+        self_debug("gfx90a", &["stale", "unfetched"]).success(),
+        "0\n1111\n2222\n"
+    );
+}
+
+#[test]
 fn halted_waves_keep_their_slots_and_the_rest_of_the_grid_waits() {
     for (gpu, saved) in [
         ("gfx90a:cus=1", " 32"),

@@ -1,6 +1,6 @@
 // A program that debugs itself, to show what only a debugger can see.
 //
-// stale: patches a kernel that has run, and runs it before and after a suspension.
+// stale [unfetched]: patches an instruction, and runs it before and after a suspension.
 // halted WAVES [ROUNDS]: launches waves halted, and counts those saved on each XCC.
 // invalid: asks for traps on invalid operations, and makes one with and without the clamp mode.
 
@@ -43,21 +43,26 @@ template <typename Look> static void while_suspended(Look look) {
   debug(RESUME, uint64_t(ids.data()), ids.size());
 }
 
-__global__ void constant(uint64_t *out) {
+// Gives the address of a constant far from its other code, and unless `skip` is set, the constant.
+__global__ void constant(uint64_t *out, int skip) {
   uint64_t after;
-  uint32_t value;
-  asm volatile("v_mov_b32 %1, 0x1111\n s_getpc_b64 %0" : "=s"(after), "=v"(value));
-  out[0] = value, out[1] = after - 8;
+  uint32_t value = 0;
+  asm volatile("s_cmp_lg_u32 %2, 0\n s_getpc_b64 %0\n s_cbranch_scc1 1026\n"
+               ".rept 512\n s_nop 0\n .endr\n v_mov_b32 %1, 0x1111\n .rept 512\n s_nop 0\n .endr"
+               : "=s"(after), "+v"(value) : "s"(skip) : "scc");
+  out[0] = value, out[1] = after + 4 * 514;
 }
 
-static void stale() {
+static void stale(bool skip_at_first) {
   uint64_t *out = pinned<uint64_t>(2);
-  auto launch = [&] {
-    constant<<<1, 1>>>(out);
+  auto launch = [&](bool skip = false) {
+    constant<<<1, 1>>>(out, skip);
     CHECK(hipDeviceSynchronize());
     std::printf("%lx\n", out[0]);
   };
-  launch();
+  // This loads HIP's own kernels. Each load flushes the caches, so ours must be the last.
+  CHECK(hipMemset(out, 0, 8));
+  launch(skip_at_first);
   uint32_t patched = 0x2222;
   if (pwrite(open("/proc/self/mem", O_RDWR), &patched, 4, out[1]) != 4) std::exit(2);
   launch();
@@ -111,7 +116,7 @@ int main(int argc, char **argv) {
   uint64_t runtime[2];
   debug(ENABLE, 0, uint64_t(runtime), uint64_t(open("/dev/null", O_WRONLY)) << 32 | sizeof runtime);
   std::string mode = argv[1];
-  if (mode == "stale") stale();
+  if (mode == "stale") stale(argc > 2);
   if (mode == "invalid") invalid();
   if (mode == "halted") halted(std::atoi(argv[2]), argc > 3 ? std::atoi(argv[3]) : 1);
   std::fflush(stdout);
