@@ -45,6 +45,7 @@ def encodings(generation: int) -> list[Encoding]:
         for low, high in ((0, 0), (1 << 14, 3 << 27), (1 << 15, 0))
     ]
     old = generation == 9
+    global_data_share = 1 << (16 if old else 17)
     table = [
         Encoding("sop2", 0x80000000, 23, 0x60, none),
         Encoding("sopk", 0xB0000000, 23, 0x1D, none),
@@ -56,7 +57,7 @@ def encodings(generation: int) -> list[Encoding]:
         Encoding("vopc", 0x7C000000, 17, 0x100, vector),
         Encoding("vop3", 0xD0000000 if old else 0xD4000000, 16, 0x380 if old else 0x400, vop3),
         Encoding("vop3p", 0xD3800000 if old else 0xCC000000, 16, 0x80, vop3p),
-        Encoding("ds", 0xD8000000, 17 if old else 18, 0x100, [(0, 0)]),
+        Encoding("ds", 0xD8000000, 17 if old else 18, 0x100, [(0, 0), (global_data_share, 0)]),
     ]
     if generation >= 11:
         # The second half has more opcodes, so the first is always a v_dual_mov_b32.

@@ -37,7 +37,7 @@ impl CodeCache {
     #[inline(always)]
     pub(crate) fn instruction(
         &mut self,
-        target: Target,
+        target: &Target,
         pc: u64,
         memory: &mut dyn Memory,
     ) -> Result<&Instruction, Fault> {
@@ -50,7 +50,7 @@ impl CodeCache {
             self.recent = self.line(address, memory)?;
         }
         if self.lines[self.recent].decoded[word].is_none() {
-            self.decode(target, word, memory)?;
+            self.decode(*target, word, memory)?;
         }
         Ok(self.lines[self.recent].decoded[word]
             .as_deref()
@@ -79,6 +79,7 @@ impl CodeCache {
         Ok(())
     }
 
+    #[inline(never)]
     fn line(&mut self, address: u64, memory: &mut dyn Memory) -> Result<usize, Fault> {
         if let Some(&index) = self.by_address.get(&address) {
             return Ok(index);

@@ -8,6 +8,7 @@ use crate::scalar::{self, Control, Salu};
 use crate::vector::{self, CrossLane, Matrix, Valu};
 
 /// What an instruction does.
+#[repr(u8)] // A tag of its own makes the dispatch one jump.
 pub(crate) enum Action {
     /// Nothing that the interpreter models: waits, hints and cache control.
     Nothing,

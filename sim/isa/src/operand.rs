@@ -222,7 +222,24 @@ impl Wave {
 /// The mask of the lanes for which `test` holds.
 #[inline(always)]
 pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
-    let half =
-        |base: usize| (0..32).fold(0, |mask, lane| mask | u32::from(test(base + lane)) << lane);
-    u64::from(half(0)) | u64::from(half(32)) << 32
+    let mut flags = [false; 64];
+    for (lane, flag) in flags.iter_mut().enumerate() {
+        *flag = test(lane);
+    }
+    pack(&flags)
+}
+
+/// The mask with a bit for each flag.
+#[inline(always)]
+pub(crate) fn pack(flags: &[bool; 64]) -> u64 {
+    /// Moves the lowest bit of each of eight bytes into the product's top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let eights = bytemuck::cast_slice::<bool, u8>(flags)
+        .as_chunks()
+        .0
+        .iter()
+        .rev();
+    eights.fold(0, |mask, eight| {
+        mask << 8 | u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56
+    })
 }

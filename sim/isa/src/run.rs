@@ -55,7 +55,7 @@ impl Wave {
                 return Yield::Halt;
             }
             let pc = self.pc;
-            let instruction = match context.code.instruction(self.target, pc, port.memory) {
+            let instruction = match context.code.instruction(&self.target, pc, port.memory) {
                 Ok(instruction) => instruction,
                 Err(fault) => return Yield::Fault(fault),
             };
@@ -66,9 +66,11 @@ impl Wave {
                 Action::Scalar(salu) => salu.execute(self, &apertures),
                 Action::Control(control) => control.execute(self, &apertures, &services),
                 Action::Vector(valu) => {
-                    vector::execute(std::slice::from_ref(valu), self, &apertures, &mut workspace)
+                    vector::execute(valu, None, self, &apertures, &mut workspace)
                 }
-                Action::Pair(pair) => vector::execute(&**pair, self, &apertures, &mut workspace),
+                Action::Pair(pair) => {
+                    vector::execute(&pair[0], Some(&pair[1]), self, &apertures, &mut workspace)
+                }
                 Action::CrossLane(exchange) => exchange.execute(self, &apertures),
                 Action::Matrix(matrix) => matrix.execute(self, &apertures),
                 Action::ScalarMemory(access) => access.execute(self, &mut port),

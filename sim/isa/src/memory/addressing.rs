@@ -69,9 +69,10 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
+    #[inline(always)]
     pub fn read(wave: &Wave, slot: u8) -> Self {
-        let [_, second, records, last] =
-            std::array::from_fn(|word| wave.scalars[usize::from(slot) + word]);
+        let word = |index: usize| wave.scalars[usize::from(slot) + index];
+        let (second, records, last) = (word(1), word(2), word(3));
         let swizzle_from = if wave.family().generation() >= 11 {
             30
         } else {
@@ -107,6 +108,50 @@ fn fill(addresses: &mut Addresses, address: impl Fn(usize) -> u64) {
 }
 
 impl Addressing {
+    /// Where lane 0's word is, if the active lanes all name the same aligned private offset.
+    /// Their words then lie side by side. Unoptimised code makes little but such accesses.
+    #[inline(always)]
+    pub fn private_row(&self, wave: &Wave, apertures: &Apertures, offset: i32) -> Option<u64> {
+        let active = wave.active();
+        let common = |register: Register| {
+            let values = wave.vector(register);
+            let first = values[active.trailing_zeros() as usize % 64];
+            (active & !mask_where(|lane| values[lane] == first) == 0).then_some(first)
+        };
+        let optional = |offsets: Option<Register>| offsets.map_or(Some(0), common);
+        let (origin, own) = match *self {
+            Self::Flat(register) => {
+                common(register.plus(1))
+                    .filter(|&high| high == (apertures.private_base >> 32) as u32)?;
+                (wave.flat_scratch(), common(register)?)
+            }
+            Self::Scratch { base, offsets } => (
+                wave.flat_scratch(),
+                optional(offsets)?.wrapping_add(base.read(wave, apertures) as u32),
+            ),
+            Self::Buffer {
+                descriptor,
+                base,
+                indices: None,
+                offsets,
+            } => {
+                let buffer = Descriptor::read(wave, descriptor);
+                let private = buffer.swizzled
+                    && buffer.adds_lane
+                    && buffer.index_stride as usize == wave.size.lanes();
+                private.then_some(())?;
+                (
+                    buffer.base + u64::from(base.read(wave, apertures) as u32),
+                    optional(offsets)?,
+                )
+            }
+            _ => return None,
+        };
+        let own = own.wrapping_add_signed(offset);
+        own.is_multiple_of(4)
+            .then(|| origin.wrapping_add(u64::from(own) * wave.size.lanes() as u64))
+    }
+
     /// Fills `addresses` for an access of `bytes` at `offset`, and sorts the active
     /// lanes by the memory that they reach. Lanes outside a buffer are in no group.
     #[inline(always)]

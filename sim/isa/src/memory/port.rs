@@ -52,6 +52,10 @@ impl<'a> Port<'a> {
         }
     }
 
+    pub(super) fn lds(&self) -> &[u8] {
+        self.lds
+    }
+
     /// How the instruction that made the accesses goes on.
     pub(super) fn flow(&self) -> Flow {
         if self.fault.is_none() && self.watch_hits == [false; 4] {

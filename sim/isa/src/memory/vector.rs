@@ -7,8 +7,8 @@ use super::addressing::{Addresses, Addressing, Group, Swizzle};
 use super::atomic::Atomic;
 use super::port::{Port, Space};
 use super::transfer::{MAX_LANE_WORDS, Placement, Transfer};
-use crate::number::{lanes_of, low_bits};
-use crate::operand::{Register, ZEROS, mask_where};
+use crate::number::lanes_of;
+use crate::operand::{Register, ZEROS, mask_where, pack};
 use crate::run::Flow;
 use crate::{Vector, Wave};
 
@@ -111,6 +111,13 @@ fn move_data(
     port: &mut Port<'_>,
     staging: &mut Staging,
 ) {
+    if transfer.bytes >= 4
+        && let Some(row) = access
+            .addressing
+            .private_row(wave, &port.apertures, access.offset)
+    {
+        return move_rows(access, transfer, row, wave, port);
+    }
     let Staging { addresses, words } = staging;
     let count = transfer.words();
     let offsets = [Some(access.offset), access.second_offset]
@@ -159,6 +166,41 @@ fn move_data(
     }
 }
 
+/// Moves whole words between registers and the rows of private memory from `row` on.
+#[inline(always)]
+fn move_rows(
+    access: &VectorAccess,
+    transfer: Transfer,
+    row: u64,
+    wave: &mut Wave,
+    port: &mut Port<'_>,
+) {
+    let (active, lanes) = (wave.active(), wave.size.lanes());
+    for (first, count) in runs(active, active & active << 1) {
+        for index in 0..transfer.words() {
+            let address = row.wrapping_add(4 * (index * lanes + first) as u64);
+            if transfer.is_store {
+                let values = &wave.vector(access.data[0].plus(index))[first..first + count];
+                port.write(Space::Global, address, 4, cast_slice(values));
+            } else if let Some(vector) = wave.vector_mut(access.destination.plus(index)) {
+                port.read(
+                    Space::Global,
+                    address,
+                    4,
+                    cast_slice_mut(&mut vector[first..first + count]),
+                );
+            }
+        }
+    }
+}
+
+/// The first lane and the length of each run of `lanes`. A lane in `joined` continues a run.
+#[inline(always)]
+fn runs(lanes: u64, joined: u64) -> impl Iterator<Item = (usize, usize)> {
+    lanes_of(lanes & !joined)
+        .map(move |first| (first, 1 + (joined >> first >> 1).trailing_ones() as usize))
+}
+
 /// Moves the data of one group of lanes.
 struct Mover<'a, 'b> {
     port: &'a mut Port<'b>,
@@ -184,17 +226,16 @@ impl Mover<'_, '_> {
             }
             lanes &= !crossing;
         }
-        let mut joins = [0u32; 64];
-        for lane in 1..64 {
-            joins[lane] =
-                (addresses[lane].wrapping_sub(addresses[lane - 1]) == piece as u64).into();
+        // LDS needs no call for each run, so scattered lanes cost little.
+        if self.group.space == Space::Lds && !self.is_store && bytes >= 4 {
+            return gather(self.port.lds(), lanes, addresses, words);
         }
-        let joined = mask_where(|lane| joins[lane] != 0) & lanes & lanes << 1;
+        let mut joins = [false; 64];
+        for lane in 1..64 {
+            joins[lane] = addresses[lane].wrapping_sub(addresses[lane - 1]) == piece as u64;
+        }
         let mut previous: Option<usize> = None;
-        while lanes != 0 {
-            let first = lanes.trailing_zeros() as usize % 64;
-            let count = 1 + (joined >> first >> 1).trailing_ones() as usize;
-            lanes &= !(low_bits(count as u32) << first);
+        for (first, count) in runs(lanes, pack(&joins) & lanes & lanes << 1) {
             let address = addresses[first];
             match (self.group.swizzle, previous) {
                 (Some(swizzle), _) => {
@@ -307,6 +348,22 @@ impl Mover<'_, '_> {
         swizzle.read(self.port, address, &mut cast_slice_mut(&mut value)[..bytes]);
         for (words, word) in words.iter_mut().zip(value) {
             words[lane] = word;
+        }
+    }
+}
+
+/// Reads whole words of LDS for each lane.
+#[inline(always)]
+fn gather(lds: &[u8], lanes: u64, addresses: &Addresses, words: &mut [Vector]) {
+    for (index, words) in words.iter_mut().enumerate() {
+        let mut read = |lane: usize| {
+            let at = addresses[lane] as u32 as usize + 4 * index;
+            let bytes = lds.get(at..at + 4).and_then(<[u8]>::first_chunk);
+            words[lane] = bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes));
+        };
+        match lanes {
+            u64::MAX => (0..64).for_each(&mut read),
+            _ => lanes_of(lanes).for_each(&mut read),
         }
     }
 }

@@ -31,6 +31,7 @@ pub(crate) fn decode(encoded: &Encoded) -> Result<Action, Refusal> {
     let indexed_move = |fields, indexed| {
         Ok(Valu {
             indexed,
+            plain: false,
             ..build(encoded, "mov_b32", fields)?
         })
     };
@@ -104,6 +105,7 @@ fn uniform(encoded: &Encoded, name: &str, fields: Fields) -> Result<Valu, Refusa
         destination,
         flag: FlagDestination::Scc,
         uniform: true,
+        plain: false,
         ..valu
     })
 }
@@ -163,6 +165,7 @@ pub(super) fn assemble(
         flag,
         scale: [1.0, 2.0, 4.0, 0.5][fields.output_modifier as usize],
         clamp: fields.clamp,
+        plain: fields.dpp.is_none() && !fields.clamp && fields.output_modifier == 0,
         dpp: fields.dpp.map(Box::new),
         indexed: 0,
         uniform: false,

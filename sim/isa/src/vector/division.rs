@@ -5,6 +5,7 @@
 //! sign and the special cases.
 
 use super::operation::{Arguments, Numerics, Operation};
+use super::wide::{quaternary, ternary};
 use crate::number::Type::{self, Bit, F32, F64, U32};
 use crate::number::{low_bits, power_of_two};
 
@@ -33,7 +34,7 @@ const TWO_OVER_PI: [u64; 19] = [
 
 pub(super) fn operation(name: &str) -> Option<Operation> {
     let (stem, ty) = Type::split(name)?;
-    Some(match stem {
+    let operation = match stem {
         "div_scale" => {
             Operation::flagging(&[ty; 3], Some(ty), move |v| scale(ty, v)).with(Numerics::Exact)
         }
@@ -44,7 +45,28 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
         }
         "trig_preop" => Operation::lanewise(&[F64, U32], F64, segment_of_two_over_pi),
         _ => return None,
-    })
+    };
+    // Operands far from the ends of their range pass through unscaled.
+    let extreme = |d: f64, n: f64| !(is_moderate(d) & is_moderate(n));
+    let usual = match name {
+        "div_scale_f32" => ternary(move |a: f32, d: f32, n: f32| (a, extreme(d.into(), n.into()))),
+        "div_scale_f64" => ternary(move |a: f64, d, n| (a, extreme(d, n))),
+        "div_fmas_f32" => quaternary(|a: f32, b, c, scaled: bool| (a.mul_add(b, c), scaled)),
+        "div_fmas_f64" => quaternary(|a: f64, b, c, scaled: bool| (a.mul_add(b, c), scaled)),
+        "div_fixup_f32" => ternary(move |q: f32, d: f32, n: f32| {
+            (q.copysign(d * n), extreme(d.into(), n.into()) | q.is_nan())
+        }),
+        "div_fixup_f64" => {
+            ternary(move |q: f64, d: f64, n: f64| (q.copysign(d * n), extreme(d, n) | q.is_nan()))
+        }
+        _ => return Some(operation),
+    };
+    Some(operation.usually(usual))
+}
+
+#[inline(always)]
+fn is_moderate(value: f64) -> bool {
+    (value.abs() > 1e-12) & (value.abs() < 1e12)
 }
 
 /// The power of two by which an operand is scaled.

@@ -195,14 +195,11 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
 /// Their 32-bit shifts are in `wide`, so those here are of 16 bits.
 fn of_one_type(stem: &str) -> Option<(usize, Exact)> {
     Some(match stem {
-        "mov" => (1, |[a, ..]| a),
         "not" => (1, |[a, ..]| !a),
         "and" => (2, |[a, b, _]| a & b),
         "or" => (2, |[a, b, _]| a | b),
         "xor" => (2, |[a, b, _]| a ^ b),
         "xnor" => (2, |[a, b, _]| !(a ^ b)),
-        "mul_lo" => (2, |[a, b, _]| a * b),
-        "lshlrev" => (2, |[count, a, _]| a << (count & 15)),
         "lshrrev" | "ashrrev" => (2, |[count, a, _]| a >> (count & 15)),
         "min" => (2, |[a, b, _]| a.min(b)),
         "max" => (2, |[a, b, _]| a.max(b)),

@@ -9,6 +9,7 @@ mod division;
 mod dpp;
 mod exceptions;
 mod fields;
+mod half;
 mod integer;
 mod matrix;
 mod operands;
@@ -29,7 +30,7 @@ use self::operands::{Destination, FlagDestination, Source};
 use self::operation::{Inputs, MAX_SOURCES, Numerics, Operation, Outputs};
 use crate::hwreg::{gpr_index, mode};
 use crate::number::{Type, bit, lanes_of};
-use crate::operand::{ZEROS, mask_where};
+use crate::operand::{ZEROS, pack};
 use crate::run::Flow;
 use crate::{Apertures, Vector, Wave};
 
@@ -51,6 +52,8 @@ pub(crate) struct Valu {
     indexed: u32,
     /// Whether this is scalar arithmetic, which uses lane 0 whatever EXEC says.
     uniform: bool,
+    /// Whether none of DPP, `scale`, `clamp`, `indexed` and `uniform` has any effect.
+    plain: bool,
 }
 
 /// Room for sources that had to be changed, and for results before they are stored.
@@ -65,7 +68,7 @@ impl Default for Workspace {
         let outputs = || Outputs {
             low: ZEROS,
             high: ZEROS,
-            flag: ZEROS,
+            flag: [false; 64],
         };
         Self {
             sources: [[ZEROS; 2]; MAX_SOURCES],
@@ -77,18 +80,44 @@ impl Default for Workspace {
 /// Runs one operation, or two that both read before either writes.
 #[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+lzcnt+popcnt"))]
 pub(crate) fn execute(
-    operations: &[Valu],
+    first: &Valu,
+    second: Option<&Valu>,
     wave: &mut Wave,
     apertures: &Apertures,
     workspace: &mut Workspace,
 ) -> Flow {
-    let mut written = [0; 2];
-    let mut raised = 0;
-    for (index, (valu, outputs)) in operations.iter().zip(&mut workspace.results).enumerate() {
-        if wave.mode & mode::FP_ROUND != 0 && valu.rounds_directedly(wave) {
-            return Flow::NotModelled("directed rounding");
-        }
-        written[index] = valu.compute(
+    if !(first.is_plain(wave) && second.is_none_or(|second| second.is_plain(wave))) {
+        return execute_in_general(first, second, wave, apertures, workspace);
+    }
+    let Workspace {
+        sources,
+        results: [outputs, second_outputs],
+    } = workspace;
+    let lanes = wave.active();
+    first.compute_plainly(wave, apertures, lanes, sources, outputs);
+    if let Some(second) = second {
+        second.compute_plainly(wave, apertures, lanes, sources, second_outputs);
+        second.store(wave, 0, lanes, second_outputs);
+    }
+    first.store(wave, 0, lanes, outputs);
+    Flow::Next
+}
+
+#[inline(never)]
+fn execute_in_general(
+    first: &Valu,
+    second: Option<&Valu>,
+    wave: &mut Wave,
+    apertures: &Apertures,
+    workspace: &mut Workspace,
+) -> Flow {
+    let operations = || [Some(first), second].into_iter().flatten();
+    if operations().any(|valu| valu.rounds_directedly(wave)) {
+        return Flow::NotModelled("directed rounding");
+    }
+    let (mut written, mut raised) = ([0; 2], 0);
+    for ((valu, outputs), lanes) in operations().zip(&mut workspace.results).zip(&mut written) {
+        *lanes = valu.compute(
             wave,
             apertures,
             &mut workspace.sources,
@@ -96,13 +125,8 @@ pub(crate) fn execute(
             &mut raised,
         );
     }
-    for ((valu, outputs), lanes) in operations.iter().zip(&workspace.results).zip(written) {
-        let offset = valu.offset(wave, INDEXED_DESTINATION);
-        valu.destination.store(wave, offset, lanes, outputs);
-        if valu.operation.sets_flag {
-            valu.flag
-                .store(wave, mask_where(|lane| outputs.flag[lane] != 0) & lanes);
-        }
+    for ((valu, outputs), lanes) in operations().zip(&workspace.results).zip(written) {
+        valu.store(wave, valu.offset(wave, INDEXED_DESTINATION), lanes, outputs);
     }
     if raised != 0 && wave.flag_exceptions(raised) {
         Flow::Flagged
@@ -112,8 +136,53 @@ pub(crate) fn execute(
 }
 
 impl Valu {
-    /// Fills `outputs`, and gives the lanes to store.
+    /// Whether neither the instruction nor the wave's modes ask for more than the operation.
     #[inline(always)]
+    fn is_plain(&self, wave: &Wave) -> bool {
+        let usual_floats = || {
+            wave.mode & (mode::FP_ROUND | mode::FP_DENORM) == mode::FP_DENORM
+                && wave.enabled_exceptions() == 0
+        };
+        self.plain
+            && wave.mode & mode::GPR_IDX_EN == 0
+            && (self.operation.numerics == Numerics::Exact || usual_floats())
+    }
+
+    #[inline(always)]
+    fn compute_plainly(
+        &self,
+        wave: &Wave,
+        apertures: &Apertures,
+        lanes: u64,
+        spare: &mut [[Vector; 2]; MAX_SOURCES],
+        outputs: &mut Outputs,
+    ) {
+        let mut inputs = Inputs::default();
+        for (index, (source, spare)) in self.sources.iter().zip(spare).enumerate() {
+            (inputs.low[index], inputs.high[index]) = match source.plain_register() {
+                Some(register) if source.ty.is_wide() => {
+                    (wave.vector(register), wave.vector(register.plus(1)))
+                }
+                Some(register) => (wave.vector(register), &ZEROS),
+                None => {
+                    source.load(wave, apertures, 0, spare);
+                    source.modify(spare, false);
+                    (&spare[0], &spare[1])
+                }
+            };
+        }
+        self.operation.apply(&inputs, lanes, outputs);
+    }
+
+    #[inline(always)]
+    fn store(&self, wave: &mut Wave, offset: usize, lanes: u64, outputs: &Outputs) {
+        self.destination.store(wave, offset, lanes, outputs);
+        if self.operation.sets_flag {
+            self.flag.store(wave, pack(&outputs.flag) & lanes);
+        }
+    }
+
+    /// Fills `outputs`, and gives the lanes to store.
     fn compute(
         &self,
         wave: &Wave,
@@ -125,28 +194,14 @@ impl Valu {
         let mut lanes = if self.uniform { 1 } else { wave.active() };
         let arithmetic = self.operation.numerics != Numerics::Exact;
         let flushing = arithmetic && wave.mode & mode::FP_DENORM != mode::FP_DENORM;
-        let mut inputs = Inputs {
-            low: [&ZEROS; MAX_SOURCES],
-            high: [&ZEROS; MAX_SOURCES],
-        };
+        let mut inputs = Inputs::default();
         for (index, (source, spare)) in self.sources.iter().zip(spare).enumerate() {
-            let offset = self.offset(wave, index as u32);
-            let dpp = self.dpp.as_deref().filter(|_| index == 0);
-            let flush = flushing && flushes(wave, source.ty, Direction::In);
-            (inputs.low[index], inputs.high[index]) = match source.plain_register() {
-                Some(register) if dpp.is_none() && !flush => (
-                    wave.vector(register.plus(offset)),
-                    wave.vector(register.plus(offset + 1)),
-                ),
-                _ => {
-                    source.load(wave, apertures, offset, spare);
-                    if let Some(dpp) = dpp {
-                        lanes = dpp.permute(spare, source.ty, lanes);
-                    }
-                    source.modify(spare, flush);
-                    (&spare[0], &spare[1])
-                }
-            };
+            source.load(wave, apertures, self.offset(wave, index as u32), spare);
+            if let (0, Some(dpp)) = (index, &self.dpp) {
+                lanes = dpp.permute(spare, source.ty, lanes);
+            }
+            source.modify(spare, flushing && flushes(wave, source.ty, Direction::In));
+            (inputs.low[index], inputs.high[index]) = (&spare[0], &spare[1]);
         }
         self.operation.apply(&inputs, lanes, outputs);
         if arithmetic && wave.enabled_exceptions() != 0 {
@@ -159,7 +214,6 @@ impl Valu {
     }
 
     /// What M0 adds to the register number of an operand.
-    #[inline(always)]
     fn offset(&self, wave: &Wave, operand: u32) -> usize {
         if bit(self.indexed, operand) {
             wave.m0().min(u8::MAX.into()) as usize
@@ -173,7 +227,6 @@ impl Valu {
         }
     }
 
-    #[cold]
     fn rounds_directedly(&self, wave: &Wave) -> bool {
         const SINGLE: u32 = 0b11;
         match self.operation.result {

@@ -1,5 +1,6 @@
 //! How a vector operation's sources are fetched and its results stored.
 
+use super::half::Half;
 use super::operation::Outputs;
 use crate::number::{Type, low_bits};
 use crate::operand::{Register, Scalar};
@@ -141,8 +142,9 @@ impl Select {
             Self::Part { part, signed: true } => {
                 words.map(|word| (at_top(word, part) as i32 >> (32 - part.bits)) as u32)
             }
-            Self::Widened(part) => words
-                .map(|word| Type::F32.encode(Type::F16.value(unsigned(word, part).into())) as u32),
+            Self::Widened(part) => {
+                words.map(|word| Half::from_bits(unsigned(word, part).into()).0.to_bits())
+            }
             Self::Halves(low, high) => {
                 words.map(|word| unsigned(word, low) | unsigned(word, high) << 16)
             }

@@ -3,6 +3,7 @@
 use super::{division, integer, real, wide};
 use crate::Vector;
 use crate::number::{Type, lanes_of};
+use crate::operand::{ZEROS, pack};
 
 /// `v_div_fmas` has the most: three numbers and VCC.
 pub(super) const MAX_SOURCES: usize = 4;
@@ -13,6 +14,16 @@ pub(super) struct Inputs<'a> {
     pub high: [&'a Vector; MAX_SOURCES],
 }
 
+impl Default for Inputs<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            low: [&ZEROS; MAX_SOURCES],
+            high: [&ZEROS; MAX_SOURCES],
+        }
+    }
+}
+
 impl Inputs<'_> {
     #[inline(always)]
     pub fn get(&self, source: usize, lane: usize) -> u64 {
@@ -20,11 +31,12 @@ impl Inputs<'_> {
     }
 }
 
-/// The words of the result, and a carry or a comparison's truth as zero or not.
+/// The words of the result, and a carry or a comparison's truth.
+#[repr(C, align(64))]
 pub(super) struct Outputs {
     pub low: Vector,
     pub high: Vector,
-    pub flag: Vector,
+    pub flag: [bool; 64],
 }
 
 impl Outputs {
@@ -63,6 +75,8 @@ type LaneKernel = Box<dyn Fn(Arguments) -> (u64, bool) + Send + Sync>;
 pub(super) enum Kernel {
     Wide(WideKernel),
     Lane(LaneKernel),
+    /// The first gives the usual result, and flags the lanes that need the second.
+    Mostly(WideKernel, LaneKernel),
 }
 
 pub(super) struct Operation {
@@ -128,12 +142,25 @@ impl Operation {
         Self { numerics, ..self }
     }
 
+    /// Puts a wide operation before a lanewise one, which gets only the lanes that it flags.
+    pub fn usually(self, usual: Self) -> Self {
+        let kernel = match (usual.kernel, self.kernel) {
+            (Kernel::Wide(usual), Kernel::Lane(rest)) => Kernel::Mostly(usual, rest),
+            (_, kernel) => kernel,
+        };
+        Self { kernel, ..self }
+    }
+
     /// Computes at least these lanes.
     #[inline(always)]
     pub fn apply(&self, inputs: &Inputs<'_>, lanes: u64, outputs: &mut Outputs) {
         match &self.kernel {
             Kernel::Wide(kernel) => kernel(inputs, outputs),
             Kernel::Lane(kernel) => self.apply_lanewise(kernel, inputs, lanes, outputs),
+            Kernel::Mostly(usual, kernel) => {
+                usual(inputs, outputs);
+                self.apply_lanewise(kernel, inputs, lanes & pack(&outputs.flag), outputs);
+            }
         }
     }
 
@@ -152,7 +179,7 @@ impl Operation {
             }
             let (value, flag) = kernel(arguments);
             outputs.set(lane, value);
-            outputs.flag[lane] = flag.into();
+            outputs.flag[lane] = flag;
         }
     }
 }

@@ -99,6 +99,7 @@ fn dot(element: Type, result: Type) -> Operation {
 }
 
 /// The lesser number, with -0 below +0. A NaN counts as missing.
+#[inline(always)]
 pub(crate) fn min(a: f64, b: f64) -> f64 {
     if a == b {
         f64::from_bits(a.to_bits() | b.to_bits())
@@ -108,6 +109,7 @@ pub(crate) fn min(a: f64, b: f64) -> f64 {
 }
 
 /// The greater number, with +0 above -0. A NaN counts as missing.
+#[inline(always)]
 pub(crate) fn max(a: f64, b: f64) -> f64 {
     -min(-a, -b)
 }
@@ -186,7 +188,7 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
         "cvt_off_f32_i4" => numeric(&[U32], F32, |[a, ..]| {
             f64::from((a as u32 as i8) << 4 >> 4) / 16.0
         }),
-        "cvt_f32_ubyte0" | "cvt_f32_ubyte1" | "cvt_f32_ubyte2" | "cvt_f32_ubyte3" => {
+        "cvt_f32_ubyte1" | "cvt_f32_ubyte2" | "cvt_f32_ubyte3" => {
             let byte: u32 = name["cvt_f32_ubyte".len()..].parse().ok()?;
             Operation::lanewise(&[U32], F32, move |[a, ..]| {
                 F32.encode((a >> (8 * byte) & 0xff) as f64)
@@ -244,15 +246,14 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
 fn of_one_type(stem: &str, ty: Type) -> Option<Operation> {
     let takes = |count, compute| numeric(&[ty; 3][..count], ty, compute);
     Some(match stem {
-        "add" => takes(2, |[a, b, _]| a + b),
         "sub" => takes(2, |[a, b, _]| a - b),
         "subrev" => takes(2, |[a, b, _]| b - a),
-        "mul" => takes(2, |[a, b, _]| a * b),
+
         "mul_legacy" | "mul_dx9_zero" => takes(2, |[a, b, _]| legacy_product(a, b)),
         "fma_legacy" | "fma_dx9_zero" if ty == F32 => {
             takes(3, |[a, b, c]| legacy_product(a, b) + c)
         }
-        "fma" | "fma_legacy" => takes(3, |[a, b, c]| a.mul_add(b, c)),
+        "fma_legacy" => takes(3, |[a, b, c]| a.mul_add(b, c)),
         "mad" | "mad_legacy" => {
             // It rounds twice, and flushes denormals whatever MODE says.
             let legacy = stem == "mad_legacy" && ty == F32;

@@ -3,10 +3,9 @@
 //! A closure's parameter types declare the operation's operand types. Each closure
 //! costs build time, so rare operations belong in `real` and `integer`.
 
-use std::ops::BitOr;
-
 use multiversion::multiversion;
 
+use super::half::Half;
 use super::operation::{Inputs, Kernel, Numerics, Operation, Outputs};
 use super::real::{self, Relations};
 use crate::number::Type;
@@ -16,13 +15,13 @@ use crate::number::Type;
 struct LaneIndex(u32);
 
 /// A type that a closure can take.
-trait Argument: Copy + 'static {
+pub(super) trait Argument: Copy + 'static {
     const TYPE: Option<Type>;
     fn load(raw: u64) -> Self;
 }
 
 /// A type that a closure can give.
-trait Outcome {
+pub(super) trait Outcome {
     const RESULT: Option<Type>;
     const FLAG: bool;
     fn store(self, outputs: &mut Outputs, lane: usize);
@@ -76,6 +75,7 @@ number!(
     |raw| f32::from_bits(raw as u32),
     f32::to_bits
 );
+number!(Half, Type::F16, Half::from_bits, Half::to_bits);
 number!(f64, Type::F64, f64::from_bits, f64::to_bits);
 
 impl Outcome for bool {
@@ -83,7 +83,7 @@ impl Outcome for bool {
     const FLAG: bool = true;
     #[inline(always)]
     fn store(self, outputs: &mut Outputs, lane: usize) {
-        outputs.flag[lane] = self.into();
+        outputs.flag[lane] = self;
     }
 }
 
@@ -98,33 +98,35 @@ impl<T: Outcome> Outcome for (T, bool) {
 }
 
 #[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+lzcnt+popcnt"))]
-fn map<A: Argument, B: Argument, C: Argument, R: Outcome, F: Fn(A, B, C) -> R>(
+fn map<A: Argument, B: Argument, C: Argument, D: Argument, R: Outcome, F: Fn(A, B, C, D) -> R>(
     inputs: &Inputs<'_>,
     outputs: &mut Outputs,
     compute: F,
 ) {
     for lane in 0..64 {
-        let (a, b, c) = (
-            inputs.get(0, lane),
-            inputs.get(1, lane),
-            inputs.get(2, lane),
-        );
-        compute(A::load(a), B::load(b), C::load(c)).store(outputs, lane);
+        let (a, b) = (A::load(inputs.get(0, lane)), B::load(inputs.get(1, lane)));
+        let (c, d) = (C::load(inputs.get(2, lane)), D::load(inputs.get(3, lane)));
+        compute(a, b, c, d).store(outputs, lane);
     }
 }
 
-fn ternary<A: Argument, B: Argument, C: Argument, R: Outcome>(
-    compute: impl Fn(A, B, C) -> R + Copy + Send + Sync + 'static,
+pub(super) fn quaternary<A: Argument, B: Argument, C: Argument, D: Argument, R: Outcome>(
+    compute: impl Fn(A, B, C, D) -> R + Copy + Send + Sync + 'static,
 ) -> Operation {
     let kernel = Kernel::Wide(Box::new(move |inputs, outputs| {
         map(inputs, outputs, compute)
     }));
-    declare([A::TYPE, B::TYPE, C::TYPE], R::RESULT, R::FLAG, kernel)
+    declare(
+        [A::TYPE, B::TYPE, C::TYPE, D::TYPE],
+        R::RESULT,
+        R::FLAG,
+        kernel,
+    )
 }
 
 #[inline(never)]
 fn declare(
-    sources: [Option<Type>; 3],
+    sources: [Option<Type>; 4],
     result: Option<Type>,
     flag: bool,
     kernel: Kernel,
@@ -135,6 +137,12 @@ fn declare(
         flag,
         kernel,
     )
+}
+
+pub(super) fn ternary<A: Argument, B: Argument, C: Argument, R: Outcome>(
+    compute: impl Fn(A, B, C) -> R + Copy + Send + Sync + 'static,
+) -> Operation {
+    quaternary(move |a, b, c, ()| compute(a, b, c))
 }
 
 fn binary<A: Argument, B: Argument, R: Outcome>(
@@ -245,7 +253,7 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
 
         "not_b32" => unary(|a: u32| !a),
         "and_b32" => binary(|a: u32, b: u32| a & b),
-        "or_b32" => binary(<u32 as BitOr>::bitor),
+        "or_b32" => binary(|a: u32, b: u32| a | b),
         "xor_b32" => binary(|a: u32, b: u32| a ^ b),
         "or3_b32" => ternary(|a: u32, b: u32, c: u32| a | b | c),
         "xor3_b32" => ternary(|a: u32, b: u32, c: u32| a ^ b ^ c),
@@ -274,10 +282,30 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
             sum.wrapping_add((mask & if lane < 32 { 0 } else { below(lane) }).count_ones())
         }),
 
+        "mov_b16" => unary(|a: u16| a),
+        "add_u16" => binary(u16::wrapping_add),
+        "mul_lo_u16" => binary(u16::wrapping_mul),
+        "lshlrev_b16" => binary(|count: u16, a: u16| a.wrapping_shl(count.into())),
+
+        "add_f16" => binary(|Half(a), Half(b)| Half(a + b)),
+        "mul_f16" => binary(|Half(a), Half(b)| Half(a * b)),
+        "fma_f16" => ternary(Half::mul_add),
+        "cvt_f32_f16" => unary(|Half(a)| a),
+        "cvt_f16_f32" => unary(Half),
         "add_f32" => binary(|a: f32, b: f32| a + b),
         "sub_f32" => binary(|a: f32, b: f32| a - b),
         "mul_f32" => binary(|a: f32, b: f32| a * b),
         "fma_f32" => ternary(f32::mul_add),
+        "min_f32" => binary(|a: f32, b: f32| real::min(a.into(), b.into()) as f32),
+        "max_f32" => binary(|a: f32, b: f32| real::max(a.into(), b.into()) as f32),
+        "trunc_f32" => unary(f32::trunc),
+        "floor_f32" => unary(f32::floor),
+        "rndne_f32" => unary(f32::round_ties_even),
+        "rcp_f64" => unary(f64::recip).with(Numerics::Pole),
+        "cvt_f64_f32" => unary(|a: f32| f64::from(a)),
+        "cvt_f32_f64" => unary(|a: f64| a as f32),
+        "cvt_f64_i32" => unary(|a: i32| f64::from(a)),
+        "cvt_f32_ubyte0" => unary(|a: u32| f32::from(a as u8)),
         "rcp_f32" => unary(f32::recip).with(Numerics::Pole),
         "rcp_iflag_f32" => unary(f32::recip).with(Numerics::IntegerPole),
         "sqrt_f32" => unary(f32::sqrt),

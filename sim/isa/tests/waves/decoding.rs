@@ -80,7 +80,7 @@ fn parse(line: &str) -> Option<(&str, Vec<u32>)> {
 
 #[test]
 fn mnemonics_and_lengths_are_llvms() {
-    const GRAPHICS: [&str; 12] = [
+    const GRAPHICS: [&str; 10] = [
         "image_",
         "tbuffer_",
         "exp",
@@ -88,8 +88,6 @@ fn mnemonics_and_lengths_are_llvms() {
         "lds_",
         "ds_param",
         "ds_direct",
-        "ds_gws",
-        "ds_ordered",
         "buffer_store_lds",
         "buffer_load_format_d16",
         "buffer_store_format_d16",
