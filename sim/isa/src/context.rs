@@ -133,6 +133,12 @@ pub enum Yield {
     /// [`Wave::pass_barrier`](crate::Wave::pass_barrier). Run before that, the wave
     /// yields this again, so a context save needs no barrier state.
     Barrier,
+    /// The pc is at `ds_gws_barrier`, which works like [`Self::Barrier`] across workgroups.
+    /// Pass it with [`Wave::pass_grid_barrier`](crate::Wave::pass_grid_barrier).
+    GridBarrier {
+        /// How many waves meet there.
+        waves: u32,
+    },
     /// The wave is halted, outside the trap handler.
     Halt,
     /// The wave ran `s_sleep`: it probably waits for another wave or for the host.

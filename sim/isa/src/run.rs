@@ -3,6 +3,7 @@
 use crate::encoded::Refusal;
 use crate::instruction::{Action, Instruction};
 use crate::memory::{Port, Staging};
+use crate::operand::Register;
 use crate::vector::Workspace;
 use crate::{Context, Trap, TrapHandler, UnknownInstruction, Wave, Yield, vector};
 
@@ -18,6 +19,8 @@ pub(crate) enum Flow {
     Interrupt,
     /// These leave the pc at the instruction.
     Barrier,
+    /// The register holds one less than the number of waves that meet.
+    GridBarrier(Register),
     End,
     Trap(Trap),
     /// The wave's state asks for this feature, which the interpreter lacks.
@@ -121,6 +124,13 @@ impl Wave {
             Flow::Barrier => {
                 self.pc = pc;
                 return Some(Yield::Barrier);
+            }
+            Flow::GridBarrier(register) => {
+                self.pc = pc;
+                let others = self.vector(register)[self.active().trailing_zeros() as usize % 64];
+                return Some(Yield::GridBarrier {
+                    waves: others.saturating_add(1),
+                });
             }
             Flow::End => {
                 self.pc = pc;

@@ -86,7 +86,16 @@ impl Wave {
     /// Moves a wave that yielded [`Yield::Barrier`](crate::Yield) past its barrier.
     /// If it is stepping, that enters the trap handler.
     pub fn pass_barrier(&mut self, handler: &TrapHandler) {
-        self.pc += 4;
+        self.pass(4, handler);
+    }
+
+    /// Like [`Self::pass_barrier`], for [`Yield::GridBarrier`](crate::Yield).
+    pub fn pass_grid_barrier(&mut self, handler: &TrapHandler) {
+        self.pass(8, handler);
+    }
+
+    fn pass(&mut self, size: u64, handler: &TrapHandler) {
+        self.pc += size;
         self.executed += 1;
         if self.is_stepping() {
             self.raise(Trap::Step, handler);

@@ -217,6 +217,7 @@ impl Runner<'_> {
                 Yield::Budget => {}
                 Yield::End => return State::Ended,
                 Yield::Barrier => return State::AtBarrier,
+                Yield::GridBarrier { .. } => return State::Halted,
                 Yield::Halt => return State::Halted,
                 Yield::Watch => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_MEMORY),
                 Yield::Arithmetic => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_ALU),

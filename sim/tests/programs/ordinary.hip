@@ -10,6 +10,8 @@
 
 int main(int argc, char **argv) {
   bool fail = argc > 1 && std::strcmp(argv[1], "assert") == 0;
+  // Otherwise the host spins while it waits, on a core that the GPU could use.
+  CHECK(hipSetDeviceFlags(hipDeviceScheduleBlockingSync));
   // Unoptimised recursion needs more than the default stack.
   CHECK(hipDeviceSetLimit(hipLimitStackSize, 4096));
   speak<<<1, 70>>>(fail ? 69 : 70);

@@ -11,6 +11,8 @@ use crate::instruction::Action;
 use crate::number::{Type, bit, field, signed_field};
 use crate::opcodes::Encoding;
 use crate::operand::{Register, Scalar};
+use crate::run::Flow;
+use crate::scalar::Control;
 use crate::vector::CrossLane;
 
 /// Parts of the mnemonics that only manage caches, which the interpreter does not have.
@@ -177,11 +179,20 @@ fn buffer(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
 
 fn lds(encoded: &Encoded) -> Result<Action, Refusal> {
     let [word, registers, _] = encoded.words;
+    let acc = has_acc_bit(encoded) && bit(word, 25);
+    let address = Register::vgpr(field(registers, 7, 0));
+    match encoded.mnemonic {
+        // Each arrival at the barrier repeats the count that this sets.
+        "ds_gws_init" => return Ok(Action::Nothing),
+        "ds_gws_barrier" => {
+            let count = Register { acc, ..address };
+            return Ok(Action::Control(Control::Signal(Flow::GridBarrier(count))));
+        }
+        _ => {}
+    }
     if bit(word, if encoded.generation() == 9 { 16 } else { 17 }) {
         return Err(encoded.not_modelled_with("the global data share"));
     }
-    let acc = has_acc_bit(encoded) && bit(word, 25);
-    let address = Register::vgpr(field(registers, 7, 0));
     let [data, second, destination] =
         [8, 16, 24].map(|at| Register::new(field(registers, at + 7, at), acc));
     if let Some(exchange) = CrossLane::decode_lds(encoded, [address, data, destination]) {

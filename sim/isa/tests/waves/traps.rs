@@ -97,6 +97,20 @@ fn a_barrier_holds_the_pc_until_it_is_passed() {
 }
 
 #[test]
+fn a_grid_barrier_says_how_many_waves_meet() {
+    let mut bench = handled(
+        "gfx90a",
+        "v_mov_b32 v2, 6; ds_gws_init v2 gds; ds_gws_barrier v2 gds",
+    );
+    assert_eq!(
+        (bench.run(9), bench.wave.pc),
+        (Yield::GridBarrier { waves: 7 }, 12)
+    );
+    bench.wave.pass_grid_barrier(&bench.handler);
+    assert_eq!((bench.run(9), bench.wave.pc), (Yield::End, 20));
+}
+
+#[test]
 fn messages_fetch_the_doorbell_and_send_an_interrupt() {
     let asks = [
         (
