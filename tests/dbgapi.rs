@@ -8,7 +8,8 @@ use std::env;
 use std::path::PathBuf;
 
 use wavestub_harness::{
-    Finished, Node, Sample, assert_contains, captures, long, root, run, toolchain,
+    Client, Finished, Launch, Node, Sample, Session, Thread, assert_contains, assert_matches,
+    captures, long, root, run, scenarios, toolchain,
 };
 
 const ITEMS: u32 = 96;
@@ -222,5 +223,108 @@ fn a_watchpoint_stops_the_wave_that_stores_late_unless_memory_is_precise() {
             (WATCHPOINT, flags.len() == 2),
             "{target}: {past} bytes past the store"
         );
+    }
+}
+
+/// Reads in the selected wave, and steps it, as the judge does.
+fn look(
+    session: &mut Session,
+    mark: u64,
+    amds: &BTreeMap<String, Vec<u32>>,
+) -> BTreeMap<String, Vec<u32>> {
+    let mut words = BTreeMap::new();
+    for name in COMPARED.into_iter().filter(|name| amds.contains_key(*name)) {
+        let mut value = if amds[name].len() > 2 {
+            session.vector(name)
+        } else {
+            bytemuck::cast::<_, [u32; 2]>(session.register(name)).into()
+        };
+        value.truncate(amds[name].len());
+        words.insert(name.into(), value);
+    }
+    session.focus_lane(1);
+    words.insert("lds".into(), session.words("&tile[0]", ITEMS as usize));
+    words.insert("private".into(), session.words("&own[0]", 4));
+    if words["v40"][1] == 1001 {
+        session.set_vector_lane("v40", 1, 4242);
+    }
+    for step in 1..=5 {
+        session.stepi();
+        words.insert(format!("step{step}"), vec![(session.pc() - mark) as u32]);
+    }
+    words.insert("stepped".into(), session.vector("v40"));
+    words
+}
+
+/// The registers that hold no address, and so are alike in two runs.
+const COMPARED: [&str; 14] = [
+    "exec",
+    "vcc",
+    "m0",
+    "status",
+    "mode",
+    "trapsts",
+    "state_priv",
+    "trap_ctrl",
+    "s40",
+    "v40",
+    "v44",
+    "v45",
+    "v46",
+    "a3",
+];
+
+fn wavestub_agrees(client: Client, target: &str) {
+    let (amds, _) = judge(&Node::with(target), &[], target, &[]);
+    let sample = witness(target);
+    let mut session = Launch::new(sample.build())
+        .on(Node::with(target))
+        .debug(client);
+    session.run_to(&sample.at("__syncthreads"));
+    session.delete_all();
+    let mark = session.integer("mark") as u64;
+    session.break_at(&format!("*{mark:#x}"));
+    if client == Client::Gdb {
+        session.command("set scheduler-locking step");
+    }
+
+    let mut ours = Seen::new();
+    while ours.len() < amds.len() {
+        session.resume();
+        // lldb reports at once all the waves that have hit, and gdb one at a time.
+        let has_hit =
+            |wave: &Thread| client.pick(wave.selected, wave.text.contains("= breakpoint"));
+        for wave in session.waves().into_iter().filter(has_hit) {
+            session.select(&wave);
+            assert_eq!(session.pc(), mark);
+            let number = |pattern| assert_matches(&wave.name, pattern).parse().unwrap();
+            let place = (number(r"\(0,(\d+),0\)"), number(r"\)/(\d+)"));
+            ours.insert(place, look(&mut session, mark, &amds[&place]));
+        }
+    }
+    assert_contains(&session.run_to_exit(0), "changed 1,1 = 4242\nwitness: done");
+    assert_is_the_witness(&ours, target);
+    for (place, words) in ours {
+        for (name, ours) in words {
+            let theirs = &amds[&place][&name];
+            // An inactive lane holds what was there before, which may be part of an address.
+            let is_vector = theirs.len() == lanes(target) as usize;
+            let pick = |words: &[u32]| match is_vector {
+                true => active(target, place.1)
+                    .map(|(lane, _)| words[lane])
+                    .collect(),
+                false => words.to_vec(),
+            };
+            assert_eq!(pick(&ours), pick(theirs), "{name} of {place:?} on {target}");
+        }
+    }
+}
+
+scenarios! {
+    fn wavestub_sees_what_amds_library_sees_at_the_same_stop(client) {
+        let all = long() || newer_library().is_some();
+        for target in if all { targets() } else { client.pick(vec!["gfx90a", "gfx1100"], vec!["gfx90a"]) } {
+            wavestub_agrees(client, target);
+        }
     }
 }

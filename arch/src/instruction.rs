@@ -293,6 +293,7 @@ fn words(generation: Generation, encoding: Encoding, bytes: &[u8]) -> Option<usi
         Encoding::Sop1 if generation >= Gfx11 && matches!(SOP1_OP.get(first), 76 | 77) => {
             (1, false)
         }
+        Encoding::Sop1 if matches!(flow(generation, encoding, first), Flow::GetPc(_)) => (1, false),
         Encoding::Sop1 => (1, SSRC0.get(first) == LITERAL),
         Encoding::Sopc => (1, scalar_literal),
         // s_fmaak_f32 and s_fmamk_f32 always have a constant.

@@ -1,12 +1,16 @@
 //! The command line.
 
+mod run;
+mod snapshot;
+
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand};
+use env_logger::Env;
 use log::LevelFilter;
 
 use crate::debuggee::{Debuggee, Settings};
@@ -19,9 +23,13 @@ type Outcome = Result<ExitCode, Box<dyn Error>>;
 #[derive(Parser)]
 #[command(
     version,
-    override_usage = "wavestub [OPTIONS] COMM PROGRAM [ARGS]...\n       wavestub [OPTIONS] --attach COMM PID\n       wavestub --core FILE [--core FILE] COMM [PROGRAM]"
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    override_usage = "wavestub [OPTIONS] COMM PROGRAM [ARGS]...\n       wavestub [OPTIONS] --attach COMM PID\n       wavestub --core FILE [--core FILE] COMM [PROGRAM]\n       wavestub run [OPTIONS] -- PROGRAM [ARGS]...\n       wavestub snapshot [--json] PID"
 )]
 struct Cli {
+    #[command(subcommand)]
+    task: Option<Task>,
     /// Trace packets and driver calls on standard error (RUST_LOG gives finer control)
     #[arg(long, global = true)]
     debug: bool,
@@ -37,7 +45,8 @@ struct Cli {
     #[arg(long)]
     no_disable_randomization: bool,
     /// Where to wait for the client: localhost:PORT, or port 0 for any free one
-    comm: Comm,
+    #[arg(required = true)]
+    comm: Option<Comm>,
     /// The program and its arguments
     #[arg(
         required_unless_present = "core",
@@ -45,6 +54,13 @@ struct Cli {
         value_name = "PROGRAM"
     )]
     command: Vec<OsString>,
+}
+
+/// What the daemon does with no client.
+#[derive(Subcommand)]
+enum Task {
+    Run(run::Run),
+    Snapshot(snapshot::Snapshot),
 }
 
 /// The modes in which the GPU gives up speed to report exact places.
@@ -72,23 +88,23 @@ impl Precision {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.debug);
-    debug(cli).unwrap_or_else(|error| {
+    let outcome = match cli.task {
+        Some(Task::Run(run)) => run.execute(),
+        Some(Task::Snapshot(snapshot)) => snapshot.execute(),
+        None => debug(cli),
+    };
+    outcome.unwrap_or_else(|error| {
         eprintln!("wavestub: {error}");
         ExitCode::FAILURE
     })
 }
 
 fn start_logging(debug: bool) {
-    env_logger::Builder::new()
-        .filter_module(
-            "wavestub",
-            if debug {
-                LevelFilter::Debug
-            } else {
-                LevelFilter::Warn
-            },
-        )
-        .parse_default_env()
+    let mut builder = env_logger::Builder::from_env(Env::new().default_filter_or("wavestub=warn"));
+    if debug {
+        builder.filter_module("wavestub", LevelFilter::Debug);
+    }
+    builder
         .format(|out, record| match record.level() {
             log::Level::Error | log::Level::Warn => writeln!(out, "wavestub: {}", record.args()),
             _ => writeln!(
@@ -103,7 +119,7 @@ fn start_logging(debug: bool) {
 }
 
 fn debug(cli: Cli) -> Outcome {
-    let listener = cli.comm.listen()?;
+    let listener = cli.comm.ok_or("COMM is missing")?.listen()?;
     let mut debuggee = Debuggee::new()?;
     let settings = cli.precision.settings();
     if !cli.core.is_empty() {

@@ -56,6 +56,8 @@ pub struct Wakeup {
     pub readable: bool,
     /// A signal sent to the daemon.
     pub signal: Option<Signal>,
+    /// Whether a terminal sent that signal.
+    pub from_terminal: bool,
 }
 
 /// Every process that the daemon debugs.
@@ -187,9 +189,11 @@ impl Debuggee {
         // An interrupted wait is only an early wake-up.
         let _ = poll(&mut descriptors, PollTimeout::from(timeout));
         let ready = |index: usize| descriptors[index].any() == Some(true);
+        let signal = ready(0).then(|| self.signals.next()).flatten();
         Wakeup {
             readable: also.is_some() && ready(1),
-            signal: ready(0).then(|| self.signals.next()).flatten(),
+            signal: signal.map(|(signal, _)| signal),
+            from_terminal: signal.is_some_and(|(_, from_terminal)| from_terminal),
         }
     }
 

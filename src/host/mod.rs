@@ -3,6 +3,7 @@
 mod breakpoints;
 mod debug_registers;
 mod dump;
+mod imitate;
 mod inject;
 mod launch;
 pub mod libraries;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use super::{Pid, Tid};
+use super::{Pid, Signal, Tid};
 
 /// The process's threads.
 pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
@@ -58,4 +58,17 @@ impl Auxv {
     pub fn bytes(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
+}
+
+/// Whether the process catches or ignores a signal.
+pub fn handles(pid: Pid, signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    String::from_utf8_lossy(&status)
+        .lines()
+        .filter_map(|line| {
+            line.strip_prefix("SigCgt:")
+                .or(line.strip_prefix("SigIgn:"))
+        })
+        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .any(|mask| mask >> (signal.0 - 1) & 1 == 1)
 }

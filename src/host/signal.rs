@@ -60,10 +60,12 @@ impl Signals {
     }
 
     /// The next signal sent to the daemon itself. Children's changes are passed over.
-    pub fn next(&self) -> Option<Signal> {
+    /// With it comes whether a terminal sent it, and so to the whole process group.
+    pub fn next(&self) -> Option<(Signal, bool)> {
         while let Ok(Some(info)) = self.0.read_signal() {
             if info.ssi_signo as i32 != libc::SIGCHLD {
-                return Some(Signal(info.ssi_signo as i32));
+                let from_terminal = info.ssi_code == libc::SI_KERNEL;
+                return Some((Signal(info.ssi_signo as i32), from_terminal));
             }
         }
         None

@@ -1,1 +1,134 @@
-//! report
+//! Reports on a stopped process: where its threads and waves are, and what went wrong.
+//!
+//! A [`Report`] is plain data. Its fields are its JSON, and `text` is its other form.
+
+mod gather;
+mod host;
+mod text;
+
+use serde::Serialize;
+
+use crate::symbols::value::Value;
+
+/// The version of the JSON, which changes only when a field changes its meaning or goes.
+const VERSION: u32 = 1;
+
+/// A process at one moment.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    version: u32,
+    pid: i32,
+    /// The name of its first thread.
+    program: String,
+    fault: Option<Fault>,
+    /// Groups that faulted come first, then other waves, then host threads.
+    groups: Vec<Group>,
+}
+
+/// What stopped the process.
+#[derive(Clone, Debug, Serialize)]
+struct Fault {
+    signal: String,
+    cause: String,
+    /// The address that was touched, where that is known to the byte.
+    address: Option<Address>,
+    /// Whether the place is that of the cause, and not somewhere after it.
+    exact: bool,
+    /// How to make an approximate place exact.
+    advice: Option<String>,
+}
+
+/// Waves, or host threads, that are in the same state with the same backtrace.
+#[derive(Debug, Serialize)]
+struct Group {
+    state: State,
+    /// The first member's.
+    fault: Option<Fault>,
+    #[serde(flatten)]
+    members: Members,
+    /// The first member's, innermost first.
+    frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Faulted,
+    AtBarrier,
+    Running,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Members {
+    Waves(Vec<Wave>),
+    Threads(Vec<HostThread>),
+}
+
+#[derive(Debug, Serialize)]
+struct Wave {
+    id: u64,
+    kernel: Option<String>,
+    workgroup: Option<[u32; 3]>,
+    /// Which of its workgroup's waves it is.
+    position: Option<u32>,
+    /// The lane that caused the fault, or else the first active one.
+    lane: u8,
+    /// Whether `lane` is known to be the cause.
+    lane_is_cause: bool,
+    /// That lane's place in the workgroup.
+    work_item: Option<[u32; 3]>,
+}
+
+#[derive(Debug, Serialize)]
+struct HostThread {
+    tid: i32,
+    name: String,
+}
+
+/// A function, physical or inlined.
+#[derive(Debug, Serialize)]
+struct Frame {
+    pc: Address,
+    #[serde(flatten)]
+    place: Place,
+    /// Arguments and local variables, in a group that faulted; otherwise empty.
+    locals: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+struct Place {
+    function: Option<String>,
+    file: Option<String>,
+    line: Option<u32>,
+    /// The program, library or code object.
+    object: Option<String>,
+    /// The address within `object`, where there is no line.
+    offset: Option<Address>,
+}
+
+#[derive(Debug, Serialize)]
+struct Variable {
+    name: String,
+    value: Value,
+}
+
+/// An address, which JSON gets as text because its readers round large numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Address(u64);
+
+impl Serialize for Address {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:#x}", self.0))
+    }
+}
+
+impl Report {
+    /// The report as one line of JSON, or as text; either ends with a newline.
+    pub fn render(&self, json: bool) -> String {
+        match json {
+            true => serde_json::to_string(self).expect("every key is a string") + "\n",
+            false => self.to_string(),
+        }
+    }
+}

@@ -16,7 +16,10 @@ constexpr unsigned GROUPS = 3, ITEMS = 96;
 #define ACC_CLOBBER
 #endif
 
+extern "C" __device__ char witness_mark[];
+
 __global__ void witness(unsigned *out) {
+  [[maybe_unused]] size_t mark = (size_t)witness_mark;
   __shared__ unsigned tile[ITEMS];
   unsigned own[4];
   unsigned item = threadIdx.x, group = blockIdx.y;
@@ -28,11 +31,11 @@ __global__ void witness(unsigned *out) {
   unsigned vector = 1000 * group + item, scalar = 77 + group;
   unsigned tile_at = (unsigned)(size_t)tile, own_at = (unsigned)(size_t)own;
   unsigned *result = out + group * ITEMS + item;
-  // The first two instructions are the mark. Five steps from it lead to the store.
+  // The mark is two odd no-ops. Five steps from it lead to the store.
   asm volatile("s_mov_b32 m0, 0x1234\n s_mov_b32 vcc_lo, 0xabcd\n s_mov_b32 vcc_hi, 0\n"
                "v_readfirstlane_b32 s40, v46\n"
                "v_readfirstlane_b32 s44, v42\n v_readfirstlane_b32 s45, v43\n" SET_ACC
-               "s_nop 13\n s_nop 11\n"
+               "witness_mark: s_nop 13\n s_nop 11\n"
                "s_add_u32 s40, s40, 1\n"
                "s_branch 1\n s_trap 2\n"
                "v_xor_b32 v40, s40, v40\n"

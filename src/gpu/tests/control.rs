@@ -220,7 +220,7 @@ fn no_new_wave_runs_while_the_others_are_held() {
 fn attaching_late_finds_running_waves_and_detaching_leaves_them_unharmed() {
     on(families(), |rig| {
         let mut rig = rig.loaded();
-        let (spin, flag) = (rig.extent("spin"), rig.address("cells"));
+        let (spin, flag) = (rig.extent("spin"), rig.out());
         rig.gpu.detach();
         rig.start("spin 2 64");
         let mut waves = 0;

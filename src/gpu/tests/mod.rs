@@ -2,11 +2,13 @@
 //!
 //! A test runs itself again under wavesim, and there traces `puppet.hip`.
 
+mod bench;
 mod control;
 mod cores;
 mod faults;
+mod nodes;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::process::Command;
 use std::{env, thread};
@@ -45,39 +47,50 @@ fn families() -> Vec<String> {
 
 fn puppet(node: &str) -> std::path::PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gpu/tests/puppet.hip");
+    let names = node.split(',').filter_map(|gpu| gpu.split(':').next());
+    let targets: BTreeSet<&str> = names.filter(|name| Target::from_name(name).is_some()).collect();
     Sample::new(source)
-        .targets(node.split(':').take(1))
+        .targets(targets)
         .flags(["-O1", "-g0"])
         .build()
 }
 
 /// Runs `test` on each of these nodes.
 fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
+    on_made(nodes, Node::with, test);
+}
+
+/// Runs `test` on the node that `make` gives for each list of GPUs.
+/// The outer run returns what each inner run printed to its standard error.
+fn on_made(nodes: Vec<String>, make: fn(&str) -> Node, test: impl Fn(Rig)) -> Vec<String> {
     if let Ok(node) = env::var(INNER) {
         let _ = env_logger::try_init();
         let process = Process::spawn(&Command::new(puppet(&node)));
         process.stdout.wait_for("(started)");
         let pid = Pid::from_raw(process.pid() as i32);
         ptrace::seize(pid, ptrace::Options::empty()).unwrap();
-        return test(Rig {
+        test(Rig {
             gpu: Gpu::attach(pid).unwrap(),
             events: VecDeque::new(),
             round: 0,
             pid,
             process,
         });
+        return Vec::new();
     }
     let name = thread::current().name().unwrap().to_owned();
+    let mut reports = Vec::new();
     for node in nodes {
         puppet(&node);
-        let mut command = Node::with(&node).command(env::current_exe().unwrap());
+        let mut command = make(&node).command(env::current_exe().unwrap());
         let finished = run(command
-            .args(["--exact", &name, "--nocapture"])
+            .args(["--exact", &name, "--nocapture", "--include-ignored"])
             .env(INNER, &node));
         let passed = finished.status == 0 && finished.stdout.contains("1 passed");
         assert!(passed, "on {node}:\n{}{}", finished.stdout, finished.stderr);
-        print!("{}", finished.stderr);
+        reports.push(finished.stderr);
     }
+    reports
 }
 
 /// The puppet, and our backend attached to it.
@@ -167,6 +180,11 @@ impl Rig {
         self.finish();
         self.gpu.refresh_code_objects().unwrap();
         self
+    }
+
+    /// The array that the kernels are given. `spin` ends when its first byte is set.
+    fn out(&self) -> u64 {
+        u64::from_str_radix(&self.process.stdout.wait_for(r"out 0x(\w+)\n"), 16).unwrap()
     }
 
     /// The loaded address and size of a symbol of the puppet's.

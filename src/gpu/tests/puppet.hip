@@ -1,9 +1,9 @@
-// Runs kernels on command, one line each: KERNEL WORKGROUPS WORK-ITEMS, or "load".
+// Runs kernels on command, one line each: KERNEL WORKGROUPS WORK-ITEMS [GPU].
+// A name that is no kernel's only loads the code.
 #include <hip/hip_runtime.h>
 
 #include <cstdio>
 #include <cstring>
-#include <vector>
 
 extern "C" {
 __device__ int cells[64] __attribute__((aligned(256)));
@@ -21,9 +21,9 @@ __global__ void exchange(int *out) {
   out[i] = twice(shared[(lane + 1) % blockDim.x]);
 }
 
-__global__ void spin(int *) {
-  while (__hip_atomic_load(&cells[0], __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM) == 0)
-    __builtin_amdgcn_s_sleep(8);
+__global__ void spin(int *out) {
+  while (__hip_atomic_load(out, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM) == 0)
+    __builtin_amdgcn_s_sleep(127);
 }
 
 __global__ void stray(int *out) {
@@ -54,13 +54,16 @@ int main() {
   int *out = nullptr, round = 0;
   std::puts("started");
   while (std::fflush(stdout), std::fgets(line, sizeof line, stdin)) {
-    int groups = 0, size = 0, wrong = 0;
-    std::sscanf(line, "%79s %d %d", name, &groups, &size);
+    int groups = 0, size = 0, gpu = 0, wrong = 0;
+    std::sscanf(line, "%79s %d %d %d", name, &groups, &size, &gpu);
     if (!out) {
-      hipFuncAttributes attributes;
-      wrong += hipHostMalloc(&out, 4 << 20) != hipSuccess;
-      wrong += hipFuncGetAttributes(&attributes, (const void *)exchange) != hipSuccess;
+      wrong += hipHostMalloc(&out, 4 << 20, hipHostMallocPortable) != hipSuccess;
+      std::printf("out %p\n", (void *)out);
+      *out = 0;
     }
+    hipFuncAttributes attributes;
+    wrong += hipSetDevice(gpu) != hipSuccess;
+    wrong += hipFuncGetAttributes(&attributes, (const void *)exchange) != hipSuccess;
     for (auto &[known, kernel] : kernels)
       if (!std::strcmp(name, known)) kernel<<<groups, size>>>(out);
     wrong += hipDeviceSynchronize() != hipSuccess;

@@ -1,0 +1,36 @@
+//! `wavestub snapshot`: shows where a running job is, and leaves it running.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::Outcome;
+use crate::debuggee::{Debuggee, Settings};
+use crate::host::Pid;
+use crate::report::Report;
+
+/// Show where every host thread and wave of a running process is, and let it run on
+#[derive(Args)]
+pub struct Snapshot {
+    /// Write the report as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// The process
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+}
+
+impl Snapshot {
+    /// Attaches, looks, detaches, and only then prints: a slow reader must not hold up the job.
+    pub fn execute(self) -> Outcome {
+        let mut debuggee = Debuggee::new()?;
+        let pid = debuggee.attach(Pid(self.pid), Settings::default())?;
+        let report = Report::of(debuggee.process_mut(pid)?, None);
+        debuggee.detach(pid);
+        match io::stdout().write_all(report.render(self.json).as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Backtraces and variables of host threads, for reports. Clients work out their own.
+
+mod frame;
+mod unwind;
+
+use std::collections::HashSet;
+use std::fs;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{LittleEndian, elf};
+
+use crate::debuggee::Process;
+use crate::gpu::maps::Map;
+use crate::host::Tid;
+use crate::symbols::{Bias, Catalog, CodeObject, Loaded, ObjectId};
+
+/// The program and libraries of a stopped process. Each is read when a frame is first in it.
+pub struct Modules<'a> {
+    process: &'a Process,
+    /// A live thread, through which `/proc` shows the process's files.
+    witness: Tid,
+    code: Vec<Map>,
+    /// The start of each mapping that has been tried.
+    tried: HashSet<u64>,
+    catalog: Catalog,
+}
+
+impl<'a> Modules<'a> {
+    pub fn of(process: &'a Process) -> Self {
+        let witness = process
+            .host()
+            .threads()
+            .first()
+            .copied()
+            .unwrap_or(process.pid().leader());
+        let mut code = process.host().mappings().unwrap_or_default();
+        code.retain(|mapping| mapping.permissions.contains('x') && !mapping.path.is_empty());
+        Self {
+            process,
+            witness,
+            code,
+            tried: HashSet::new(),
+            catalog: Catalog::default(),
+        }
+    }
+
+    /// The modules that backtraces have passed through.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn at(&mut self, address: u64) -> Option<&Loaded> {
+        let mapping = self
+            .code
+            .iter()
+            .find(|mapping| mapping.range.contains(&address))?;
+        if self.tried.insert(mapping.range.start) {
+            match self.load(mapping) {
+                Ok(loaded) => drop(self.catalog.add(ObjectId(mapping.range.start), loaded)),
+                Err(error) => log::warn!("no symbols for {:?}: {error}", mapping.path),
+            }
+        }
+        self.catalog.find(address)
+    }
+
+    fn load(&self, mapping: &Map) -> Result<Loaded, Box<dyn std::error::Error>> {
+        let bytes = self.contents(mapping)?;
+        let bias = bias(&bytes, mapping).ok_or("it has no code where it is mapped")?;
+        Ok(Loaded {
+            object: Rc::new(CodeObject::parse_host(&*mapping.path, bytes)?),
+            bias,
+        })
+    }
+
+    fn contents(&self, mapping: &Map) -> Result<Bytes, Box<dyn std::error::Error>> {
+        let (
+            Map {
+                range, path: name, ..
+            },
+            tid,
+        ) = (mapping, self.witness);
+        if name == "[vdso]" {
+            let mut image = vec![0; (range.end - range.start) as usize];
+            self.process.read(range.start, &mut image)?;
+            return Ok(image.into());
+        }
+        // A rebuilt program is still open to us as `exe`; a deleted library only to root.
+        let path = if self
+            .process
+            .host()
+            .executable()
+            .is_ok_and(|program| program.as_os_str() == name.as_str())
+        {
+            format!("/proc/{tid}/exe")
+        } else if name.ends_with(" (deleted)") {
+            format!("/proc/{tid}/map_files/{:x}-{:x}", range.start, range.end)
+        } else {
+            format!("/proc/{tid}/root{name}")
+        };
+        if !fs::metadata(&path)?.is_file() {
+            return Err("it is not a regular file".into());
+        }
+        Ok(fs::read(path)?.into())
+    }
+}
+
+/// What the loader added to the addresses of the file whose code `mapping` holds.
+fn bias(file: &[u8], mapping: &Map) -> Option<Bias> {
+    let elf = ElfFile64::<LittleEndian>::parse(file).ok()?;
+    let mapped_end = mapping
+        .offset
+        .saturating_add(mapping.range.end - mapping.range.start);
+    let segment = elf.elf_program_headers().iter().find(|segment| {
+        let (offset, size) = segment.file_range(LittleEndian);
+        segment.p_type(LittleEndian) == elf::PT_LOAD
+            && segment.p_flags(LittleEndian).contains(elf::PF_X)
+            && offset < mapped_end
+            && mapping.offset < offset.saturating_add(size)
+    })?;
+    let file_start = mapping.range.start.wrapping_sub(mapping.offset);
+    let segment_start = file_start.wrapping_add(segment.p_offset(LittleEndian));
+    Some(Bias(
+        segment_start.wrapping_sub(segment.p_vaddr(LittleEndian)),
+    ))
+}
