@@ -48,7 +48,9 @@ fn families() -> Vec<String> {
 fn puppet(node: &str) -> std::path::PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gpu/tests/puppet.hip");
     let names = node.split(',').filter_map(|gpu| gpu.split(':').next());
-    let targets: BTreeSet<&str> = names.filter(|name| Target::from_name(name).is_some()).collect();
+    let targets: BTreeSet<&str> = names
+        .filter(|name| Target::from_name(name).is_some())
+        .collect();
     Sample::new(source)
         .targets(targets)
         .flags(["-O1", "-g0"])
