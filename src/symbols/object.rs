@@ -260,7 +260,10 @@ fn sections(elf: &Elf<'_>, bytes: &Bytes) -> Result<Vec<Section>, ObjectError> {
     for section in elf.sections().filter(|section| section.size() > 0) {
         let code = match section.kind() {
             SectionKind::Text => Some(bytes.slice_ref(section.data()?)),
-            SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::UninitializedData => None,
+            SectionKind::Data
+            | SectionKind::ReadOnlyData
+            | SectionKind::ReadOnlyString
+            | SectionKind::UninitializedData => None,
             _ => continue,
         };
         code_size += code.as_ref().map_or(0, Bytes::len);
