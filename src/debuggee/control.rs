@@ -43,10 +43,16 @@ impl Process {
     pub fn deliver(&mut self, thread: Thread, signal: Signal) {
         match thread {
             Thread::Host(tid) if self.run.fault_bearer == Some(tid) => {
-                drop(self.with_gpu(gpu::Gpu::forward_faults))
+                self.with_gpu(gpu::Gpu::forward_faults);
             }
             Thread::Host(tid) => self.host.control(|tracee| tracee.deliver(tid, signal)),
-            Thread::Wave(id) => drop(self.run.forwarded.insert(id)),
+            Thread::Wave(id) => {
+                // The job ends with this fault, so the other waves' go with it.
+                let is_fatal = |_: &Thread, reason: &mut Reason| matches!(reason, Reason::GpuException(other, _) if *other != Signal::TRAP);
+                let others = self.pending.extract_if(Thread::Wave(WaveId(0)).., is_fatal);
+                let others = others.filter_map(|(thread, _)| thread.wave());
+                self.run.forwarded.extend(others.chain([id]));
+            }
         }
     }
 
@@ -88,7 +94,7 @@ impl Process {
             .map(Thread::Wave)
             .collect();
         let lead = self.run.lead.as_ref().map(|lead| Thread::Wave(lead.wave));
-        for thread in named.into_iter().chain(forwarded).chain(lead) {
+        for thread in BTreeSet::from_iter(named.into_iter().chain(forwarded).chain(lead)) {
             self.keep_going(thread);
         }
         let all_run = self.run.lead.is_none() && self.run.plan.runs_all_of(self.pid());

@@ -62,6 +62,7 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct Launch {
     node: Node,
+    prefix: Vec<OsString>,
     flags: Vec<OsString>,
     program: PathBuf,
     args: Vec<OsString>,
@@ -73,6 +74,7 @@ impl Launch {
     pub fn new(program: impl AsRef<Path>) -> Self {
         Self {
             node: Node::default(),
+            prefix: Vec::new(),
             flags: Vec::new(),
             program: program.as_ref().into(),
             args: Vec::new(),
@@ -83,6 +85,12 @@ impl Launch {
     /// Uses another node.
     pub fn on(self, node: Node) -> Self {
         Self { node, ..self }
+    }
+
+    /// Starts the daemon through another command, such as `prlimit`.
+    pub fn through(mut self, words: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.prefix.extend(words.into_iter().map(Into::into));
+        self
     }
 
     /// Adds flags of the daemon.
@@ -107,8 +115,10 @@ impl Launch {
     #[track_caller]
     pub fn start(&self) -> Daemon {
         let server = env::var_os("WAVESTUB_PEER").map_or_else(|| binary("wavestub"), Into::into);
-        let mut command = self.node.command(server);
+        let words = [&self.prefix[..], &[server.into()]].concat();
+        let mut command = self.node.command(&words[0]);
         command
+            .args(&words[1..])
             .args(&self.flags)
             .arg("localhost:0")
             .arg(&self.program)

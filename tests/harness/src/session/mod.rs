@@ -67,7 +67,16 @@ impl Session {
     /// Opens `program` in `client` and connects to `daemon`.
     #[track_caller]
     pub fn connect(client: Client, program: &Path, daemon: Daemon) -> Self {
+        // With no sysroot gdb fetches the runtime's 200 MB of libraries, which takes seconds.
+        let local = client.pick(&["-iex", "set sysroot /"][..], &[]);
+        Self::connect_with(client, local, program, daemon)
+    }
+
+    /// Like [`Self::connect`], with exactly these flags of the client as its set-up.
+    #[track_caller]
+    pub fn connect_with(client: Client, flags: &[&str], program: &Path, daemon: Daemon) -> Self {
         let mut command = client.command();
+        command.args(flags);
         // These only fit the client to a pipe: no wrapping, and no prompt until a command is over.
         command.args(client.pick(&["-iex", "set width 0", "-iex", "set prompt"][..], &[]));
         let debugger = Process::spawn_merged(command.arg(program));

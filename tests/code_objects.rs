@@ -1,0 +1,69 @@
+//! Code objects that come and go: from files, from memory, and with a library loaded late.
+
+use std::path::PathBuf;
+
+use wavestub_harness::{Launch, Reason, Sample, long, scenarios};
+
+fn module(name: &str, amount: u32) -> PathBuf {
+    let (name, amount) = (format!("-DNAME={name}"), format!("-DAMOUNT={amount}"));
+    let flags = ["--genco", &name, &amount];
+    Sample::new("module.hip").flags(flags).build()
+}
+
+/// Odd rounds add 100 and even ones 1. The daemon has 256 descriptors.
+fn loader(rounds: u32) -> Launch {
+    Launch::new(Sample::new("loader.hip").build())
+        .args([rounds.to_string()])
+        .args([module("first", 1), module("second", 100)])
+        .through(["prlimit", "--nofile=256"])
+}
+
+scenarios! {
+    fn a_breakpoint_follows_code_from_files_memory_and_deleted_files(client) {
+        let mut session = loader(6).debug(client);
+        session.allow_pending_breakpoints();
+        let breakpoint = session.break_at(&Sample::new("module.hip").at("*total +="));
+        for round in 0..6 {
+            session.resume_to(breakpoint);
+            assert_eq!(session.frame().function, ["first", "second"][round % 2]);
+            assert_eq!(session.integer("*total") as usize, round / 2 * 101 + round % 2);
+        }
+        assert_eq!(session.resume().reason, Reason::Exited(0));
+        assert_eq!(session.quit().stdout, "total 303\n");
+    }
+
+    fn symbols_stay_right_after_many_objects_at_reused_addresses(client) {
+        let rounds = if long() { 2000 } else { 60 };
+        let mut session = loader(rounds).debug(client);
+        session.run_to("nearly_done");
+        session.allow_pending_breakpoints();
+        let breakpoint = session.break_at("second");
+        for _ in 0..3 {
+            session.resume_to(breakpoint);
+            assert_eq!(session.frame().function, "second");
+        }
+        assert_eq!(session.resume().reason, Reason::Exited(0));
+        assert_eq!(session.quit().stdout, format!("total {}\n", rounds / 2 * 101));
+    }
+
+    fn a_runtime_that_is_loaded_late_is_debugged(client) {
+        let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
+        let mut session = Launch::new(Sample::new("host.c").build())
+            .args(["load".into(), plugin.build()])
+            .debug(client);
+        session.resume().assert_signal("SIGTRAP");
+        assert_eq!(session.frame().function, "triple_on_gpu");
+        session.run_to(&plugin.at("return *cell"));
+        assert_eq!(session.integer("*cell"), 42);
+    }
+
+    fn a_breakpoint_in_a_late_librarys_kernel_hits_in_a_wave(client) {
+        let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
+        let mut session = Launch::new(Sample::new("host.c").build())
+            .args(["load".into(), plugin.build()])
+            .debug(client);
+        session.allow_pending_breakpoints();
+        session.run_to(&plugin.at("__builtin_debugtrap"));
+        assert!(session.thread().is_wave());
+    }
+}
