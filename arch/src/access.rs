@@ -107,6 +107,17 @@ impl Access {
             .any(|(file, first, count)| file == vector && first < end && start < first + count)
     }
 
+    /// For a load that overwrites only the lower half of a 64-bit vector address: the other half.
+    pub fn surviving_upper_half(&self) -> Option<u8> {
+        let ([Term::VectorPair(first)], Some(Term::Vector(result))) =
+            (&self.terms[..], self.result)
+        else {
+            return None;
+        };
+        let end = u32::from(result) + self.size.div_ceil(4);
+        (self.buffer.is_none() && end == u32::from(*first) + 1).then(|| first.checked_add(1))?
+    }
+
     /// The space and the addresses that `lane` touches.
     pub fn addresses(
         &self,
@@ -156,17 +167,6 @@ impl Access {
                 .map(|&offset| base.wrapping_add_signed(offset) & mask)
                 .collect(),
         ))
-    }
-}
-
-/// The vector register that an arithmetic instruction writes.
-pub fn arithmetic_result(family: &Family, bytes: &[u8]) -> Option<u8> {
-    let first = word(bytes, 0)?;
-    match Encoding::of(family.generation, first)? {
-        Encoding::Vop1 | Encoding::Vop2 => Some(byte(first, 17)),
-        // Lower opcodes are comparisons, which write a mask.
-        Encoding::Vop3 if bits(first, 25, 16) >= 256 => Some(byte(first, 0)),
-        _ => None,
     }
 }
 

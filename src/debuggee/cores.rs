@@ -3,11 +3,91 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::process::Host;
 use super::{Error, Process, Reason, Settings, Stop, Thread};
-use crate::gpu::{self, CoreFile, Gpu};
-use crate::host::{self, Dump};
+use crate::gpu::{self, CoreFile, Gpu, Lane, Note, WaveId};
+use crate::host::{self, Dump, Signal, Tid};
 use crate::symbols::bundle;
+
+const OWNER: &str = "WAVESTUB";
+const STOP: u32 = u32::from_be_bytes(*b"WSTP");
+
+/// Our note on where the user was. `docs/core-files.md` has its layout.
+#[derive(Serialize, Deserialize)]
+struct StopNote {
+    version: u32,
+    thread: Place,
+    /// A fault of a queue or a device, which no thread's state shows.
+    fault: Option<(i32, String)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Place {
+    Host { tid: i32 },
+    Wave { id: u64, lane: u8 },
+}
+
+impl StopNote {
+    const VERSION: u32 = 1;
+
+    fn of(process: &Process, thread: Thread) -> Note {
+        let fault = match &process.exception {
+            Some(Stop {
+                id,
+                reason: Reason::GpuException(signal, cause),
+            }) if id.thread.host().is_some() => Some((signal.0, cause.clone())),
+            _ => None,
+        };
+        let thread = match thread {
+            Thread::Host(tid) => Place::Host { tid: tid.0 },
+            Thread::Wave(id) => Place::Wave {
+                id: id.0,
+                lane: process.lane_of(thread).0,
+            },
+        };
+        let note = Self {
+            version: Self::VERSION,
+            thread,
+            fault,
+        };
+        Note {
+            name: OWNER.into(),
+            kind: STOP,
+            data: serde_json::to_vec(&note).expect("every key is a string"),
+        }
+    }
+
+    fn find(cores: &[Arc<CoreFile>]) -> Option<Self> {
+        let data = cores
+            .iter()
+            .find_map(|core| core.notes_of(OWNER, STOP).next())?;
+        serde_json::from_slice(data)
+            .ok()
+            .filter(|note: &Self| note.version == Self::VERSION)
+    }
+
+    /// Brings back the focus, and returns the thread.
+    fn restore(self, process: &mut Process) -> Option<Thread> {
+        let thread = match self.thread {
+            Place::Host { tid } => Thread::Host(Tid(tid)),
+            Place::Wave { id, lane } => {
+                let wave = process.wave(WaveId(id)).ok()?;
+                if u32::from(lane) < wave.lanes() {
+                    process.set_focus(WaveId(id), Lane(lane));
+                }
+                Thread::Wave(WaveId(id))
+            }
+        };
+        if let Some((signal @ 1..32, cause)) = self.fault {
+            let reason = Reason::GpuException(Signal(signal), cause.replace(char::is_control, " "));
+            process.pending.insert(thread, reason);
+        }
+        Some(thread).filter(|thread| process.is_alive(*thread))
+    }
+}
 
 impl Process {
     /// Writes one core with the host threads, the waves and their code objects.
@@ -22,7 +102,12 @@ impl Process {
             }) => id.thread.host().map(|tid| (tid, signal)),
             _ => None,
         };
-        let notes = tracee.core_notes(signalled)?;
+        let mut notes = tracee.core_notes(signalled)?;
+        let thread = self.exception.as_ref().map(|stop| stop.id.thread);
+        let thread = thread
+            .or(self.lead_history.attended)
+            .filter(|thread| self.is_alive(*thread));
+        notes.extend(thread.map(|thread| StopNote::of(self, thread)));
         Ok(tracee
             .with_clean_memory(|memory| gpu::write_core(path, memory, &notes, self.gpu.as_mut()))?)
     }
@@ -34,13 +119,12 @@ impl Process {
             .map(|path| CoreFile::open(path).map(Arc::new))
             .collect::<Result<Vec<_>, _>>()?;
         let dump = Dump::new(cores.clone(), program);
-        let signalled = dump
-            .signalled
-            .map(|(tid, signal)| (Thread::Host(tid), Reason::Signal(signal)));
+        let signalled = dump.signalled;
         let mut process = Self::new(Host::Dumped(dump), Settings::default());
         for damage in cores.iter().filter_map(|core| core.damage()) {
             process.warn(damage);
         }
+        let note = StopNote::find(&cores);
         match Gpu::from_cores(cores) {
             Ok(gpu) => process.gpu = Some(gpu),
             Err(error) if process.host().threads().is_empty() => return Err(error.into()),
@@ -49,21 +133,42 @@ impl Process {
         process.find_dumped_code();
         process.take_gpu_events();
         if !process.is_alive(process.main_thread()) {
-            return Err(Error::EmptyCore);
+            process.warn(
+                "the core holds no thread and no wave, so only its memory can be read".into(),
+            );
+            if let Host::Dumped(dump) = &mut process.host {
+                dump.add_blank_thread();
+            }
         }
-        let faulted = std::mem::take(&mut process.pending)
-            .into_iter()
-            .find(|(_, reason)| matches!(reason, Reason::GpuException(..)));
-        let stopped = process
-            .waves()
-            .find(|wave| wave.stop().is_some())
-            .map(|wave| (Thread::Wave(wave.id()), Reason::Started));
-        let first = faulted.or(signalled).or(stopped);
-        process.exception = first.map(|(thread, reason)| Stop {
-            id: process.id(thread),
-            reason,
-        });
+        let chosen = note.and_then(|note| note.restore(&mut process));
+        process.exception = process.first_stop(chosen, signalled);
+        process.pending.clear();
         Ok(process)
+    }
+
+    /// What a client finds on connecting. The runtime answers a GPU's fault with an abort on the
+    /// host, so the fault comes first.
+    fn first_stop(&self, chosen: Option<Thread>, signalled: Option<(Tid, Signal)>) -> Option<Stop> {
+        let signalled = signalled.map(|(tid, signal)| (Thread::Host(tid), Reason::Signal(signal)));
+        let faults = self
+            .pending
+            .iter()
+            .filter(|(_, reason)| matches!(reason, Reason::GpuException(..)));
+        let mut events = faults
+            .map(|(thread, reason)| (*thread, reason.clone()))
+            .chain(signalled);
+        let stopped = || {
+            self.waves()
+                .find(|wave| wave.stop().is_some())
+                .map(|wave| Thread::Wave(wave.id()))
+        };
+        let (thread, reason) = events
+            .find(|(thread, _)| chosen.is_none_or(|chosen| chosen == *thread))
+            .or_else(|| Some((chosen.or_else(stopped)?, Reason::Started)))?;
+        Some(Stop {
+            id: self.id(thread),
+            reason,
+        })
     }
 
     /// The runtime's own core has no list of code objects, but the program's bundles may fit.

@@ -44,6 +44,15 @@ impl Process {
             .wave()
             .and_then(|wave| self.gpu().ok()?.precision_advice(wave));
         let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
-        format!("{cause}{}{advice}", self.whereabouts(thread))
+        // Naming the lane in focus would blame it.
+        let blameless = |wave: &&Wave| wave.stop().is_some_and(|stop| stop.lane.is_none());
+        let wave = thread.wave().and_then(|wave| self.wave(wave).ok());
+        match wave.filter(blameless) {
+            Some(wave) => format!(
+                "{cause} in {}, lane not known{advice}",
+                self.wave_name(wave)
+            ),
+            None => format!("{cause}{}{advice}", self.whereabouts(thread)),
+        }
     }
 }

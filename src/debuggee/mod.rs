@@ -45,8 +45,6 @@ pub enum Error {
     NoGpu,
     #[error("a core file cannot be run or changed")]
     Dumped,
-    #[error("the core holds no thread and no wave")]
-    EmptyCore,
 }
 
 /// What ended a [`Debuggee::sleep`].

@@ -49,7 +49,8 @@ impl Note {
             bytemuck::pod_read_unaligned(bytes.split_off(..12)?);
         let mut padded = |size: u32| {
             let part = bytes.split_off(..size as usize)?;
-            bytes.split_off(..(size.wrapping_neg() % 4) as usize);
+            // The last note may lack its padding.
+            let _ = bytes.split_off(..(size.wrapping_neg() % 4) as usize);
             Some(part)
         };
         let name = String::from_utf8_lossy(padded(name_size)?)
@@ -183,6 +184,11 @@ impl CoreFile {
             .iter()
             .filter(move |note| note.name == name && note.kind == kind)
             .map(|note| note.data.as_slice())
+    }
+
+    /// Whether this is a core of the host, or of the host and the GPUs.
+    pub fn has_host_threads(&self) -> bool {
+        self.notes_of("CORE", elf::NT_PRSTATUS.0).next().is_some()
     }
 
     /// A sentence on what is missing, if the file is cut short.

@@ -1,9 +1,10 @@
 //! The GPU notes of a core file: AMD's, and our additions. `docs/core-files.md` has the layouts.
 
 use bytemuck::{Pod, Zeroable};
+use wavestub_arch::access::Kind;
 use wavestub_kfd::{DeviceEntry, GetVersion, MemoryException, QueueEntry, RuntimeInfo};
 
-use super::{Note, Wave};
+use super::{BadAccess, Lane, Note, Stop, StopReason, Wave};
 
 pub const AMD_OWNER: &str = "AMDGPU";
 /// `NT_AMDGPU_CORE_STATE`.
@@ -21,6 +22,10 @@ const VERSION: u32 = 1;
 /// Takes `count` entries that lie `stride` bytes apart. An entry may be longer or shorter than `T`.
 fn take<T: Pod>(bytes: &mut &[u8], count: usize, stride: usize) -> Result<Vec<T>, String> {
     let cut = || "it is cut short".to_owned();
+    // Tiny entries would let a small note claim a great deal of memory.
+    if count > 0 && stride < size_of::<T>() / 2 {
+        return Err(format!("its entries have only {stride} bytes"));
+    }
     let table = bytes
         .split_off(..count.checked_mul(stride).ok_or_else(cut)?)
         .ok_or_else(cut)?;
@@ -114,35 +119,91 @@ impl AmdState {
 #[repr(C)]
 pub struct WaveRecord {
     pub id: u64,
-    /// The instruction that caused its stop, if that is known exactly, or 0.
-    pub instruction: u64,
-    flags: u64,
+    /// The instruction that caused its stop, or 0.
+    instruction: u64,
+    /// The address and the size of a bad access.
+    address: u64,
+    size: u32,
+    flags: u16,
+    lane: u8,
+    /// One more than the access's place in [`Self::KINDS`], or 0 if it is not known.
+    kind: u8,
 }
 
 impl WaveRecord {
-    const KNOWS_DISPATCH: u64 = 1;
-    const ENDING: u64 = 2;
+    const KNOWS_DISPATCH: u16 = 1;
+    const ENDING: u16 = 2;
+    const EXACT: u16 = 4;
+    const KNOWS_LANE: u16 = 8;
+    const OVERWRITTEN: u16 = 16;
+    /// The access lies in the page that its device reported.
+    const IN_PAGE: u16 = 32;
+    const KINDS: [Kind; 3] = [Kind::Load, Kind::Store, Kind::Atomic];
 
     pub fn of(wave: &Wave) -> Self {
-        let flag = |on: bool, flag: u64| if on { flag } else { 0 };
+        let stop = wave.stop();
+        let access = stop.and_then(Stop::bad_access).unwrap_or_default();
+        let lane = stop.and_then(|stop| stop.lane);
+        let flags = [
+            (Self::KNOWS_DISPATCH, wave.origin.is_some()),
+            (Self::ENDING, !wave.is_visible()),
+            (Self::EXACT, stop.is_some_and(|stop| stop.exact)),
+            (Self::KNOWS_LANE, lane.is_some()),
+            (Self::OVERWRITTEN, access.overwritten),
+            (Self::IN_PAGE, access.page.is_some()),
+        ];
+        let (kind, size, address) = access.operands.map_or((0, 0, 0), |(kind, size, address)| {
+            let numbered = (1..).zip(Self::KINDS).find(|(_, other)| *other == kind);
+            (numbered.map_or(0, |(number, _)| number), size, address)
+        });
         Self {
             id: wave.id.0,
-            instruction: wave
-                .stop()
-                .filter(|stop| stop.exact)
-                .and_then(|stop| stop.instruction)
-                .unwrap_or(0),
-            flags: flag(wave.origin.is_some(), Self::KNOWS_DISPATCH)
-                | flag(!wave.is_visible(), Self::ENDING),
+            instruction: stop.and_then(|stop| stop.instruction).unwrap_or(0),
+            address,
+            size,
+            flags: flags
+                .iter()
+                .filter(|(_, on)| *on)
+                .map(|(flag, _)| flag)
+                .sum(),
+            lane: lane.unwrap_or_default().0,
+            kind,
         }
     }
 
+    /// Gives a stop that was read from a save area what was worked out while the process lived.
+    pub fn restore(&self, mut stop: Stop, wave: &Wave, page: Option<MemoryException>) -> Stop {
+        if let StopReason::MemoryViolation(access) | StopReason::AddressError(access) =
+            &mut stop.reason
+        {
+            let kind = (1..)
+                .zip(Self::KINDS)
+                .find(|(number, _)| *number == self.kind);
+            *access = BadAccess {
+                page: page.filter(|_| self.has(Self::IN_PAGE)),
+                operands: kind.map(|(_, kind)| (kind, self.size, self.address)),
+                overwritten: self.has(Self::OVERWRITTEN),
+            };
+        }
+        let has_lane = self.has(Self::KNOWS_LANE) && u32::from(self.lane) < wave.lanes;
+        Stop {
+            reason: stop.reason,
+            lane: has_lane.then_some(Lane(self.lane)),
+            instruction: Some(self.instruction).filter(|address| *address != 0),
+            exact: self.has(Self::EXACT),
+        }
+    }
+
+    fn has(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+
     pub fn knows_dispatch(&self) -> bool {
-        self.flags & Self::KNOWS_DISPATCH != 0
+        self.has(Self::KNOWS_DISPATCH)
     }
 
     pub fn is_ending(&self) -> bool {
-        self.flags & Self::ENDING != 0
+        self.has(Self::ENDING)
     }
 }
 
@@ -160,7 +221,9 @@ impl Session {
             VERSION,
             self.abi,
             self.pages.len() as u32,
+            size_of::<MemoryException>() as u32,
             self.waves.len() as u32,
+            size_of::<WaveRecord>() as u32,
         ];
         let parts: [&[u8]; 3] = [
             bytemuck::bytes_of(&header),
@@ -175,12 +238,12 @@ impl Session {
     }
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, String> {
-        let [version, abi, pages, waves]: [u32; 4] = take_one(&mut bytes, 16)?;
-        check_version(version.into(), VERSION.into())?;
+        check_version(take_one::<u32>(&mut bytes, 4)?.into(), VERSION.into())?;
+        let [abi, pages, page_size, waves, wave_size]: [u32; 5] = take_one(&mut bytes, 20)?;
         Ok(Self {
             abi,
-            pages: take(&mut bytes, pages as usize, size_of::<MemoryException>())?,
-            waves: take(&mut bytes, waves as usize, size_of::<WaveRecord>())?,
+            pages: take(&mut bytes, pages as usize, page_size as usize)?,
+            waves: take(&mut bytes, waves as usize, wave_size as usize)?,
         })
     }
 }

@@ -121,6 +121,15 @@ impl Gpu {
         Ok(gpu)
     }
 
+    /// Whether the cores hold both the host's memory and the GPUs', with none of it cut off.
+    pub(super) fn has_whole_memory(&self) -> bool {
+        let Memory::Cores(cores) = &self.memory else {
+            return true;
+        };
+        cores.iter().any(|core| core.has_host_threads())
+            && cores.iter().all(|core| core.damage().is_none())
+    }
+
     fn read_dumped_waves(&mut self) -> Result<()> {
         self.control.frozen = true;
         let mut outcomes = Vec::new();
@@ -134,13 +143,6 @@ impl Gpu {
             }
         }
         outcomes.retain(|outcome| self.wave(outcome.wave).is_ok());
-        for outcome in &mut outcomes {
-            outcome.stepped = self
-                .recorded
-                .get(&outcome.wave)
-                .map(|record| record.instruction)
-                .filter(|&address| address != 0);
-        }
         self.judge_all(outcomes)
     }
 

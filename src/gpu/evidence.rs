@@ -7,6 +7,7 @@ use wavestub_arch::access::{Access, Term};
 use wavestub_arch::effect::Effect;
 use wavestub_arch::instruction::{self, Flow};
 
+use super::registers::{Touch, WaveOperands};
 use super::scan::Outcome;
 use super::{Gpu, Wave};
 
@@ -26,11 +27,40 @@ pub struct Listings(HashMap<u64, Vec<Listed>>);
 pub struct Suspect {
     pub address: u64,
     pub access: Access,
-    /// Whether its address registers still hold what it used.
-    pub intact: bool,
+    record: Record,
+}
+
+/// Where the addresses that an instruction used can still be found.
+enum Record {
+    Registers,
+    /// They were read before it was stepped.
+    Foreseen(Vec<Touch>),
+    Lost,
+}
+
+impl Suspect {
+    pub fn is_lost(&self) -> bool {
+        matches!(self.record, Record::Lost)
+    }
+
+    /// What each lane touched, unless the registers that said so have been overwritten.
+    pub fn touches(&self, operands: &WaveOperands) -> Option<Vec<Touch>> {
+        match &self.record {
+            Record::Registers => Some(operands.touches(&self.access).collect()),
+            Record::Foreseen(touches) => Some(touches.clone()),
+            Record::Lost => None,
+        }
+    }
 }
 
 impl Gpu {
+    /// What an instruction that is about to be stepped will touch, if that cannot be told afterwards.
+    pub(super) fn foresee(&self, wave: &Wave, instruction: &[u8]) -> Option<Vec<Touch>> {
+        let access =
+            Access::decode(wave.family(), instruction).filter(Access::overwrites_address)?;
+        Some(WaveOperands::new(self, wave).touches(&access).collect())
+    }
+
     /// Instructions have no fixed length, so they are decoded from the start of the function.
     fn list_before(&self, wave: &Wave, pc: u64) -> Option<Vec<Listed>> {
         let function = self
@@ -99,10 +129,15 @@ impl Gpu {
             if let Some(access) = Access::decode(wave.family(), &bytes) {
                 let overwritten = |term: &Term| since.iter().any(|effect| writes(effect, *term));
                 let intact = !access.overwrites_address() && !access.terms.iter().any(overwritten);
+                let record = match outcome.stepped.and(wave.foreseen.clone()) {
+                    Some(touches) => Record::Foreseen(touches),
+                    None if intact => Record::Registers,
+                    None => Record::Lost,
+                };
                 suspects.push(Suspect {
                     address,
                     access,
-                    intact,
+                    record,
                 });
             }
             // Before a change to EXEC, we no longer know which lanes took part.

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wavestub_arch::AddressSpace;
-use wavestub_arch::access::{self, Operands};
+use wavestub_arch::access::{Access, Operands};
+use wavestub_arch::effect::Effect;
 use wavestub_arch::instruction::{ASSERT_TRAP, BREAKPOINT_TRAP, DEBUG_TRAP, TRAP_BYTES};
+use wavestub_arch::{AddressSpace, Register};
 use wavestub_kfd::{Capability, Exceptions, GpuId, MemoryException, QueueId, TrapMask};
 
 use super::evidence::Listings;
 use super::registers::{Touch, WaveOperands};
 use super::scan::Outcome;
 use super::wave::Intent;
-use super::{BadAccess, Event, Fault, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
+use super::{BadAccess, Error, Event, Fault, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -46,34 +47,43 @@ impl Gpu {
         Ok(())
     }
 
-    /// If a wave's stop is only approximate, a sentence that says so and how to make it exact.
+    /// If a wave's stop leaves something unknown, a sentence that says so and how to learn it.
     pub fn precision_advice(&self, wave: WaveId) -> Option<String> {
-        let wave = self.wave(wave).ok()?;
-        let stop = wave.stop().filter(|stop| !stop.exact)?;
-        let (setting, capability, on) = match stop.reason {
-            StopReason::Arithmetic(_) => (
-                "precise-alu",
-                Capability::PRECISE_ALU,
-                self.settings.precise_alu,
-            ),
-            _ => (
-                "precise-memory",
-                Capability::PRECISE_MEMORY,
-                self.settings.precise_memory,
-            ),
+        const AUTOSTEP: &str = "`monitor autostep KERNEL` or --autostep KERNEL";
+        let stop = self.wave(wave).ok()?.stop()?;
+        let (setting, capability) = match stop.reason {
+            StopReason::Arithmetic(_) => ("precise-alu", Capability::PRECISE_ALU),
+            _ => ("precise-memory", Capability::PRECISE_MEMORY),
         };
-        let cure = if on {
-            return Some(
-                "the lane is approximate: the instruction has overwritten its own address".into(),
-            );
-        } else if self.require(capability, "", "").is_ok() {
-            format!("`monitor set {setting} on` or --{setting}")
-        } else {
-            "`monitor autostep`".into()
+        let mode = match self.require(capability, "", "") {
+            Ok(()) => format!("`monitor set {setting} on` or --{setting}"),
+            Err(_) => AUTOSTEP.into(),
         };
-        Some(format!(
-            "the location is approximate, because the wave ran on past the cause: for an exact one, run again with {cure}"
-        ))
+        match stop.reason {
+            StopReason::MemoryViolation(access) | StopReason::AddressError(access)
+                if stop.exact =>
+            {
+                (access.operands.is_none() && access.overwritten).then(|| {
+                    format!(
+                        "the load has overwritten its own address: to learn that and its lane, \
+                         run again with {AUTOSTEP}"
+                    )
+                })
+            }
+            _ if stop.exact => None,
+            StopReason::Watchpoint(_) if self.settings.precise_memory => Some(format!(
+                "the hit and its lane are approximate, because the instruction does not show its \
+                 address: for exact ones, use {AUTOSTEP}"
+            )),
+            StopReason::Watchpoint(_) => Some(format!(
+                "the hit, its lane and its location are approximate, because the wave ran on past \
+                 the access: for exact ones, use {mode}"
+            )),
+            _ => Some(format!(
+                "the location is approximate, because the wave ran on past the cause: for an \
+                 exact one, run again with {mode}"
+            )),
+        }
     }
 
     pub(super) fn report_fault(&mut self, fault: Fault) {
@@ -188,29 +198,54 @@ impl Gpu {
         outcome: &Outcome,
         listings: &mut Listings,
     ) -> Result<Option<Stop>> {
-        let (wave, causes) = (self.wave(outcome.wave)?, outcome.causes);
+        let wave = self.wave(outcome.wave)?;
+        let stop = self.find_exception(wave, outcome, listings);
+        Ok(match self.recorded.get(&wave.id) {
+            Some(record) => {
+                let page = self.faults.pages.get(&wave.agent).copied();
+                stop.map(|stop| record.restore(stop, wave, page))
+            }
+            None => stop,
+        })
+    }
+
+    fn find_exception(
+        &self,
+        wave: &Wave,
+        outcome: &Outcome,
+        listings: &mut Listings,
+    ) -> Option<Stop> {
+        let causes = outcome.causes;
+        // Every active lane has run a trap or an illegal instruction.
+        let lane = Lane::each_of(wave.exec() & wave.lane_mask()).next();
         let reason = match outcome.trap {
             _ if causes.memory_violation || causes.address_error => {
-                return Ok(Some(self.bad_access(wave, outcome, listings)));
+                return Some(self.bad_access(wave, outcome, listings));
             }
             _ if causes.illegal_instruction => StopReason::IllegalInstruction,
             _ if causes.arithmetic != 0 => {
-                return Ok(Some(self.bad_arithmetic(wave, outcome, listings)));
+                return Some(self.bad_arithmetic(wave, outcome, listings));
             }
-            0 if !causes.wave_edge => return Ok(None),
+            0 if !causes.wave_edge => return None,
             // A debugger that writes a core has already moved the pc back.
-            BREAKPOINT_TRAP if self.driver.is_none() => StopReason::Breakpoint,
+            BREAKPOINT_TRAP if self.driver.is_none() => {
+                return Some(Stop::plain(StopReason::Breakpoint));
+            }
             ASSERT_TRAP => {
                 let instruction = wave.state.pc().checked_sub(TRAP_BYTES as u64);
-                return Ok(Some(Stop {
+                return Some(Stop {
                     instruction,
+                    lane,
                     ..Stop::plain(StopReason::Assert)
-                }));
+                });
             }
             DEBUG_TRAP => StopReason::DebugTrap,
             id => StopReason::Trap(id),
         };
-        Ok(Some(Stop::plain(reason)))
+        Some(Stop {
+            lane,
+            ..Stop::plain(reason)
+        })
     }
 
     fn bad_access(&self, wave: &Wave, outcome: &Outcome, listings: &mut Listings) -> Stop {
@@ -235,7 +270,7 @@ impl Gpu {
         };
         let only_page = BadAccess {
             page,
-            operands: None,
+            ..BadAccess::default()
         };
         if self.memory.live().is_ok() && self.memory.read_pod::<u32>(wave.state.pc()).is_err() {
             // It jumped to where there is no code.
@@ -253,42 +288,43 @@ impl Gpu {
         // The device keeps only its first fault, so this wave's may lie in another page.
         let is_bad = |touch: &Touch| {
             let mut bytes = vec![0; touch.size as usize];
-            let read = self.read(
-                wave.id,
-                touch.lane.unwrap_or_default(),
-                touch.space,
-                touch.address,
-                &mut bytes,
-            );
-            in_page(touch)
-                || (touch.space != AddressSpace::Local
-                    && read.is_err_and(|error| !error.is_unavailable()))
+            let lane = touch.lane.unwrap_or_default();
+            let read = self.read(wave.id, lane, touch.space, touch.address, &mut bytes);
+            // A core from the runtime has no page, and leaves out only what was not mapped.
+            let is_unmapped = |error: Error| {
+                !error.is_unavailable()
+                    || (matches!(error, Error::NotDumped(_)) && self.has_whole_memory())
+            };
+            touch.space != AddressSpace::Local && read.is_err_and(is_unmapped)
         };
         let (suspects, exact) = self.suspects(wave, outcome, listings);
         let operands = WaveOperands::new(self, wave);
-        for suspect in suspects.iter().filter(|suspect| suspect.intact) {
-            if let Some(touch) = operands.touches(&suspect.access).find(is_bad) {
+        for suspect in &suspects {
+            let touches = suspect.touches(&operands).unwrap_or_default();
+            let named = touches.iter().find(|touch| in_page(touch));
+            if let Some(touch) = named.or_else(|| touches.iter().find(|touch| is_bad(touch))) {
+                let address = self.to_generic(wave.id, touch.space, touch.address);
                 let access = BadAccess {
-                    page: page.filter(|_| in_page(&touch)),
+                    page: page.filter(|_| named.is_some()),
                     operands: Some((
                         suspect.access.kind,
                         touch.size,
-                        self.to_generic(wave.id, touch.space, touch.address)
-                            .unwrap_or(touch.address),
+                        address.unwrap_or(touch.address),
                     )),
+                    overwritten: false,
                 };
                 return stop(access, touch.lane, Some(suspect.address), exact);
             }
         }
-        stop(
-            only_page,
-            None,
-            suspects
-                .first()
-                .filter(|_| exact)
-                .map(|suspect| suspect.address),
-            exact,
-        )
+        let Some(culprit) = suspects.first().filter(|_| exact) else {
+            return stop(only_page, None, None, false);
+        };
+        let access = BadAccess {
+            overwritten: culprit.is_lost(),
+            ..only_page
+        };
+        let lane = only_lane_for(wave, &operands, &culprit.access, page);
+        stop(access, lane, Some(culprit.address), true)
     }
 
     fn bad_arithmetic(&self, wave: &Wave, outcome: &Outcome, listings: &mut Listings) -> Stop {
@@ -297,24 +333,21 @@ impl Gpu {
         let culprit = precise
             .then(|| self.candidates(wave, outcome, true, listings).pop())
             .flatten();
-        // The lane is the first whose result, as a float, is what the exception gives.
         let lane = culprit.as_ref().and_then(|(_, bytes)| {
-            let (result, operands) = (
-                access::arithmetic_result(wave.family(), bytes)?,
-                WaveOperands::new(self, wave),
-            );
-            Lane::each_of(wave.exec()).find(|lane| {
-                operands
-                    .vector(result, lane.0.into())
-                    .map(f32::from_bits)
-                    .is_some_and(|value| {
-                        (value.is_nan() && traps.contains(TrapMask::FP_INVALID))
-                            || (value.is_infinite()
-                                && traps.intersects(
-                                    TrapMask::FP_DIVIDE_BY_ZERO | TrapMask::FP_OVERFLOW,
-                                ))
-                    })
-            })
+            let effect = Effect::of(wave.family(), wave.lanes, bytes)?;
+            let operands = WaveOperands::new(self, wave);
+            let has = |lane: &Lane, test: &dyn Fn(u32) -> bool| {
+                effect.vectors().any(|result| match result.register() {
+                    Register::Vector(index) => {
+                        operands.vector(index, lane.0.into()).is_some_and(test)
+                    }
+                    _ => false,
+                })
+            };
+            let lanes = || Lane::each_of(wave.exec());
+            let wide = lanes().find(|lane| has(lane, &|word| is_wide_result(traps, word)));
+            wide.or_else(|| lanes().find(|lane| has(lane, &|word| is_half_result(traps, word))))
+                .or_else(|| only(lanes()))
         });
         Stop {
             reason: StopReason::Arithmetic(traps),
@@ -323,4 +356,56 @@ impl Gpu {
             instruction: culprit.map(|(address, _)| address),
         }
     }
+}
+
+/// Whether a word is the float, or the upper half of the double, that these exceptions give.
+fn is_wide_result(traps: TrapMask, word: u32) -> bool {
+    const NANS: [u32; 2] = [0x7fc0_0000, 0x7ff8_0000];
+    const INFINITIES: [u32; 2] = [0x7f80_0000, 0x7ff0_0000];
+    let magnitude = word & i32::MAX as u32;
+    gives(
+        traps,
+        NANS.contains(&magnitude),
+        INFINITIES.contains(&magnitude),
+    )
+}
+
+/// Whether either half of a word is the 16-bit float that these exceptions give.
+fn is_half_result(traps: TrapMask, word: u32) -> bool {
+    const NAN: u16 = 0x7e00;
+    const INFINITY: u16 = 0x7c00;
+    let magnitudes = [word as u16, (word >> 16) as u16].map(|half| half & i16::MAX as u16);
+    gives(
+        traps,
+        magnitudes.contains(&NAN),
+        magnitudes.contains(&INFINITY),
+    )
+}
+
+fn gives(traps: TrapMask, nan: bool, infinity: bool) -> bool {
+    let to_infinity =
+        TrapMask::FP_DIVIDE_BY_ZERO | TrapMask::FP_OVERFLOW | TrapMask::INT_DIVIDE_BY_ZERO;
+    (nan && traps.contains(TrapMask::FP_INVALID)) || (infinity && traps.intersects(to_infinity))
+}
+
+/// The one lane that can have touched `page`, going by what is left of its address.
+fn only_lane_for(
+    wave: &Wave,
+    operands: &WaveOperands,
+    access: &Access,
+    page: Option<MemoryException>,
+) -> Option<Lane> {
+    let upper = access.surviving_upper_half().zip(page);
+    let can_have = |lane: &Lane| {
+        upper.is_none_or(|(register, page)| {
+            // An offset can carry into the upper half, or borrow from it.
+            let half = operands.vector(register, lane.0.into());
+            half.is_none_or(|half| u64::from(half).abs_diff(page.va >> 32) <= 1)
+        })
+    };
+    only(Lane::each_of(wave.exec()).filter(can_have)).filter(|_| !access.is_scalar())
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
 }

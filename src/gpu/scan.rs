@@ -301,7 +301,7 @@ impl Gpu {
                 stop: None,
                 past_breakpoint: false,
                 autostep: None,
-                expected_hit: None,
+                foreseen: None,
             }),
         );
         Ok((wave, group))

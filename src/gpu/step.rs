@@ -126,7 +126,7 @@ impl Gpu {
             };
             let wave = &self.waves[&id];
             let (origin, queue, ends) = (wave.state.pc(), wave.queue, next.flow() == Flow::End);
-            let expected_hit = self.foresee_watch_hit(wave, next.bytes());
+            let foreseen = self.foresee(wave, next.bytes());
             let queue = self
                 .queues
                 .get_mut(&queue)
@@ -153,7 +153,7 @@ impl Gpu {
                         site: copy.unwrap_or(origin),
                         sequential: next.is_sequential(),
                     });
-                    wave.expected_hit = expected_hit;
+                    wave.foreseen = foreseen;
                 }
             }
         }

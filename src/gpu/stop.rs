@@ -37,6 +37,8 @@ pub struct BadAccess {
     pub page: Option<MemoryException>,
     /// What the instruction did, how many bytes, and at which address, going by its operands.
     pub operands: Option<(Kind, u32, u64)>,
+    /// Whether the operands are unknown because the instruction has overwritten them.
+    pub overwritten: bool,
 }
 
 /// Why a wave stopped.
@@ -104,6 +106,14 @@ impl Stop {
         }
     }
 
+    /// What is known of the access, if a bad one is the cause.
+    pub fn bad_access(&self) -> Option<BadAccess> {
+        match self.reason {
+            StopReason::MemoryViolation(access) | StopReason::AddressError(access) => Some(access),
+            _ => None,
+        }
+    }
+
     /// Whether the program would end here if no debugger were attached.
     pub fn is_fatal(&self) -> bool {
         self.signal() != Signal::SIGTRAP
@@ -168,15 +178,6 @@ impl fmt::Display for Stop {
     }
 }
 
-impl BadAccess {
-    /// The address, or else the start of its page.
-    pub fn address(&self) -> Option<u64> {
-        self.operands
-            .map(|(.., address)| address)
-            .or(self.page.map(|page| page.va))
-    }
-}
-
 impl fmt::Display for BadAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.operands, self.page) {
@@ -229,11 +230,11 @@ impl fmt::Display for Fault {
             Self::Page(page) => {
                 let access = BadAccess {
                     page: Some(page),
-                    operands: None,
+                    ..BadAccess::default()
                 };
                 write!(
                     f,
-                    "memory violation on GPU {}, in no wave: {access}",
+                    "memory violation in no wave, on the GPU with id {}: {access}",
                     page.gpu_id
                 )
             }
@@ -243,9 +244,9 @@ impl fmt::Display for Fault {
                 exceptions,
             } => {
                 if exceptions.intersects(Exceptions::QUEUE) {
-                    write!(f, "error on queue {queue} of GPU {agent}: ")?;
+                    write!(f, "error on queue {queue} of the GPU with id {agent}: ")?;
                 } else {
-                    write!(f, "error on GPU {agent}: ")?;
+                    write!(f, "error on the GPU with id {agent}: ")?;
                 }
                 list(
                     f,

@@ -272,26 +272,6 @@ impl Gpu {
         }
     }
 
-    /// The LDS or private watchpoint that an instruction is about to hit, and the lane.
-    pub(super) fn foresee_watch_hit(
-        &self,
-        wave: &Wave,
-        instruction: &[u8],
-    ) -> Option<(Watch, Option<Lane>)> {
-        self.watches
-            .0
-            .iter()
-            .filter(|entry| entry.steps(wave))
-            .find_map(|Entry { watch, .. }| {
-                let access = Access::decode(wave.family(), instruction)
-                    .filter(|access| watch.catches(access.kind))?;
-                let touch = WaveOperands::new(self, wave)
-                    .touches(&access)
-                    .find(|touch| watch.covers(touch))?;
-                Some((*watch, touch.lane))
-            })
-    }
-
     /// The instruction and lane that can be seen to have touched a watched range.
     fn witness(
         &self,
@@ -302,15 +282,11 @@ impl Gpu {
         let operands = WaveOperands::new(self, wave);
         suspects
             .iter()
-            .filter(|suspect| suspect.intact && watch.catches(suspect.access.kind))
+            .filter(|suspect| watch.catches(suspect.access.kind))
             .find_map(|suspect| {
-                Some((
-                    suspect.address,
-                    operands
-                        .touches(&suspect.access)
-                        .find(|touch| watch.covers(touch))?
-                        .lane,
-                ))
+                let mut touches = suspect.touches(&operands)?.into_iter();
+                let touch = touches.find(|touch| watch.covers(touch))?;
+                Some((suspect.address, touch.lane))
             })
     }
 
@@ -376,11 +352,14 @@ impl Gpu {
                 exact,
             })
         };
-        if let (Some((watch, lane)), Some(_)) = (
-            self.wave_mut(outcome.wave)?.expected_hit.take(),
-            outcome.stepped,
-        ) {
-            return Ok(stop(watch, lane, outcome.stepped, true));
+        let wave = self.wave(outcome.wave)?;
+        if outcome.stepped.is_some() && self.watches.steps(wave) {
+            let (suspects, _) = self.suspects(wave, outcome, listings);
+            for Entry { watch, .. } in self.watches.0.iter().filter(|entry| entry.steps(wave)) {
+                if let Some((instruction, lane)) = self.witness(wave, watch, &suspects) {
+                    return Ok(stop(*watch, lane, Some(instruction), true));
+                }
+            }
         }
         for index in 0..self.watches.0.len() {
             let (wave, entry) = (self.wave(outcome.wave)?, &self.watches.0[index]);
@@ -392,7 +371,7 @@ impl Gpu {
             let (instruction, lane) = self.witness(wave, &watch, &suspects).unzip();
             let unchanged = value.is_some() && value == entry.value;
             let found = match suspects.first().filter(|_| exact) {
-                Some(suspect) if suspect.intact => {
+                Some(suspect) if !suspect.is_lost() => {
                     instruction.and(stop(watch, lane.flatten(), instruction, true))
                 }
                 _ if watch.kind == WatchKind::Write && unchanged => None,

@@ -10,7 +10,8 @@ use wavestub_arch::state::{Coordinates, State};
 use wavestub_arch::{Family, Register, Target};
 use wavestub_kfd::{GpuId, QueueId};
 
-use super::{Dispatch, Stop, StopReason, Watch};
+use super::registers::Touch;
+use super::{Dispatch, Stop, StopReason};
 
 /// A wave's id. Ids count from 1 across all processes and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,8 +115,8 @@ pub struct Wave {
     pub(super) past_breakpoint: bool,
     /// While its pc is in this range, the wave runs one instruction at a time.
     pub(super) autostep: Option<Range<u64>>,
-    /// The watch that the instruction in flight will hit.
-    pub(super) expected_hit: Option<(Watch, Option<Lane>)>,
+    /// What the instruction in flight will touch, if it overwrites its own address.
+    pub(super) foreseen: Option<Vec<Touch>>,
 }
 
 impl Wave {

@@ -144,10 +144,9 @@ impl Dump {
             program: program.map(|path| path.canonicalize().unwrap_or(path.into())),
             signalled: None,
         };
-        let is_hosts = |core: &&Arc<CoreFile>| core.notes_of(CORE, NT_PRSTATUS.0).next().is_some();
         for note in cores
             .iter()
-            .find(is_hosts)
+            .find(|core| core.has_host_threads())
             .into_iter()
             .flat_map(|core| core.notes())
         {
@@ -160,6 +159,16 @@ impl Dump {
             }
         }
         dump
+    }
+
+    /// Adds a thread whose registers are all zero: clients take a process with none to have ended.
+    pub fn add_blank_thread(&mut self) {
+        self.names.insert(self.pid.0, "not in the core".into());
+        self.threads.push(DumpedThread {
+            tid: self.pid.leader(),
+            general: bytemuck::Zeroable::zeroed(),
+            float: Vec::new(),
+        });
     }
 
     fn take_in(&mut self, Note { name, kind, data }: &Note) -> Option<()> {

@@ -8,7 +8,7 @@ use super::{
     Wave,
 };
 use crate::debuggee::{Process, Reason, Stop, Thread};
-use crate::gpu::{self, Gpu, StopReason};
+use crate::gpu::{self, Gpu};
 use crate::host::{Signal, Tid};
 use crate::symbols::value::{self, Source};
 use crate::symbols::{Catalog, Scope, Stopped, unwind};
@@ -220,10 +220,7 @@ fn wave_groups(process: &Process, gpu: &Gpu, culprit: Option<Thread>) -> Vec<Gro
 
 fn wave_fault(gpu: &Gpu, wave: &gpu::Wave) -> Option<Fault> {
     let stop = wave.stop().filter(|stop| stop.is_fatal())?;
-    let address = match stop.reason {
-        StopReason::MemoryViolation(access) | StopReason::AddressError(access) => access.operands,
-        _ => None,
-    };
+    let address = stop.bad_access().and_then(|access| access.operands);
     Some(Fault {
         address: address.map(|(.., address)| Address(address)),
         exact: stop.exact,
