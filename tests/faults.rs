@@ -2,7 +2,7 @@
 
 use wavestub_harness::{
     Client, Launch, Node, Reason, Sample, Session, Stop, Watch, assert_contains, assert_matches,
-    gpu, has_precise_memory, scenarios,
+    gpu, has_precise_memory, long, scenarios,
 };
 
 /// The workgroup and the work-item that go wrong in `faults.hip`.
@@ -14,6 +14,11 @@ fn faults() -> Sample {
 
 fn launch(mode: &str) -> Launch {
     Launch::new(faults().build()).args([mode])
+}
+
+fn queue_fault(kind: &str) -> Launch {
+    let sample = Sample::new("queue_faults.cpp").flags(["-lhsa-runtime64"]);
+    Launch::new(sample.build()).args([kind])
 }
 
 /// Debugs with memory accesses made exact, in whichever way the GPU allows.
@@ -71,10 +76,11 @@ fn resume_to_abort(session: &mut Session) -> String {
     session.quit().stderr
 }
 
-/// Stops before `count` is launched, and gives the address of its cells.
-fn cells(session: &mut Session) -> String {
+/// Stops before `count` is launched, and gives a way to name its cells from any thread.
+fn cells(session: &mut Session) -> impl Fn(i64) -> String + use<> {
     session.run_to("before_launch");
-    format!("((int *){:#x})", session.integer("cells"))
+    let address = session.integer("cells");
+    move |index| format!("*(int *){:#x}", address + 4 * index)
 }
 
 fn resume_to_watch(session: &mut Session) -> Stop {
@@ -83,13 +89,18 @@ fn resume_to_watch(session: &mut Session) -> Stop {
     stop
 }
 
-/// Requires the wave to be in the line that holds `text`, or just after it.
-fn assert_just_past(session: &mut Session, text: &str) {
-    let (found, wanted) = (session.frame().line, faults().line(text));
-    assert!(
-        (wanted..=wanted + 1).contains(&found),
-        "line {found}, not {wanted}"
+/// Continues to a watchpoint, which the line that holds `text` must be said to have hit.
+fn resume_to_access(session: &mut Session, text: &str) {
+    let stop = resume_to_watch(session);
+    assert_matches(
+        &stop.text,
+        &format!(r"watchpoint hit in .*, at {}$", faults().at(text)),
     );
+}
+
+/// Continues past an arithmetic exception, without handing it to the runtime.
+fn ignore_arithmetic(session: &mut Session) {
+    session.either("handle SIGFPE nopass", "process handle SIGFPE --pass false");
 }
 
 scenarios! {
@@ -102,7 +113,8 @@ scenarios! {
 
     fn autostep_is_exact_on_a_gpu_with_no_precise_mode(client) {
         let program = faults().targets(["gfx906"]).build();
-        let mut session = Launch::new(program).args(["store"]).on(Node::with("gfx906")).debug(client);
+        let launch = Launch::new(program).args(["store"]).on(Node::with("gfx906"));
+        let mut session = launch.debug(client);
         assert_contains(&session.monitor("set precise-memory on"), "autostep");
         session.monitor("autostep store");
         assert_exact_store(&mut session);
@@ -120,19 +132,21 @@ scenarios! {
         stop.assert_signal("SIGSEGV");
         assert_matches(&stop.text, "memory violation.*0x12345(?:678|000)");
         assert_contains(&stop.text, "approximate");
-        assert_contains(&stop.text, if has_precise_memory() { "precise-memory" } else { "autostep" });
+        let cure = if has_precise_memory() { "precise-memory" } else { "autostep" };
+        assert_contains(&stop.text, cure);
         assert_eq!(session.integer("blockIdx.x"), 2);
     }
 
     fn continuing_hands_a_fault_to_the_runtime(client) {
-        let mut session = launch("store").debug(client);
+        let mut session = launch("stores").debug(client);
         session.resume().assert_signal("SIGSEGV");
         assert_matches(&resume_to_abort(&mut session), "Memory access fault by GPU.*0x12345000");
     }
 
     fn an_address_outside_every_aperture_is_a_bus_error(client) {
         let mut session = debug_exactly(client, "aperture", "store");
-        resume_to_fault(&mut session, "SIGBUS", "address error: 4-byte write at 0xbad000000001234", "store");
+        let cause = "address error: 4-byte write at 0xbad000000001234";
+        resume_to_fault(&mut session, "SIGBUS", cause, "store");
     }
 
     fn a_failed_assertion_stops_in_its_work_item(client) {
@@ -157,7 +171,7 @@ scenarios! {
     fn the_first_nan_stops_at_its_line(client) {
         let mut session = launch("nan").debug(client);
         session.monitor("set arithmetic-traps invalid");
-        session.monitor(if gpu().starts_with("gfx12") { "set precise-alu on" } else { "autostep not_a_number" });
+        session.monitor("autostep not_a_number");
         resume_to_fault(&mut session, "SIGFPE", "invalid operation", "not_a_number");
         assert_eq!(session.frame().place(), faults().at("float difference"));
     }
@@ -166,23 +180,95 @@ scenarios! {
         assert_eq!(launch("nan").debug(client).run_to_exit(0), "finished\n");
     }
 
-    fn arithmetic_traps_work_or_are_refused_where_the_driver_takes_no_override(client) {
+    fn arithmetic_traps_work_where_the_driver_takes_no_override(client) {
         let node = Node::with(&format!("{}:no-override", gpu()));
         let mut session = launch("nan").on(node).debug(client);
         let answer = session.monitor("set arithmetic-traps invalid");
+        assert_eq!(answer.contains("clamp mode"), !gpu().starts_with("gfx12"), "{answer}");
         let stop = session.resume();
-        if stop.reason != Reason::Signal("SIGFPE".into()) {
-            assert_contains(&(answer + &stop.text), "driver");
+        stop.assert_signal("SIGFPE");
+        assert_matches(&stop.text, "invalid operation.*approximate");
+    }
+
+    fn each_arithmetic_exception_stops_at_its_line_and_lane(client) {
+        let mut session = launch("arithmetic").debug(client);
+        let all = "invalid,denormal,divide-by-zero,overflow,underflow,inexact,integer-divide";
+        session.monitor(&format!("set arithmetic-traps {all}"));
+        session.monitor("autostep arithmetic");
+        ignore_arithmetic(&mut session);
+        for (cause, text) in [
+            ("invalid operation", "v_add_f64"),
+            ("division by zero", "v_rcp_f32"),
+            ("overflow", "huge, huge"),
+            ("integer division by zero", "v_rcp_iflag_f32"),
+            ("denormal input", "0x1p-140f"),
+            ("underflow", "0x1p-100f"),
+            ("inexact result", "0x1p-60f"),
+        ] {
+            let stop = session.resume();
+            stop.assert_signal("SIGFPE");
+            assert_matches(&stop.text, &format!(r"exception: {cause}.*work-item \(5,0,0\)"));
+            assert_eq!(session.frame().place(), faults().at(text));
         }
+        assert_eq!(session.run_to_exit(0), "finished\n");
+    }
+
+    fn precise_alu_is_exact_where_the_gpu_has_it_and_refused_elsewhere(client) {
+        let program = faults().targets(["gfx1200"]).build();
+        let on_gfx12 = Launch::new(program).args(["nan"]).on(Node::with("gfx1200"));
+        let mut session = on_gfx12.flags(["--precise-alu"]).debug(client);
+        session.monitor("set arithmetic-traps invalid");
+        resume_to_fault(&mut session, "SIGFPE", "invalid operation", "not_a_number");
+        assert_eq!(session.frame().place(), faults().at("float difference"));
+        let mut session = launch("nan").on(Node::with("gfx90a")).debug(client);
+        assert_matches(&session.monitor("set precise-alu on"), "no precise ALU mode.*autostep");
+    }
+
+    fn a_load_that_overwrites_its_address_says_so_and_autostep_finds_it(client) {
+        let program = faults().targets(["gfx90a"]).build();
+        let launch = Launch::new(program).args(["load"]).on(Node::with("gfx90a"));
+        let mut session = launch.clone().flags(["--precise-memory"]).debug(client);
+        let cause = "only the page is known, 0x12345000";
+        let stop = resume_to_fault(&mut session, "SIGSEGV", cause, "load");
+        assert_matches(&stop.text, "overwritten its own address.*autostep");
+        assert_eq!(session.frame().place(), faults().at("global_load"));
+        let mut session = launch.debug(client);
+        session.monitor("autostep load");
+        resume_to_fault(&mut session, "SIGSEGV", "4-byte read at 0x12345678", "load");
+    }
+
+    fn a_bad_packet_is_reported_and_then_reaches_the_runtime(client) {
+        let kinds = [
+            ("dimensions", "invalid dimensions"),
+            ("lds", "too much LDS"),
+            ("code", "no valid kernel"),
+            ("type", "unknown type"),
+            ("workgroup", "too large"),
+            ("vendor", "unknown format"),
+        ];
+        for (kind, cause) in &kinds[..if long() { kinds.len() } else { 1 }] {
+            let mut session = queue_fault(kind).debug(client);
+            let stop = session.resume();
+            stop.assert_signal("SIGABRT");
+            assert_matches(&stop.text, &format!(r"error on queue \d+ .*{cause}"));
+            assert_contains(&session.run_to_exit(1), "queue error: HSA_STATUS_ERROR");
+        }
+    }
+
+    fn a_device_fault_with_no_wave_stops_and_names_its_page(client) {
+        let mut session = queue_fault("copy").debug(client);
+        let stop = session.resume();
+        stop.assert_signal("SIGSEGV");
+        assert_matches(&stop.text, "memory violation in no wave.*page is known, 0x12345000");
+        assert_matches(&resume_to_abort(&mut session), "Memory access fault by GPU.*0x12345000");
     }
 
     fn a_write_watchpoint_catches_a_wave_and_then_the_host(client) {
         let mut session = debug_exactly(client, "watch", "count");
-        let cell = format!("{}[8]", cells(&mut session));
+        let cell = cells(&mut session)(8);
         session.watch(Watch::Write, &cell);
-        resume_to_watch(&mut session);
+        resume_to_access(&mut session, "cells[8] = 42");
         assert_eq!((session.work_item(), session.integer(&cell)), ((0, 11), 42));
-        assert_just_past(&mut session, "cells[8] = 42");
         resume_to_watch(&mut session);
         assert!(!session.thread().is_wave());
         assert_eq!(session.integer(&cell), 43);
@@ -190,25 +276,38 @@ scenarios! {
     }
 
     fn read_and_access_watchpoints_focus_the_lane(client) {
-        for (watch, lanes) in [(Watch::Read, &[13][..]), (Watch::Access, &[11, 13])] {
+        let (write, read) = ((11, "cells[8] = 42"), (13, "own = cells[8]"));
+        for (watch, hits) in [(Watch::Read, &[read][..]), (Watch::Access, &[write, read])] {
             let mut session = debug_exactly(client, "watch", "count");
-            let cell = format!("{}[8]", cells(&mut session));
+            let cell = cells(&mut session)(8);
             session.watch(watch, &cell);
-            for lane in lanes {
-                resume_to_watch(&mut session);
+            for (lane, text) in hits {
+                resume_to_access(&mut session, text);
                 assert_eq!(session.work_item(), (0, *lane));
             }
-            assert_just_past(&mut session, "own = cells[8]");
         }
+    }
+
+    fn a_watchpoint_is_set_on_every_gpu(client) {
+        let node = Node::with(&[gpu(), gpu()].join(","));
+        let mut session = launch("watch").args(["1"]).on(node).debug(client);
+        let cell = cells(&mut session)(8);
+        session.watch(Watch::Write, &cell);
+        assert_contains(&resume_to_watch(&mut session).text, "on GPU 1");
+        assert_eq!(session.integer(&cell), 42);
     }
 
     fn without_precision_a_watchpoint_passes_neighbours_and_says_it_is_approximate(client) {
         let mut session = launch("watch").debug(client);
-        let cell = format!("{}[8]", cells(&mut session));
+        let cell = cells(&mut session)(8);
         session.watch(Watch::Write, &cell);
         assert_contains(&resume_to_watch(&mut session).text, "approximate");
         assert!(session.thread().is_wave());
         assert_eq!(session.integer(&cell), 42);
+        session.delete_all();
+        session.watch(Watch::Read, &cell);
+        assert_contains(&resume_to_watch(&mut session).text, "approximate");
+        assert!(session.thread().is_wave());
     }
 
     fn device_shared_and_private_variables_can_be_watched(client) {
@@ -221,10 +320,9 @@ scenarios! {
             ("own", 21, "own += 20"),
         ] {
             session.watch(Watch::Write, lvalue);
-            resume_to_watch(&mut session);
+            resume_to_access(&mut session, text);
             session.focus_lane(6);
             assert_eq!(session.integer(lvalue), value);
-            assert_just_past(&mut session, text);
             session.delete_all();
         }
         assert_eq!(session.run_to_exit(0), "finished\n");
@@ -232,8 +330,9 @@ scenarios! {
 
     fn a_watchpoint_set_before_the_runtime_starts_catches_a_wave(client) {
         let mut session = Session::start(client, &Sample::new("early_watch.hip"));
-        session.run_to("main");
-        session.watch(Watch::Write, "shared_page[5]");
+        session.run_to("before_runtime");
+        let cell = format!("*(int *){:#x}", session.integer("cell"));
+        session.watch(Watch::Write, &cell);
         resume_to_watch(&mut session);
         assert!(session.thread().is_wave());
         assert_eq!(session.run_to_exit(0), "42\n");
@@ -241,8 +340,9 @@ scenarios! {
 
     fn a_fifth_watchpoint_is_refused(client) {
         let mut session = launch("watch").debug(client);
-        let cells = cells(&mut session);
-        let mut text: String = (1..=5).map(|n| session.watch(Watch::Write, &format!("{cells}[{}]", 64 * n))).collect();
+        let cell = cells(&mut session);
+        let answers = (1..=5).map(|n| session.watch(Watch::Write, &cell(64 * n)));
+        let mut text: String = answers.collect();
         // gdb inserts watchpoints only when it resumes.
         text += &session.either("continue", "watchpoint list");
         assert_matches(&text, "Could not insert hardware|Watchpoint creation failed");

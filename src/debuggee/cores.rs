@@ -11,6 +11,12 @@ use crate::gpu::{self, CoreFile, Gpu, Lane, Note, WaveId};
 use crate::host::{self, Dump, Signal, Tid};
 use crate::symbols::bundle;
 
+const NO_THREADS: &str = "the core holds no thread and no wave, so only its memory can be read: \
+    the runtime usually keeps waves in the host's memory, so give the host's core too, with a \
+    second --core";
+const NO_CODE: &str = "the core does not list its code objects, so some waves have no symbols: \
+    give the host's core too, with a second --core, or name the program after COMM";
+
 const OWNER: &str = "WAVESTUB";
 const STOP: u32 = u32::from_be_bytes(*b"WSTP");
 
@@ -112,6 +118,14 @@ impl Process {
             .with_clean_memory(|memory| gpu::write_core(path, memory, &notes, self.gpu.as_mut()))?)
     }
 
+    /// The host side, if it is a core's.
+    pub fn dump(&mut self) -> Option<&mut Dump> {
+        match &mut self.host {
+            Host::Live(_) => None,
+            Host::Dumped(dump) => Some(dump),
+        }
+    }
+
     /// Opens our core, or the host's and the runtime's, or either of those two.
     pub(super) fn dumped(paths: &[PathBuf], program: Option<&Path>) -> Result<Self, Error> {
         let cores = paths
@@ -133,16 +147,20 @@ impl Process {
         process.find_dumped_code();
         process.take_gpu_events();
         if !process.is_alive(process.main_thread()) {
-            process.warn(
-                "the core holds no thread and no wave, so only its memory can be read".into(),
-            );
-            if let Host::Dumped(dump) = &mut process.host {
-                dump.add_blank_thread();
-            }
+            process.warn(NO_THREADS.into());
+            process.dump().into_iter().for_each(Dump::add_blank_thread);
         }
         let chosen = note.and_then(|note| note.restore(&mut process));
         process.exception = process.first_stop(chosen, signalled);
         process.pending.clear();
+        // gdb shows no text with the stop that it finds on connecting.
+        if let Some(Stop {
+            id,
+            reason: Reason::GpuException(signal, cause),
+        }) = &process.exception
+        {
+            log::warn!("stopped by {signal}: {}", process.explain(id.thread, cause));
+        }
         Ok(process)
     }
 
@@ -187,6 +205,10 @@ impl Process {
         }
         for object in gpu.code_objects().cloned().collect::<Vec<_>>() {
             self.add_to_catalog(&object);
+        }
+        if self.host().threads().is_empty() && self.waves().any(|wave| !self.is_gpu_code(wave.pc()))
+        {
+            self.warn(NO_CODE.into());
         }
     }
 }

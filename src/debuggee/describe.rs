@@ -38,15 +38,33 @@ impl Process {
         }
     }
 
+    /// The line of the instruction that stopped a wave, where the wave is shown past it.
+    pub fn cause_line(&self, wave: &Wave) -> Option<String> {
+        let instruction = wave
+            .stop()?
+            .instruction
+            .filter(|address| *address != wave.pc())?;
+        let line = self.catalog.places(instruction).into_iter().next()?.line?;
+        let file = line.file.rsplit('/').next()?.replace(char::is_control, " ");
+        (line.line != 0).then(|| format!("{file}:{}", line.line))
+    }
+
+    fn origin(&self, wave: &Wave) -> Option<String> {
+        let hedge = if wave.stop()?.exact { "" } else { "probably " };
+        Some(format!(", {hedge}at {}", self.cause_line(wave)?))
+    }
+
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
     pub fn explain(&self, thread: Thread, cause: &str) -> String {
         let advice = thread
             .wave()
             .and_then(|wave| self.gpu().ok()?.precision_advice(wave));
         let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
+        let wave = thread.wave().and_then(|wave| self.wave(wave).ok());
+        let origin = wave.and_then(|wave| self.origin(wave)).unwrap_or_default();
+        let advice = origin + &advice;
         // Naming the lane in focus would blame it.
         let blameless = |wave: &&Wave| wave.stop().is_some_and(|stop| stop.lane.is_none());
-        let wave = thread.wave().and_then(|wave| self.wave(wave).ok());
         match wave.filter(blameless) {
             Some(wave) => format!(
                 "{cause} in {}, lane not known{advice}",

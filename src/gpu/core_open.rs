@@ -35,8 +35,7 @@ impl Gpu {
             ))
         });
         let Some((core, note)) = found else {
-            let cause =
-                "this core has no GPU state: the runtime writes that to a gpucore.PID of its own";
+            let cause = "this core has no GPU state: if the runtime wrote a gpucore.PID, add that with a second --core";
             return Err(cores
                 .first()
                 .map_or(Error::NotLive, |core| failed(core, cause.into())));
@@ -80,6 +79,7 @@ impl Gpu {
             info: state.runtime,
             abi,
         });
+        gpu.warn_of_old_abi();
         let unmarked =
             state.runtime.ttmp_setup == 0 && !gpu.agents.iter().all(Agent::always_sets_up_waves);
         if let Some(session) = session {
@@ -99,19 +99,23 @@ impl Gpu {
                  run with HSA_ENABLE_DEBUG=1, or use a later ROCm"
             ));
         }
-        for record in core
-            .notes_of(core_note::OWNER, core_note::CODE_OBJECT)
-            .filter_map(|note| CodeRecord::decode(note).ok())
-        {
-            gpu.code.insert(CodeObject::with_image(
-                record.uri,
-                record.bias,
-                record.image,
-            ));
+        for note in core.notes_of(core_note::OWNER, core_note::CODE_OBJECT) {
+            match CodeRecord::decode(note) {
+                Ok(CodeRecord { uri, bias, image }) => {
+                    gpu.code.insert(CodeObject::with_image(uri, bias, image));
+                }
+                Err(cause) => {
+                    gpu.notice(failed(core, format!("a code object is left out: {cause}")))
+                }
+            }
         }
-        if gpu.code_objects().next().is_none() && gpu.read_code_list(state.runtime.r_debug).is_err()
+        if gpu.code_objects().next().is_none()
+            && let Err(error) = gpu.read_code_list(state.runtime.r_debug)
+            && cores.iter().any(|core| core.has_host_threads())
         {
-            gpu.notice("the list of code objects is in the host's memory, which is missing: give the host's core too, or the program");
+            gpu.notice(format_args!(
+                "the list of code objects cannot be read: {error}"
+            ));
         }
         state
             .queues

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use nix::sys::resource::{Resource, getrlimit};
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::{LittleEndian as LE, U16, U32, U64};
 use wavestub_kfd::DEVICE_PATH;
@@ -158,7 +159,7 @@ impl Writer<'_> {
         let mut end = start;
         for note in notes.chain([file_note(&maps)]).chain(self.code_notes()) {
             let bytes = note.encode();
-            self.file.write_all_at(&bytes, end)?;
+            self.put(&bytes, end)?;
             end += bytes.len() as u64;
         }
         let mut segments = vec![segment(elf::PT_NOTE, 0, start, end - start, 0..0, 4)];
@@ -181,13 +182,19 @@ impl Writer<'_> {
             ));
             end = offset + size;
         }
+        check_size(end)?;
         self.file.set_len(end)?;
         let header = header(count);
-        self.file.write_all_at(
+        self.put(
             &[object::bytes_of(&header), object::bytes_of_slice(&segments)].concat(),
             0,
         )?;
         self.file.sync_all()
+    }
+
+    fn put(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        check_size(offset + bytes.len() as u64)?;
+        self.file.write_all_at(bytes, offset)
     }
 
     /// One note for each code object that can be read, made only when it is written.
@@ -235,8 +242,7 @@ impl Writer<'_> {
             for run in used.chunk_by(|a, b| a == b) {
                 let end = read.min(at + run.len() * PAGE_BYTES as usize);
                 if run[0] {
-                    self.file
-                        .write_all_at(&chunk[at..end], offset + done + at as u64)?;
+                    self.put(&chunk[at..end], offset + done + at as u64)?;
                 }
                 at = end;
             }
@@ -245,6 +251,16 @@ impl Writer<'_> {
             }
         }
         Ok(size)
+    }
+}
+
+/// Writing past the limit on a file's size would end the daemon with SIGXFSZ.
+fn check_size(size: u64) -> io::Result<()> {
+    match getrlimit(Resource::RLIMIT_FSIZE)? {
+        (limit, _) if size > limit => Err(io::Error::other(format!(
+            "files may have only {limit} bytes: raise `ulimit -f`"
+        ))),
+        _ => Ok(()),
     }
 }
 

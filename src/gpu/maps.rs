@@ -1,7 +1,7 @@
 //! A process's mappings, from `/proc`.
 
 use std::ops::Range;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 use nix::unistd::Pid;
 
@@ -15,6 +15,24 @@ pub struct Map {
     pub path: String,
     /// Whether it holds pages of its own, in memory or swapped out. Only `smaps` says.
     pub has_own_pages: bool,
+}
+
+/// As a line of `maps`, with no device or inode.
+impl fmt::Display for Map {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            range,
+            permissions,
+            offset,
+            ..
+        } = self;
+        let path = self.path.replace('\n', "\\012");
+        write!(
+            f,
+            "{:x}-{:x} {permissions} {offset:08x} 00:00 0 {path}",
+            range.start, range.end
+        )
+    }
 }
 
 /// Reads `maps` or `smaps`.

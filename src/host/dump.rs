@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::procfs::Auxv;
 use super::registers::{self, General};
+use super::scratch::Scratch;
 use super::{HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee, failed_to};
 use crate::gpu::{CoreFile, Note, ProcessMemory, maps::Map};
 
@@ -32,6 +33,9 @@ const LINUX: &str = "LINUX";
 const CORE: &str = "CORE";
 const OURS: &str = "WAVESTUB";
 const THREAD_NAMES: u32 = u32::from_be_bytes(*b"WTHR");
+const NAMES_VERSION: u32 = 1;
+/// Linux's `PID_MAX_LIMIT`.
+const MAX_TID: i32 = 1 << 22;
 const FXSAVE_SIZE: usize = 512;
 
 /// Our own note: Linux keeps only the process's name.
@@ -80,8 +84,11 @@ impl Tracee {
             notes.extend((float.len() > FXSAVE_SIZE).then(|| note(LINUX, NT_X86_XSTATE.0, float)));
         }
         notes.push(note(CORE, NT_AUXV.0, self.auxv()?.bytes().to_vec()));
-        let names = serde_json::to_vec(&ThreadNames { version: 1, names })
-            .map_err(failed_to("encode thread names"))?;
+        let names = serde_json::to_vec(&ThreadNames {
+            version: NAMES_VERSION,
+            names,
+        })
+        .map_err(failed_to("encode thread names"))?;
         notes.push(note(OURS, THREAD_NAMES, names));
         Ok(notes)
     }
@@ -124,6 +131,7 @@ pub struct Dump {
     names: BTreeMap<i32, String>,
     auxv: Auxv,
     program: Option<PathBuf>,
+    pub scratch: Scratch,
     /// The thread that was stopped by a signal, and the signal.
     pub signalled: Option<(Tid, Signal)>,
 }
@@ -137,11 +145,12 @@ impl Dump {
             .find_map(|core| core.path().extension()?.to_str()?.parse().ok());
         let mut dump = Self {
             cores: cores.clone(),
-            pid: Pid(named.filter(|pid| *pid > 0).unwrap_or(1)),
+            pid: Pid(named.filter(|pid| (1..=MAX_TID).contains(pid)).unwrap_or(1)),
             threads: Vec::new(),
             names: BTreeMap::new(),
             auxv: Auxv::default(),
             program: program.map(|path| path.canonicalize().unwrap_or(path.into())),
+            scratch: Scratch::default(),
             signalled: None,
         };
         for note in cores
@@ -174,8 +183,9 @@ impl Dump {
     fn take_in(&mut self, Note { name, kind, data }: &Note) -> Option<()> {
         let is = |owner: &str, wanted: u32| name == owner && *kind == wanted;
         if is(CORE, NT_PRSTATUS.0) {
-            let tid = Tid(get(data, status::TID)?);
-            let signal = Some(get::<u16>(data, status::SIGNAL)?).filter(|number| *number != 0);
+            let tid = Tid(get(data, status::TID).filter(|tid| (1..=MAX_TID).contains(tid))?);
+            let signal = Some(get::<u16>(data, status::SIGNAL)?)
+                .filter(|number| (1..=Signal::LAST.0).contains(&i32::from(*number)));
             self.signalled = self
                 .signalled
                 .or(signal.map(|number| (tid, Signal(number.into()))));
@@ -187,11 +197,15 @@ impl Dump {
         } else if is(CORE, NT_PRFPREG.0) || is(LINUX, NT_X86_XSTATE.0) {
             self.threads.last_mut()?.float = data.clone();
         } else if is(CORE, NT_PRPSINFO.0) {
-            self.pid = Pid(get(data, info::PID)?);
+            self.pid = Pid(get(data, info::PID).filter(|pid| (1..=MAX_TID).contains(pid))?);
+            let name = get::<[u8; info::NAME_SIZE]>(data, info::NAME)?;
+            let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next()?);
+            self.names.insert(self.pid.0, name.into());
         } else if is(CORE, NT_AUXV.0) {
             self.auxv = Auxv::parse(data);
         } else if is(OURS, THREAD_NAMES) {
-            self.names = serde_json::from_slice::<ThreadNames>(data).ok()?.names;
+            let note = serde_json::from_slice::<ThreadNames>(data).ok();
+            self.names = note.filter(|note| note.version == NAMES_VERSION)?.names;
         }
         Some(())
     }
@@ -234,7 +248,7 @@ impl HostState for Dump {
             .iter()
             .map(|core| core.read_some(address, bytes))
             .find(|length| *length > 0)
-            .unwrap_or(0)
+            .unwrap_or_else(|| self.scratch.read(address, bytes))
     }
 
     fn auxv(&self) -> Result<Auxv, HostError> {
@@ -254,6 +268,7 @@ impl HostState for Dump {
     }
 
     fn mappings(&self) -> Result<Vec<Map>, HostError> {
-        Ok(self.cores.iter().flat_map(|core| core.mappings()).collect())
+        let dumped = self.cores.iter().flat_map(|core| core.mappings());
+        Ok(dumped.chain(self.scratch.mappings()).collect())
     }
 }

@@ -11,6 +11,7 @@ mod map_file;
 pub mod procfs;
 mod ptrace;
 mod registers;
+mod scratch;
 mod signal;
 mod state;
 mod tracee;

@@ -27,7 +27,10 @@ impl Report {
             }
             Some((Thread::Wave(id), _)) => {
                 let found = process.gpu().ok().zip(process.wave(id).ok());
-                (found.and_then(|(gpu, wave)| wave_fault(gpu, wave)), None)
+                (
+                    found.and_then(|(gpu, wave)| wave_fault(process, gpu, wave)),
+                    None,
+                )
             }
             _ => (None, None),
         };
@@ -174,7 +177,7 @@ fn wave_groups(process: &Process, gpu: &Gpu, culprit: Option<Thread>) -> Vec<Gro
     let mut folder = Folder::new(catalog);
     let mut kernels = HashMap::new();
     for wave in waves {
-        let fault = wave_fault(gpu, wave);
+        let fault = wave_fault(process, gpu, wave);
         let state = match fault {
             Some(_) => State::Faulted,
             None if gpu.at_barrier(wave.id()) => State::AtBarrier,
@@ -218,14 +221,18 @@ fn wave_groups(process: &Process, gpu: &Gpu, culprit: Option<Thread>) -> Vec<Gro
     folder.finish(Members::Waves)
 }
 
-fn wave_fault(gpu: &Gpu, wave: &gpu::Wave) -> Option<Fault> {
+fn wave_fault(process: &Process, gpu: &Gpu, wave: &gpu::Wave) -> Option<Fault> {
     let stop = wave.stop().filter(|stop| stop.is_fatal())?;
     let address = stop.bad_access().and_then(|access| access.operands);
+    let hint = process
+        .cause_line(wave)
+        .map(|line| format!(", probably at {line}"));
+    let cause = format!("{stop}{}", hint.unwrap_or_default());
     Some(Fault {
         address: address.map(|(.., address)| Address(address)),
         exact: stop.exact,
         advice: gpu.precision_advice(wave.id()),
-        ..Fault::plain(Signal(stop.signal() as i32), stop.to_string())
+        ..Fault::plain(Signal(stop.signal() as i32), cause)
     })
 }
 
@@ -280,7 +287,7 @@ fn host_fault(process: &mut Process, tid: Tid, signal: Signal) -> Fault {
     let cause = match (address, signal.0) {
         (Some(address), _) => format!("a host thread made a bad access at {address:#x}"),
         (None, libc::SIGABRT) => "a host thread aborted".into(),
-        (None, _) if code > 0 => "a host thread faulted".into(),
+        (None, _) if code > 0 || start.is_none() => "a host thread faulted".into(),
         (None, _) => format!("process {low} sent it"),
     };
     Fault {

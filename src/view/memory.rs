@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Result, View, announce, refused};
-use crate::debuggee::ThreadId;
+use crate::debuggee::{Error, ThreadId};
 use crate::host::{HostError, Pid};
 
 /// Wide enough for every window.
@@ -46,6 +46,9 @@ impl View<'_> {
         let (process, shown) = self.parts(id.pid)?;
         if bytes.is_empty() {
             return Ok(());
+        }
+        if let Some(dump) = process.dump() {
+            return Ok(dump.scratch.write(address, bytes).ok_or(Error::Dumped)?);
         }
         shown.lens.write(process, address, bytes)
     }
@@ -115,7 +118,10 @@ impl View<'_> {
             .chars()
             .try_fold(0, |bits, letter| bit(letter).map(|bit| bits | bit))?;
         let (process, shown) = self.parts(pid)?;
-        let address = process.tracee()?.map(size, protection)?;
+        let address = match process.dump() {
+            Some(dump) => dump.scratch.map(size)?,
+            None => process.tracee()?.map(size, protection)?,
+        };
         shown.allocations.insert(address, size);
         Ok(address)
     }
@@ -124,6 +130,10 @@ impl View<'_> {
         let (process, shown) = self.parts(pid)?;
         let size = shown.allocations.remove(&address);
         let size = size.ok_or_else(|| refused(format!("nothing was allocated at {address:#x}")))?;
-        Ok(process.tracee()?.unmap(address, size)?)
+        match process.dump() {
+            Some(dump) => dump.scratch.unmap(address),
+            None => process.tracee()?.unmap(address, size)?,
+        }
+        Ok(())
     }
 }

@@ -12,6 +12,9 @@ use crate::host::libraries::{self, Library};
 /// The path at which gdb asks for the hook library.
 const HOOK_PATH: &str = "/wavestub/gpu-code-hook";
 
+/// An address that no process uses.
+const NOWHERE: u64 = 0x4d00_0000_0000;
+
 impl View<'_> {
     pub fn auxv(&mut self, pid: Pid) -> Result<Vec<u8>> {
         let client = self.client;
@@ -20,6 +23,10 @@ impl View<'_> {
         if client == Client::Lldb && process.gpu().is_ok() {
             auxv.0.retain(|[key, _]| *key != libc::AT_SYSINFO_EHDR);
             auxv.0.insert(0, [libc::AT_SYSINFO_EHDR, announce::HOOK]);
+            // With no entry point, as in a core of the GPUs alone, lldb does not look at the vDSO.
+            if auxv.get(libc::AT_ENTRY).is_none() {
+                auxv.0.insert(0, [libc::AT_ENTRY, NOWHERE]);
+            }
         }
         Ok(auxv.bytes().to_vec())
     }
@@ -81,10 +88,21 @@ impl View<'_> {
 
     /// The contents of a file that exists only in the daemon.
     pub fn served_file(&mut self, pid: Pid, path: &[u8]) -> Option<Vec<u8>> {
-        let (_, shown) = self
-            .parts(pid)
-            .ok()
-            .filter(|_| path == HOOK_PATH.as_bytes())?;
-        Some(shown.announcer.hook_file().to_vec())
+        let (process, shown) = self.parts(pid).ok()?;
+        // Here the pid of a core belongs to no process, or to another.
+        let maps = [
+            format!("/proc/{pid}/maps"),
+            format!("/proc/{pid}/task/{pid}/maps"),
+        ];
+        if process.is_dumped() && maps.iter().any(|name| name.as_bytes() == path) {
+            let lines = process
+                .host()
+                .mappings()
+                .ok()?
+                .into_iter()
+                .map(|map| format!("{map}\n"));
+            return Some(lines.collect::<String>().into());
+        }
+        (path == HOOK_PATH.as_bytes()).then(|| shown.announcer.hook_file().to_vec())
     }
 }

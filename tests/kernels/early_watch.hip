@@ -1,17 +1,29 @@
-// A kernel writes to a host variable, whose address is known before the runtime starts.
+// A kernel writes to an address that is known before the runtime starts.
 #include "sample.h"
 
-alignas(4096) int shared_page[1024];
+#include <sys/mman.h>
 
-__global__ void put(int *cells) {
-  cells[5] = 42;
+constexpr size_t MIB = 1 << 20;
+
+__global__ void put(int *cell) {
+  *cell = 42;
 }
 
+static void before_runtime(int *cell) {}
+
 int main() {
-  void *mapped;
-  CHECK(hipHostRegister(shared_page, sizeof shared_page, hipHostRegisterMapped));
-  CHECK(hipHostGetDevicePointer(&mapped, shared_page, 0));
-  put<<<1, 1>>>(static_cast<int *>(mapped));
+  // Linux fills the highest gap that fits, so the runtime's large block lands on top of this one.
+  void *gap = mmap(nullptr, 64 * MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  int *cell = reinterpret_cast<int *>(static_cast<char *>(gap) + 40 * MIB);
+  before_runtime(cell);
+  put<<<1, 1>>>(pinned<int>(1));
   CHECK(hipDeviceSynchronize());
-  std::printf("%d\n", shared_page[5]);
+  munmap(gap, 64 * MIB);
+  char *block;
+  CHECK(hipHostMalloc(&block, 48 * MIB));
+  if (size_t(reinterpret_cast<char *>(cell) - block) >= 48 * MIB)
+    return 3;
+  put<<<1, 1>>>(cell);
+  CHECK(hipDeviceSynchronize());
+  std::printf("%d\n", *cell);
 }

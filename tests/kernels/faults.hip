@@ -21,6 +21,12 @@ __global__ void store(int *cells, int *bad, int first, int last) {
   cells[i] = put(target, i);
 }
 
+// The load's result takes the place of its address, as it often does in compiled code.
+__global__ void load(int *cells, int *bad) {
+  int *where = blockIdx.x * BLOCK + threadIdx.x == CULPRIT ? bad : cells;
+  asm volatile("global_load_dword v2, v[2:3], off\n s_waitcnt 0" : "+{v[2:3]}"(where));
+}
+
 __global__ void check_index(int *cells) {
   int i = blockIdx.x * BLOCK + threadIdx.x;
   assert(i != CULPRIT);
@@ -41,6 +47,25 @@ __global__ void not_a_number(float *cells, float infinity) {
   float big = i == CULPRIT ? infinity : 1;
   float difference = big - infinity;
   cells[i] = difference;
+}
+
+#define UNARY(op, x) asm volatile(op " %0, %1" : "=v"(result) : "v"(x))
+#define BINARY(op, x, y) asm volatile(op " %0, %1, %2" : "=v"(result) : "v"(x), "v"(y))
+
+// Work-item 5 raises each exception in turn.
+__global__ void arithmetic() {
+  bool mine = threadIdx.x == 5;
+  float zero = mine ? 0 : 1, huge = mine ? 0x1p100f : 1, result;
+  double infinity = mine ? __builtin_inf() : 1, difference;
+  asm volatile("v_add_f64 %0, %1, -%1" : "=v"(difference) : "v"(infinity));
+  UNARY("v_rcp_f32", zero);
+  BINARY("v_mul_f32", huge, huge);
+  UNARY("v_rcp_iflag_f32", zero);
+  if (mine) {
+    BINARY("v_mul_f32", 0x1p-140f, 0x1p100f);
+    BINARY("v_mul_f32", 0x1p-100f, 0x1p-100f);
+    BINARY("v_add_f32", 1.0f, 0x1p-60f);
+  }
 }
 
 // Workgroup 1 never finishes: its first 64 work-items spin, and the rest wait for them.
@@ -83,6 +108,10 @@ int main(int argc, char **argv) {
     store<<<BLOCKS, BLOCK>>>(cells, unmapped, 0, COUNT);
   if (is("aperture"))
     store<<<BLOCKS, BLOCK>>>(cells, reinterpret_cast<int *>(0x0bad000000001234), CULPRIT, CULPRIT);
+  if (is("load"))
+    load<<<BLOCKS, BLOCK>>>(cells, unmapped);
+  if (is("arithmetic"))
+    arithmetic<<<1, 32>>>();
   if (is("assert"))
     check_index<<<BLOCKS, BLOCK>>>(cells);
   if (is("illegal"))
@@ -92,6 +121,7 @@ int main(int argc, char **argv) {
   if (is("nan"))
     not_a_number<<<BLOCKS, BLOCK>>>(reinterpret_cast<float *>(cells), __builtin_inff());
   if (is("watch")) {
+    CHECK(hipSetDevice(argc > 2 ? std::atoi(argv[2]) : 0));
     count<<<1, 32>>>(cells);
     CHECK(hipDeviceSynchronize());
     cells[8] = 43;

@@ -87,7 +87,9 @@ impl<'a> Modules<'a> {
             return Ok(image.into());
         }
         // A rebuilt program is still open to us as `exe`; a deleted library only to root.
-        let path = if self
+        let path = if self.process.is_dumped() {
+            name.clone()
+        } else if self
             .process
             .host()
             .executable()
