@@ -33,6 +33,8 @@ pub struct Target {
     pub family: &'static Family,
     /// The generic target whose code it also runs.
     pub generic: Option<&'static str>,
+    /// Whether the driver debugs it only while no queue is cooperative or has a CU mask.
+    pub plain_queues_only: bool,
 }
 
 const fn chip(
@@ -48,6 +50,7 @@ const fn chip(
         version: Some(GfxVersion(version)),
         family,
         generic,
+        plain_queues_only: false,
     }
 }
 
@@ -58,6 +61,7 @@ const fn generic(name: &'static str, elf_mach: u8, family: &'static Family) -> T
         version: None,
         family,
         generic: None,
+        plain_queues_only: false,
     }
 }
 
@@ -74,9 +78,9 @@ static TARGETS: &[Target] = &[
     chip("gfx1030", 0x36, 100300, &GFX10_3, Some("gfx10-3-generic")),
     chip("gfx1031", 0x37, 100301, &GFX10_3, Some("gfx10-3-generic")),
     chip("gfx1032", 0x38, 100302, &GFX10_3, Some("gfx10-3-generic")),
-    chip("gfx1100", 0x41, 110000, &GFX11, Some("gfx11-generic")),
-    chip("gfx1101", 0x46, 110001, &GFX11, Some("gfx11-generic")),
-    chip("gfx1102", 0x47, 110002, &GFX11, Some("gfx11-generic")),
+    chip("gfx1100", 0x41, 110000, &GFX11, Some("gfx11-generic")).with_plain_queues(),
+    chip("gfx1101", 0x46, 110001, &GFX11, Some("gfx11-generic")).with_plain_queues(),
+    chip("gfx1102", 0x47, 110002, &GFX11, Some("gfx11-generic")).with_plain_queues(),
     chip("gfx1150", 0x43, 110500, &GFX11, Some("gfx11-generic")),
     chip("gfx1151", 0x4a, 110501, &GFX11, Some("gfx11-generic")),
     chip("gfx1152", 0x55, 110502, &GFX11, Some("gfx11-generic")),
@@ -92,6 +96,13 @@ static TARGETS: &[Target] = &[
 ];
 
 impl Target {
+    const fn with_plain_queues(self) -> Self {
+        Self {
+            plain_queues_only: true,
+            ..self
+        }
+    }
+
     /// Every row, generic targets included.
     pub fn all() -> impl Iterator<Item = &'static Target> {
         TARGETS.iter()

@@ -5,15 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use wavesim_isa::Target;
-use wavestub_harness::{Node, Sample, assert_contains, assert_matches, long, root, run};
-
-/// Targets that no obtainable runtime knows, each with a relative that one does:
-/// the name, its number in an ELF header, and the same for the relative.
-const UNKNOWN_TO_THE_RUNTIME: [(&str, u8, &str, u8); 3] = [
-    ("gfx950", 0x4f, "gfx942", 0x4c),
-    ("gfx1152", 0x55, "gfx1151", 0x4a),
-    ("gfx1153", 0x58, "gfx1151", 0x4a),
-];
+use wavestub_harness::{
+    Node, Sample, assert_contains, assert_matches, known_relative, long, root, run,
+};
 
 /// The command that runs the program, compiled for `target`, on a GPU of that kind.
 fn program(target: &str, flags: &[&str]) -> Command {
@@ -28,28 +22,18 @@ fn program(target: &str, flags: &[&str]) -> Command {
         .flags(flags.iter().copied())
         .build();
     let node = Node::with(target);
-    let Some(&(_, number, relative, its_number)) =
-        UNKNOWN_TO_THE_RUNTIME.iter().find(|row| row.0 == target)
-    else {
-        return node.command(built);
-    };
-    let mut command = node.command(relabel(built, [target, relative], [number, its_number]));
-    let (major, rest) = relative["gfx".len()..].split_at(relative.len() - "gfx42".len());
-    command.env(
-        "HSA_OVERRIDE_GFX_VERSION",
-        format!("{major}.{}.{}", &rest[..1], &rest[1..]),
-    );
-    command
+    match known_relative(target) {
+        relative if relative == target => node.command(built),
+        relative => node.command(relabel(built, [target, relative])),
+    }
 }
 
 /// Copies a program, changing the target that its code objects claim but not their code.
-fn relabel(
-    program: PathBuf,
-    [name, new_name]: [&str; 2],
-    [number, new_number]: [u8; 2],
-) -> PathBuf {
+fn relabel(program: PathBuf, [name, new_name]: [&str; 2]) -> PathBuf {
     const AMDGPU_ELF: &[u8] = b"\x7fELF\x02\x01\x01\x40";
     const E_FLAGS: usize = 48;
+    let [number, new_number] =
+        [name, new_name].map(|name| wavestub_arch::Target::from_name(name).unwrap().elf_mach);
     let mut bytes = fs::read(&program).expect("the program was built");
     for at in 0..bytes.len() {
         if bytes[at..].starts_with(name.as_bytes()) {

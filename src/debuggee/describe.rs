@@ -18,6 +18,10 @@ impl Process {
         if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
             let _ = write!(name, " ({x},{y},{z})/{position}");
         }
+        let agents = self.gpu().map_or(&[][..], |gpu| gpu.agents());
+        if let (Some(agent), [_, _, ..]) = (agents.iter().find(|a| a.id == wave.agent()), agents) {
+            let _ = write!(name, " on GPU {}", agent.index);
+        }
         name
     }
 

@@ -42,6 +42,8 @@ pub fn node_targets() -> Vec<&'static Target> {
 pub struct Agent {
     /// The driver's id.
     pub id: GpuId,
+    /// Its place among the process's GPUs, as `ROCR_VISIBLE_DEVICES` counts them.
+    pub index: usize,
     /// The marketing name, or else the PCI ids.
     pub name: String,
     /// Its target, if it can be debugged.
@@ -54,6 +56,7 @@ impl Agent {
     pub(super) fn new(device: DeviceEntry) -> Self {
         let mut agent = Self {
             id: device.gpu_id,
+            index: 0,
             name: marketing_name(&device),
             target: None,
             device,
@@ -69,14 +72,18 @@ impl Agent {
 
     /// The target, or why the GPU cannot be debugged.
     pub(super) fn support(&self) -> Result<&'static Target, &'static str> {
-        let target =
-            Target::from_version(self.version()).ok_or("wavestub does not support this target")?;
-        if !self.device.capability.contains(Capability::DEBUG) {
+        let capability = self.device.capability;
+        if !capability.contains(Capability::DEBUG) {
             Err("the driver has no debug support for it")
-        } else if !self.device.capability.contains(Capability::DEBUG_FIRMWARE) {
-            Err("its firmware is too old, so update the amdgpu firmware package")
+        } else if !capability.contains(Capability::DEBUG_FIRMWARE) {
+            // The runtime announces itself to the driver only if every GPU has the capability.
+            Err(
+                "its firmware has no debug support, and so ROCm turns debugging off on every GPU: \
+                 update the amdgpu firmware, or hide this GPU's render node from the process",
+            )
         } else {
-            Ok(target)
+            Target::from_version(self.version())
+                .ok_or("it is not among the targets that ROCm can debug, so its waves run unseen")
         }
     }
 
@@ -102,7 +109,7 @@ impl Agent {
 
 impl fmt::Display for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GPU {} ({}, {})", self.id, self.name, self.version())
+        write!(f, "GPU {} ({}, {})", self.index, self.name, self.version())
     }
 }
 

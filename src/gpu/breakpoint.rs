@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
+use wavestub_arch::instruction::{BREAKPOINT_TRAP, Flow, Instruction, TRAP_BYTES};
 
 use super::{Error, Gpu, Result};
 
@@ -19,13 +19,16 @@ pub struct Site {
     pub client: bool,
     /// Waves that are escorted through a barrier stop here.
     pub escort: bool,
+    /// It lies on the release of the vector registers, just before the client's breakpoint. Some
+    /// GPUs lose a wave that traps after that release, so waves that come here skip it.
+    pub guard: bool,
     /// Waves that pass here go on step by step while they are in this range.
     pub autostep: Option<Range<u64>>,
 }
 
 impl Site {
     fn is_wanted(&self) -> bool {
-        self.client || self.escort || self.autostep.is_some()
+        self.client || self.escort || self.guard || self.autostep.is_some()
     }
 }
 
@@ -52,7 +55,7 @@ fn overlap(site: u64, address: u64, length: usize) -> impl Iterator<Item = (usiz
 impl Gpu {
     /// Makes every wave that reaches `address` stop.
     pub fn insert_breakpoint(&mut self, address: u64) -> Result<()> {
-        self.while_suspended(|gpu| gpu.edit_site(address, |site| site.client = true))
+        self.while_suspended(|gpu| gpu.set_client_site(address, true))
     }
 
     /// Removes the breakpoint at `address`, if there is one.
@@ -60,7 +63,29 @@ impl Gpu {
         if !self.has_breakpoint(address) {
             return Ok(());
         }
-        self.while_suspended(|gpu| gpu.edit_site(address, |site| site.client = false))
+        self.while_suspended(|gpu| gpu.set_client_site(address, false))
+    }
+
+    fn set_client_site(&mut self, address: u64, wanted: bool) -> Result<()> {
+        self.edit_site(address, |site| site.client = wanted)?;
+        let before = address.wrapping_sub(TRAP_BYTES as u64);
+        if self.is_release_of_vgprs(before) {
+            self.edit_site(before, |site| site.guard = wanted)?;
+        }
+        Ok(())
+    }
+
+    fn is_release_of_vgprs(&self, address: u64) -> bool {
+        let target = self
+            .code_object_at(address)
+            .and_then(|object| object.target);
+        let mut word = [0; TRAP_BYTES];
+        target.is_some_and(|target| {
+            target.family.releases_vgprs()
+                && self.read_global(address, &mut word).is_ok()
+                && Instruction::decode(target.family, &word)
+                    .is_some_and(|decoded| decoded.flow == Flow::ReleaseVgprs)
+        })
     }
 
     /// Whether the client has a breakpoint at `address`.
@@ -157,6 +182,7 @@ impl Gpu {
             trap: target.family.trap(BREAKPOINT_TRAP),
             client: false,
             escort: false,
+            guard: false,
             autostep: None,
         })
     }

@@ -33,11 +33,15 @@ pub enum Error {
     #[error("another debugger already has this process's GPUs: detach it first")]
     AlreadyDebugged,
     #[error(
-        "this GPU allows one debugged process at a time and already has one: end the other session, or choose another GPU with ROCR_VISIBLE_DEVICES"
+        "a GPU of this process allows one debugged process at a time and already has one: end the other session, or give each job its own GPUs with a container or a device cgroup"
     )]
     DeviceBusy,
     #[error(
-        "the process has cooperative or CU-masked queues, or is being sampled, and this GPU cannot be debugged then: run it without them"
+        "the process has a queue with a CU mask, and {0} cannot be debugged then: run it without CU masks"
+    )]
+    MaskedQueue(String),
+    #[error(
+        "the process has a cooperative queue, or is being sampled, and its GPU cannot be debugged then: run it without cooperative launches and profilers"
     )]
     IncompatibleQueues,
     #[error(

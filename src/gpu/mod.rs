@@ -19,6 +19,7 @@ mod driver;
 mod error;
 mod evidence;
 mod fault;
+mod limits;
 pub mod maps;
 mod memory;
 mod process_memory;
@@ -42,7 +43,7 @@ use std::collections::BTreeMap;
 use wavestub_kfd::QueueId;
 
 pub use agent::{Agent, node_targets};
-pub use code_object::{CodeChanges, CodeObject, CodeObjectId};
+pub use code_object::CodeObject;
 pub use core_file::{CoreFile, Note};
 pub use core_writer::write_core;
 pub use dispatch::Dispatch;

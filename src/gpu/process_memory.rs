@@ -60,13 +60,6 @@ impl ProcessMemory {
         done
     }
 
-    /// Reads a little-endian word.
-    pub fn read_u64(&self, address: u64) -> io::Result<u64> {
-        let mut bytes = [0; 8];
-        self.read(address, &mut bytes)?;
-        Ok(u64::from_le_bytes(bytes))
-    }
-
     /// Writes all of `bytes`, even to pages that the process may only read.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, address)

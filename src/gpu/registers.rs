@@ -34,19 +34,6 @@ impl Gpu {
         })
     }
 
-    fn lane_address(&self, wave: WaveId, register: Register, lane: Lane) -> Result<u64> {
-        let wave = self.wave(wave)?;
-        if !register.is_vector() {
-            return Err(Error::NoLane {
-                wave: wave.id,
-                lane,
-            });
-        }
-        let (address, size) = self.locate(wave, register)?;
-        // The two halves of a wave64 share a register of 32 lanes.
-        Ok(address + 4 * u64::from(wave.check_lane(lane)?) % size as u64)
-    }
-
     /// A register's [`Register::size`] bytes. Lanes that the wave does not have read as zero.
     pub fn read_register(&self, wave: WaveId, register: Register) -> Result<Vec<u8>> {
         let size = register.size();
@@ -81,31 +68,6 @@ impl Gpu {
         } else {
             value
         })
-    }
-
-    /// The low 32 bits of a register that is not a vector.
-    pub fn read_u32(&self, wave: WaveId, register: Register) -> Result<u32> {
-        Ok(self.read_u64(wave, register)? as u32)
-    }
-
-    /// One lane of a vector register.
-    pub fn read_lane(&self, wave: WaveId, register: Register, lane: Lane) -> Result<u32> {
-        self.memory
-            .read_pod(self.lane_address(wave, register, lane)?)
-    }
-
-    /// Writes one lane of a vector register.
-    pub fn write_lane(
-        &mut self,
-        wave: WaveId,
-        register: Register,
-        lane: Lane,
-        value: u32,
-    ) -> Result<()> {
-        self.memory.write(
-            self.lane_address(wave, register, lane)?,
-            &value.to_le_bytes(),
-        )
     }
 
     /// Writes a register's [`Register::size`] bytes. Lanes that the wave does not have are ignored.

@@ -91,7 +91,8 @@ impl Gpu {
                 Self::stop_for_detach,
                 |gpu| {
                     gpu.edit_sites(|_, site| {
-                        (site.client, site.escort, site.autostep) = (false, false, None)
+                        (site.client, site.escort, site.guard) = (false, false, false);
+                        site.autostep = None;
                     })
                 },
                 Self::remove_all_watches,
@@ -175,7 +176,8 @@ impl Gpu {
         Ok(())
     }
 
-    pub(super) fn add_agent(&mut self, agent: Agent) {
+    pub(super) fn add_agent(&mut self, mut agent: Agent) {
+        agent.index = self.agents.len();
         if let Err(cause) = agent.support() {
             self.notice(format_args!("{agent} cannot be debugged: {cause}"));
         }
@@ -195,7 +197,7 @@ impl Gpu {
                 Ok(r_brk) => return self.events.insert(0, Event::RuntimeLoaded { r_brk }),
                 Err(error) => Err(error),
             },
-            Some(RuntimeState::Busy) => Err(Error::DeviceBusy),
+            Some(RuntimeState::Busy) => Err(self.why_busy()),
             Some(RuntimeState::Error) | None => Err(Error::Activation),
         };
         if let Err(error) = outcome {
@@ -229,6 +231,7 @@ impl Gpu {
             }
         }
         self.warn_of_old_abi();
+        self.warn_of_special_queues();
         if late {
             self.list_queues()?;
             self.queues
@@ -238,19 +241,6 @@ impl Gpu {
             self.release()?;
         }
         Ok(list.r_brk)
-    }
-
-    pub(super) fn warn_of_old_abi(&mut self) {
-        let unparked = |agent: &&Agent| {
-            agent.target.is_some_and(|target| {
-                target.family.releases_vgprs() && !target.family.parks(self.abi())
-            })
-        };
-        if let Some(agent) = self.agents.iter().find(unparked).map(Agent::to_string) {
-            self.notice(format_args!(
-                "this ROCm runtime cannot safely stop a wave of {agent} as it ends: use ROCm 6 or later"
-            ));
-        }
     }
 
     pub(super) fn abi(&self) -> u32 {

@@ -132,11 +132,6 @@ impl Wave {
         self.queue
     }
 
-    /// The chip that it runs on.
-    pub fn target(&self) -> &'static Target {
-        self.target
-    }
-
     pub fn family(&self) -> &'static Family {
         self.target.family
     }

@@ -127,13 +127,7 @@ impl Driver {
         {
             return Err(Errno::ENODEV);
         }
-        if target.queues.values().any(|queue| {
-            queue.special
-                && target.devices[queue.position]
-                    .vm
-                    .gpu
-                    .debugs_only_plain_queues()
-        }) {
+        if target.has_undebuggable_queue(|queue| queue.cooperative) {
             return Err(Errno::EBUSY);
         }
         target.session = Some(Session::new(
@@ -152,7 +146,8 @@ impl Driver {
         )
     }
 
-    /// Sets the GPUs up for debugging, unless one of them takes a single process and has it.
+    /// Sets the GPUs up for debugging, unless one of them takes a single process and has it, or
+    /// cannot debug a queue with a CU mask.
     fn activate(&self, target: &mut Process) {
         let exclusive = !self
             .shared
@@ -163,7 +158,9 @@ impl Driver {
         let is_active = |other: &Process| {
             other.session.as_ref().is_some_and(|session| session.active) && other.user.is_alive()
         };
-        if exclusive && self.processes.values().any(is_active) {
+        if exclusive && self.processes.values().any(is_active)
+            || target.has_undebuggable_queue(|queue| queue.masked)
+        {
             target.runtime.runtime_state = RuntimeState::Busy as u32;
         } else {
             target.set_active(true);

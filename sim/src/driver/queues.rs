@@ -33,8 +33,10 @@ pub struct Queue {
     pub position: usize,
     /// The exceptions that a debugger has not cleared.
     pub raised: Exceptions,
-    /// Whether it has a CU mask or the global wave sync unit.
-    pub special: bool,
+    /// Whether it has a CU mask.
+    pub masked: bool,
+    /// Whether it can synchronise a whole grid.
+    pub cooperative: bool,
     engine: Engine,
     suspended: bool,
     /// The request to destroy it, which waits while it is suspended.
@@ -119,7 +121,8 @@ impl Process {
             setup: *setup,
             position,
             raised: Exceptions::empty(),
-            special: false,
+            masked: false,
+            cooperative: false,
             engine,
             suspended: false,
             destruction: None,
@@ -164,26 +167,33 @@ impl Process {
 
     /// Answers `SET_CU_MASK`. The mask does not change where waves run.
     pub(super) fn set_cu_mask(&mut self, mask: &SetCuMask) -> nix::Result<()> {
-        self.make_special(mask.queue_id)
+        self.make_special(mask.queue_id)?.masked = true;
+        Ok(())
     }
 
     /// Answers `ALLOC_QUEUE_GWS`.
     pub(super) fn allocate_gws(&mut self, request: &mut AllocQueueGws) -> nix::Result<()> {
         request.first_gws = 0;
         match request.num_gws {
-            0 => self
-                .queue(request.queue_id)
-                .map(|queue| queue.special = false),
-            _ => self.make_special(request.queue_id),
+            0 => self.queue(request.queue_id)?.cooperative = false,
+            _ => self.make_special(request.queue_id)?.cooperative = true,
         }
+        Ok(())
     }
 
-    fn make_special(&mut self, id: QueueId) -> nix::Result<()> {
+    /// A queue that is to become masked or cooperative, unless a debugger rules that out.
+    fn make_special(&mut self, id: QueueId) -> nix::Result<&mut Queue> {
         let position = self.queue(id)?.position;
-        if self.session.is_some() && self.devices[position].vm.gpu.debugs_only_plain_queues() {
+        if self.session.is_some() && self.devices[position].vm.gpu.has_save_workaround() {
             return Err(Errno::EBUSY);
         }
-        self.queue(id).map(|queue| queue.special = true)
+        self.queue(id)
+    }
+
+    /// Whether a GPU that debugs only plain queues has one of this kind.
+    pub(super) fn has_undebuggable_queue(&self, is_of_kind: fn(&Queue) -> bool) -> bool {
+        let gpu = |queue: &Queue| &self.devices[queue.position].vm.gpu;
+        (self.queues.values()).any(|queue| is_of_kind(queue) && gpu(queue).has_save_workaround())
     }
 
     /// Gives each queue that is on its GPU a turn.

@@ -254,10 +254,10 @@ fn run(
         code,
         ..
     } = &mut *turn.vm;
-    let (space, controls, clock) = (&*space, &*controls, clock());
+    let (gpu, space, controls, clock) = (&**gpu, &*space, &*controls, clock());
     let work = |groups: &mut [&mut Workgroup], code: &mut CodeCache, hazards: Hazards| {
         let mut runner = Runner {
-            family: gpu.family,
+            gpu,
             port: space.port(),
             code,
             handler: *handler,

@@ -1,16 +1,18 @@
 //! Running a workgroup's waves: barriers, interrupts, and exceptions that arrive late.
 
+use wavesim_isa::hwreg::status;
 use wavesim_isa::{
     Access, Apertures, CodeCache, Context, FaultCause, Memory, Trap, TrapHandler, Wave, Yield,
 };
+use wavestub_arch::Field;
 use wavestub_arch::instruction::{Flow, Instruction};
 use wavestub_arch::save_area::Placement;
-use wavestub_arch::{Family, Field};
 use wavestub_kfd::{DebugFlags, Exceptions};
 
 use super::space::Port;
 use super::{DebugControls, Interrupt};
 use crate::hazards::Hazards;
+use crate::node::Gpu;
 
 /// The payload of the trap handler's interrupt.
 const M0_DOORBELL: Field = Field::bits(9, 0);
@@ -90,8 +92,8 @@ impl Report {
 
 /// What one thread needs to run waves.
 pub struct Runner<'a> {
-    /// The instruction encodings.
-    pub family: &'static Family,
+    /// The GPU.
+    pub gpu: &'a Gpu,
     /// Global memory.
     pub port: Port<'a>,
     /// This thread's instruction cache.
@@ -226,6 +228,11 @@ impl Runner<'_> {
                     self.report.sleeps += 1;
                     spent += u64::from(SLEEP_COST);
                 }
+                Yield::Interrupt {
+                    privileged: true, ..
+                } if wave.status() & status::NO_VGPRS != 0 && self.gpu.has_save_workaround() => {
+                    return State::Ended;
+                }
                 Yield::Interrupt { m0, privileged } => self.interrupt(m0, privileged),
                 Yield::Fault(fault) => {
                     if fault.cause != FaultCause::Aperture {
@@ -295,7 +302,7 @@ impl Runner<'_> {
     fn goes_straight_on(&mut self, pc: u64) -> bool {
         let mut bytes = [0; wavestub_arch::instruction::MAX_BYTES];
         self.port.read(pc, &mut bytes).is_ok()
-            && Instruction::decode(self.family, &bytes)
+            && Instruction::decode(self.gpu.family, &bytes)
                 .is_some_and(|next| matches!(next.flow, Flow::Next | Flow::Clause))
     }
 }

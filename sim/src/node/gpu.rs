@@ -185,8 +185,9 @@ impl Gpu {
         self.is_cdna2_or_later() || self.isa.family >= Isa::Gfx11
     }
 
-    /// Whether debugging excludes cooperative queues and those with a CU mask.
-    pub fn debugs_only_plain_queues(&self) -> bool {
+    /// Whether debugging excludes cooperative queues and those with a CU mask, and loses a wave
+    /// that traps after releasing its vector registers: the driver's `kfd_dbg_has_cwsr_workaround`.
+    pub fn has_save_workaround(&self) -> bool {
         (110_000..=110_003).contains(&self.version())
     }
 

@@ -254,7 +254,8 @@ fn gfx11_debugs_no_queue_with_a_cu_mask() {
         assert_eq!(kfd.call(mask).0, Err(EBUSY));
         kfd.debug(Disable);
         assert_eq!(kfd.call(mask).0, Ok(0));
-        assert_eq!(kfd.enable(RUNTIME).unwrap_err(), EBUSY);
+        let state = kfd.enable(RUNTIME).unwrap().1.runtime_state;
+        assert_eq!(RuntimeState::from_raw(state), Some(RuntimeState::Busy));
     });
 }
 

@@ -143,10 +143,8 @@ fn registers_and_each_address_space_read_and_write() {
             (dispatch.entry, dispatch.grid, dispatch.lds_size),
             (rig.address("exchange"), [200, 1, 1], 1024)
         );
-        assert_eq!(
-            rig.gpu.read_lane(id, Register::Vector(0), lane).unwrap(),
-            100 + x
-        );
+        let mut v0 = rig.gpu.read_register(id, Register::Vector(0)).unwrap();
+        assert_eq!(v0[12..16], (100 + x).to_le_bytes());
 
         let mut private = vec![0; rig.gpu.private_size(id).unwrap() as usize];
         rig.gpu
@@ -179,8 +177,9 @@ fn registers_and_each_address_space_read_and_write() {
                 .is_unavailable()
         );
 
+        v0[12..16].copy_from_slice(&9999u32.to_le_bytes());
         rig.gpu
-            .write_lane(id, Register::Vector(0), lane, 9999)
+            .write_register(id, Register::Vector(0), &v0)
             .unwrap();
         rig.gpu.resume(&[], Others::Continue).unwrap();
         assert_eq!(rig.until("the round has ended", |rig| rig.verdict()), 1);

@@ -19,7 +19,7 @@ use nix::unistd::Pid;
 use object::{Object, ObjectSymbol};
 use wavestub_arch::Target;
 use wavestub_arch::instruction::{self, Instruction};
-use wavestub_harness::{Node, Process, Sample, long, run, wait_until};
+use wavestub_harness::{Node, Process, Sample, known_relative, long, run, wait_until};
 
 use super::{Action, Event, Gpu, Others, Stop, WaveId};
 
@@ -48,9 +48,7 @@ fn families() -> Vec<String> {
 fn puppet(node: &str) -> std::path::PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gpu/tests/puppet.hip");
     let names = node.split(',').filter_map(|gpu| gpu.split(':').next());
-    let targets: BTreeSet<&str> = names
-        .filter(|name| Target::from_name(name).is_some())
-        .collect();
+    let targets: BTreeSet<&str> = names.map(known_relative).collect();
     Sample::new(source)
         .targets(targets)
         .flags(["-O1", "-g0"])

@@ -1,57 +1,49 @@
-//! Several GPUs, GPUs that cannot be debugged, and the runtime's debug ABIs.
+//! Several GPUs, and the runtime's debug ABIs.
 
 use super::on;
 use crate::gpu::{Error, Event, Gpu, Others, StopReason, Watch, WatchKind, WatchScope};
 
 #[test]
 fn each_gpu_of_a_mixed_node_has_its_own_code_waves_and_watch_slots() {
-    on(
-        vec!["gfx942:cus=8,gfx90c,gfx1100:cus=8".into()],
-        |mut rig| {
-            let notices = rig.gpu.poll();
-            assert!(
-                matches!(&notices[..], [Event::Notice(text)] if text.contains("gfx90c) cannot be debugged")),
-                "{notices:?}"
-            );
-            let mut rig = rig.loaded();
-            rig.start("load 0 0 2");
-            rig.finish();
-            let added = rig.gpu.refresh_code_objects().unwrap().added;
-            assert!(
-                added
-                    .iter()
-                    .all(|object| object.target.unwrap().name == "gfx1100")
-                    && !added.is_empty()
-            );
-            let refused = rig.gpu.set_precise_memory(true).unwrap_err();
-            assert!(matches!(refused, Error::Unsupported { .. }), "{refused}");
+    on(vec!["gfx942:cus=8,gfx1100:cus=8".into()], |rig| {
+        let mut rig = rig.loaded();
+        rig.start("load 0 0 1");
+        rig.finish();
+        let added = rig.gpu.refresh_code_objects().unwrap().added;
+        assert!(
+            added
+                .iter()
+                .all(|object| object.target.unwrap().name == "gfx1100")
+                && !added.is_empty()
+        );
+        let refused = rig.gpu.set_precise_memory(true).unwrap_err();
+        assert!(matches!(refused, Error::Unsupported { .. }), "{refused}");
 
-            let watch = Watch {
-                scope: WatchScope::Global,
-                address: rig.out(),
-                length: 4,
-                kind: WatchKind::Write,
-            };
-            rig.gpu.insert_watch(watch).unwrap();
-            for (gpu, name, lanes) in [(0, "gfx942", 64), (2, "gfx1100", 32)] {
-                rig.gpu.write_global(watch.address, &[0xff]).unwrap();
-                rig.gpu.freeze().unwrap();
-                rig.gpu.resume(&[], Others::Continue).unwrap();
-                rig.start(&format!("not_a_number 1 32 {gpu}"));
-                let (wave, stop) = rig.stop();
-                let wave = rig.gpu.wave(wave).unwrap();
-                assert_eq!(
-                    (stop.reason, wave.target().name, wave.lanes()),
-                    (StopReason::Watchpoint(watch), name, lanes)
-                );
-                assert_eq!(
-                    rig.gpu.code_object_at(wave.pc()).unwrap().target,
-                    Some(wave.target())
-                );
-                rig.continue_to_finish();
-            }
-        },
-    );
+        let watch = Watch {
+            scope: WatchScope::Global,
+            address: rig.out(),
+            length: 4,
+            kind: WatchKind::Write,
+        };
+        rig.gpu.insert_watch(watch).unwrap();
+        for (gpu, name, lanes) in [(0, "gfx942", 64), (1, "gfx1100", 32)] {
+            rig.gpu.write_global(watch.address, &[0xff]).unwrap();
+            rig.gpu.freeze().unwrap();
+            rig.gpu.resume(&[], Others::Continue).unwrap();
+            rig.start(&format!("not_a_number 1 32 {gpu}"));
+            let (wave, stop) = rig.stop();
+            let wave = rig.gpu.wave(wave).unwrap();
+            assert_eq!(
+                (stop.reason, wave.target.name, wave.lanes()),
+                (StopReason::Watchpoint(watch), name, lanes)
+            );
+            assert_eq!(
+                rig.gpu.code_object_at(wave.pc()).unwrap().target,
+                Some(wave.target)
+            );
+            rig.continue_to_finish();
+        }
+    });
 }
 
 /// No runtime of ABI 8 or 11 is at hand, so the version is written into a running one. On a GPU

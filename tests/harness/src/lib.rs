@@ -6,6 +6,7 @@
 
 mod node;
 mod process;
+mod relatives;
 mod remote;
 mod sample;
 mod session;
@@ -14,6 +15,7 @@ mod workspace;
 
 pub use node::{Daemon, Launch, Node};
 pub use process::{Finished, Process, Stream, run, wait_until};
+pub use relatives::known_relative;
 pub use remote::Remote;
 pub use sample::Sample;
 pub use session::{Breakpoint, Client, Frame, Reason, Session, Stop, Thread, Watch};

@@ -54,6 +54,8 @@ impl Node {
         };
         let mut command = Command::new(binary("wavesim"));
         command.args(flags).arg("--").arg(program);
+        let version = crate::relatives::version_override(flags);
+        command.envs(version.map(|version| ("HSA_OVERRIDE_GFX_VERSION", version)));
         command
     }
 }

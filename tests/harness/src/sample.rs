@@ -26,7 +26,7 @@ impl Sample {
         let source = root().join("tests/kernels").join(source);
         let sample = Self {
             compiler: root().join("scripts/hipcc"),
-            targets: vec![gpu()],
+            targets: vec![crate::known_relative(&gpu()).into()],
             flags: vec!["-g".into(), "-O0".into()],
             source,
         };

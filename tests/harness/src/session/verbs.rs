@@ -186,9 +186,11 @@ impl Session {
     /// Selects a thread.
     #[track_caller]
     pub fn select(&mut self, thread: &Thread) {
-        let verb = self.client.pick("thread", "thread select");
-        let answer = self.command(&format!("{verb} {}", thread.number));
-        assert_matches(&answer, r"Switching to thread|^\* thread #");
+        // lldb answers `thread select` from another thread, perhaps during a later command.
+        let lldb = "script lldb.debugger.GetSelectedTarget().process.SetSelectedThreadByIndexID";
+        let number = thread.number;
+        let answer = self.either(&format!("thread {number}"), &format!("{lldb}({number})"));
+        assert_matches(&answer, r"Switching to thread|^True");
     }
 
     /// The selected thread's frames, innermost first.

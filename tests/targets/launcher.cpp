@@ -1,0 +1,139 @@
+// Runs mirror.cl through the HSA runtime, all its launches at once: launcher WORD...
+//
+// GPU:FILE        launch that code object on the runtime's GPU of that number
+// GPU:FILE:MACH   the same, but the loader's check is shown this EF_AMDGPU_MACH
+// abi=N           claim this version of the debug ABI
+// cooperative     make the queues that follow cooperative
+// hold            once all waves run, print the pid and wait until a debugger clears `held`
+
+#include <dlfcn.h>
+#include <hsa/hsa.h>
+#include <hsa/hsa_ext_amd.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#define CHECK(call) \
+  if ((call) != HSA_STATUS_SUCCESS) std::fprintf(stderr, "launcher: %s failed\n", #call), _exit(2)
+
+constexpr int ITEMS = 96, CELLS = 2 * ITEMS;
+constexpr size_t ELF_ABI_VERSION = 8, ELF_MACH = 48, ELF_GENERIC_VERSION = 51, LARGEST_IMAGE = 1 << 20;
+
+volatile int held;
+static std::vector<hsa_agent_t> gpus;
+static hsa_region_t shared;
+
+struct Launch {
+  volatile int *cells;
+  hsa_signal_t done;
+};
+
+static hsa_status_t note_region(hsa_region_t region, void *) {
+  uint32_t flags = 0;
+  hsa_region_get_info(region, HSA_REGION_INFO_GLOBAL_FLAGS, &flags);
+  if (flags & HSA_REGION_GLOBAL_FLAG_KERNARG) shared = region;
+  return HSA_STATUS_SUCCESS;
+}
+
+static hsa_status_t note_agent(hsa_agent_t agent, void *) {
+  hsa_device_type_t type;
+  hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type);
+  if (type == HSA_DEVICE_TYPE_GPU) gpus.push_back(agent);
+  return hsa_agent_iterate_regions(agent, note_region, nullptr);
+}
+
+template <typename T> static T *allocate() {
+  void *memory;
+  CHECK(hsa_memory_allocate(shared, 4096, &memory));
+  return static_cast<T *>(std::memset(memory, 0, 4096));
+}
+
+// The loader tells the debugger of an object when it is frozen. By then its header is true again.
+static hsa_executable_symbol_t load(hsa_agent_t gpu, const char *path, int mach) {
+  char *image = new char[LARGEST_IMAGE], header[64];
+  FILE *file = std::fopen(path, "rb");
+  const size_t size = std::fread(image, 1, LARGEST_IMAGE, file);
+  std::memcpy(header, image, sizeof header);
+  if (mach) image[ELF_MACH] = mach, image[ELF_GENERIC_VERSION] = 0, image[ELF_ABI_VERSION] = 3;
+  hsa_code_object_reader_t reader;
+  hsa_executable_t executable;
+  hsa_executable_symbol_t kernel;
+  CHECK(mach ? hsa_code_object_reader_create_from_memory(image, size, &reader)
+             : hsa_code_object_reader_create_from_file(fileno(file), &reader));
+  CHECK(hsa_executable_create_alt(HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, nullptr, &executable));
+  CHECK(hsa_executable_load_agent_code_object(executable, gpu, reader, nullptr, nullptr));
+  std::memcpy(image, header, sizeof header);
+  CHECK(hsa_executable_freeze(executable, nullptr));
+  CHECK(hsa_executable_get_symbol_by_name(executable, "mirror.kd", &gpu, &kernel));
+  return kernel;
+}
+
+static Launch launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, hsa_queue_type_t type, volatile int *gate) {
+  Launch launch{allocate<int>(), {}};
+  auto **arguments = allocate<volatile int *>();
+  arguments[0] = launch.cells, arguments[1] = gate;
+  hsa_queue_t *queue;
+  CHECK(hsa_queue_create(gpu, 64, type, nullptr, nullptr, 0, 0, &queue));
+  CHECK(hsa_signal_create(1, 0, nullptr, &launch.done));
+  const uint64_t index = hsa_queue_add_write_index_screlease(queue, 1);
+  auto &packet = static_cast<hsa_kernel_dispatch_packet_t *>(queue->base_address)[index % queue->size];
+  auto get = [&](auto what, void *out) { CHECK(hsa_executable_symbol_get_info(kernel, what, out)); };
+  get(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, &packet.kernel_object);
+  get(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE, &packet.group_segment_size);
+  packet.private_segment_size = 1024;
+  packet.setup = 1;
+  packet.workgroup_size_x = ITEMS, packet.grid_size_x = CELLS;
+  packet.workgroup_size_y = packet.workgroup_size_z = packet.grid_size_y = packet.grid_size_z = 1;
+  packet.kernarg_address = arguments;
+  packet.completion_signal = launch.done;
+  __atomic_store_n(&packet.header, HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
+  hsa_signal_store_screlease(queue->doorbell_signal, index);
+  return launch;
+}
+
+extern "C" r_debug _amdgpu_r_debug;
+static int claimed_abi;
+
+// The runtime fills in its version as it starts, and then announces itself with this request.
+extern "C" int ioctl(int fd, unsigned long request, void *argument) {
+  constexpr uint32_t RUNTIME_ENABLE = 0xc0104b25;
+  static auto next = (decltype(&ioctl))dlsym(RTLD_NEXT, "ioctl");
+  if (claimed_abi && uint32_t(request) == RUNTIME_ENABLE) _amdgpu_r_debug.r_version = claimed_abi;
+  return next(fd, request, argument);
+}
+
+int main(int argc, char **argv) {
+  for (int i = 1; i < argc; i++) {
+    std::sscanf(argv[i], "abi=%d", &claimed_abi);
+    held = held || !std::strcmp(argv[i], "hold");
+  }
+  CHECK(hsa_init());
+  CHECK(hsa_iterate_agents(note_agent, nullptr));
+  volatile int *gate = allocate<int>();
+  std::vector<Launch> launches;
+  hsa_queue_type_t type = HSA_QUEUE_TYPE_MULTI;
+  for (int i = 1; i < argc; i++) {
+    char path[4096];
+    int gpu, mach = 0;
+    if (!std::strcmp(argv[i], "cooperative")) type = HSA_QUEUE_TYPE_COOPERATIVE;
+    if (std::sscanf(argv[i], "%d:%4095[^:]:%d", &gpu, path, &mach) >= 2)
+      launches.push_back(launch(gpus.at(gpu), load(gpus.at(gpu), path, mach), type, gate));
+  }
+  for (auto &each : launches)
+    for (int i = 0; i < CELLS; i++)
+      while (!each.cells[i]) usleep(1000);
+  if (held) std::printf("%d is held\n", getpid()), std::fflush(stdout);
+  while (held) usleep(1000);
+  *gate = 1;
+
+  int wrong = 0;
+  for (auto &each : launches) {
+    while (hsa_signal_wait_scacquire(each.done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
+    for (int i = 0; i < CELLS; i++) wrong += each.cells[i] != 4000 * (i / ITEMS) + 3 * (ITEMS - 1) - 2 * (i % ITEMS);
+  }
+  std::printf("%zu launches, %d wrong\n", launches.size(), wrong);
+}
