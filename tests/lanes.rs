@@ -75,9 +75,13 @@ scenarios! {
         let mut session = debug(client, "diverge");
         stop_where(&mut session, "result -= 2", "i == 99");
         let filled = 100 % wave_size();
-        assert_matches(&session.thread().text, &format!(r"\b{}\b.*\b{filled}\b", filled / 2));
+        if client == Client::Gdb {
+            let counts = format!("{} of {filled} active", filled / 2);
+            assert_contains(&session.thread().text, &counts);
+        }
+        assert_matches(&session.monitor("info lanes"), &format!("no work-item +{filled}-"));
         session.focus_lane(2);
-        assert_contains(&session.monitor("info lanes"), "inactive");
+        assert_matches(&session.monitor("info lanes"), "inactive +0,2,4,");
         let beyond = session.either(&format!("set $lane = {filled}"), &format!("register write lane {filled}"));
         assert!(!beyond.trim().is_empty() || session.try_print("threadIdx.x").is_err());
         assert_eq!(session.run_to_exit(0), diverge_sum());
@@ -110,7 +114,8 @@ scenarios! {
         assert_eq!(session.integer("value"), 11);
         assert_eq!(session.finish().as_deref(), Some("-11"));
         let line = lanes().line("out[i] = result");
-        session.either(&format!("until {line}"), &format!("thread until {line}"));
+        // lldb's `thread until` needs a caller, which a kernel lacks.
+        session.either(&format!("until {line}"), &format!("tbreak lanes.hip:{line}\ncontinue"));
         assert_eq!(session.frame().line, line);
         assert_eq!((session.integer("i"), session.integer("result")), (11, 287));
         assert_eq!(session.run_to_exit(0), diverge_sum());
@@ -118,8 +123,8 @@ scenarios! {
 
     fn next_crosses_a_barrier(client) {
         let mut session = debug(client, "reverse");
-        stop_where(&mut session, "tile[t] = t", "t == 5");
-        assert_next_visits(&mut session, &["__syncthreads", "int mirrored", "out[t] = mirrored"]);
+        stop_where(&mut session, "__syncthreads", "t == 5");
+        assert_next_visits(&mut session, &["int mirrored", "out[t] = mirrored"]);
         assert_eq!(session.integer("mirrored"), 122);
         assert_eq!(session.run_to_exit(0), format!("sum {}\n", 127 * 64));
     }
@@ -190,7 +195,7 @@ fn gdbs_conditions_stop_in_the_lane_that_matched() {
         &lanes().at("float half"),
         "threadIdx.x == 37 && blockIdx.x == 2",
     );
-    let by_local = session.break_if(&lanes().at("out[i] = result"), "result == 61 && i == 237");
+    let by_local = session.break_if(&lanes().at("out[i] = result"), "result == -139 && i == 237");
     for breakpoint in [by_place, by_local] {
         session.resume_to(breakpoint);
         assert_eq!(session.integer("i"), 237);

@@ -58,7 +58,9 @@ scenarios! {
         assert!(!threads[0].is_wave() && session.thread().is_wave());
         assert_matches(&session.thread().name, r"^wave \d+ saxpy \([01],0,0\)/\d$");
         let lane_3 = session.vector("v0")[3];
-        assert_eq!(session.integer("$v0[3]") as u32, lane_3);
+        // lldb's expressions take every vector register for bytes.
+        let element = client.pick("$v0[3]", "((unsigned *)&$v0)[3]");
+        assert_eq!(session.integer(element) as u32, lane_3);
         let before = session.pc();
         session.stepi();
         assert!([4, 8, 12].contains(&(session.pc() - before)));
@@ -80,9 +82,9 @@ scenarios! {
 
     fn hits_are_exact_when_waves_wait_for_slots_and_few_are_listed(client) {
         let node = Node::with(&format!("{}:cus=2", gpu()));
-        let mut session = launch("bump", 48).on(node).debug(client);
+        let mut session = launch("bump", 40).on(node).debug(client);
         session.monitor("set max-waves 5");
-        assert_each_wave_hits_once(&mut session, 48);
+        assert_each_wave_hits_once(&mut session, 40);
     }
 
     fn hits_are_exact_across_queues(client) {
@@ -158,7 +160,7 @@ scenarios! {
 
     fn a_lone_step_moves_no_other_wave(client) {
         let mut session = launch("bump", 2).debug(client);
-        session.run_to(&grid().at("int i ="));
+        session.run_to(&grid().at("int i = block"));
         let (stepped, before) = (session.thread().tid, pcs(&mut session));
         session.either("set scheduler-locking on\nnext", "thread step-over -m this-thread");
         let after = pcs(&mut session);

@@ -50,6 +50,10 @@ pub(super) struct Announcer {
     retired: Option<(u64, Image)>,
     next_entry: u64,
     last_change: (Change, u64),
+    /// The loaded objects that gdb has put a breakpoint in.
+    with_breakpoints: HashMap<ObjectId, Loaded>,
+    /// The placeholder for the object that was unregistered last.
+    successor: Option<ObjectId>,
 }
 
 impl Announcer {
@@ -64,6 +68,8 @@ impl Announcer {
             retired: None,
             next_entry: ENTRIES,
             last_change: (Change::None, 0),
+            with_breakpoints: HashMap::new(),
+            successor: None,
         };
         if client == Client::Gdb {
             announcer.placeholders.add_executable(process);
@@ -74,6 +80,17 @@ impl Announcer {
 
     pub fn follow_libraries(&mut self, process: &mut Process, libraries: &[Library]) {
         self.placeholders.follow_libraries(process, libraries);
+    }
+
+    /// gdb disables a breakpoint whose code has gone, so such code leaves a placeholder behind.
+    pub fn note_breakpoint(&mut self, process: &Process, address: u64) {
+        let holds = |(_, loaded): &(_, &Loaded)| loaded.range().contains(&address);
+        if self.client == Client::Gdb
+            && process.is_gpu_code(address)
+            && let Some((id, loaded)) = process.catalog().iter().find(holds)
+        {
+            self.with_breakpoints.insert(id, loaded.clone());
+        }
     }
 
     /// Makes one change that the client has yet to hear of. Returns whether there was any.
@@ -96,11 +113,21 @@ impl Announcer {
     /// object comes between the two.
     fn next_difference(&mut self, process: &Process) -> Option<(Key, Option<Loaded>)> {
         let (catalog, known) = (process.catalog(), &self.known);
+        if let Some(id) = self.successor.take()
+            && let Some((_, loaded)) = self.placeholders.unpaired(catalog).find(|p| p.0 == id)
+            && !known.contains_key(&Key::Placeholder(id))
+        {
+            return Some((Key::Placeholder(id), Some(loaded.clone())));
+        }
         let is_gone = |key: &&Key| match key {
             Key::Real(id) => catalog.get(*id).is_none(),
             Key::Placeholder(id) => self.placeholders.catalog().get(*id).is_none(),
         };
         if let Some(key) = known.keys().find(is_gone) {
+            if let Key::Real(id) = key {
+                let loaded = self.with_breakpoints.remove(id);
+                self.successor = loaded.and_then(|loaded| self.placeholders.keep(&loaded));
+            }
             return Some((*key, None));
         }
         if let Some((id, loaded)) = catalog

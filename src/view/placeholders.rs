@@ -6,15 +6,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use object::Object;
 
 use super::{announce, carrier};
 use crate::debuggee::Process;
 use crate::host::{self, libraries::Library};
-use crate::symbols::{Bias, Catalog, Loaded, ObjectId, bundle};
+use crate::symbols::{Bias, Catalog, Loaded, ObjectId, ObjectError, bundle};
 
 /// gdb takes up to 20 ms for each object, so later ones wait until they are loaded.
-const MOST: usize = 128;
+const MOST: u64 = 128;
 /// The addresses set aside for each.
 const SPAN: u64 = 1 << 30;
 
@@ -79,31 +80,49 @@ impl Placeholders {
         let Some(file) = file else { return Vec::new() };
 
         let name = path.display().to_string();
-        let taken: Vec<_> = self.catalog.iter().map(|(id, _)| id).collect();
-        let free = (0..MOST as u64)
-            .map(ObjectId)
-            .filter(|id| !taken.contains(id));
         let mut ids = Vec::new();
-        for (id, bytes) in free.zip(bundle::embedded_code_objects(&file, &chips)) {
-            let bias = Bias(announce::PLACEHOLDERS + id.0 * SPAN);
-            match bytes
-                .and_then(|bytes| self.catalog.insert(id, &name, bytes, bias))
-                .map(Loaded::range)
-            {
-                Ok(range) if range.start >= bias.0 && range.end.wrapping_sub(bias.0) <= SPAN => {
-                    ids.push(id)
-                }
-                Ok(_) => drop(self.catalog.remove(id)),
+        for bytes in bundle::embedded_code_objects(&file, &chips) {
+            let Some(id) = self.free_id() else { break };
+            match bytes.and_then(|bytes| self.insert(id, &name, bytes)) {
+                Ok(fits) => ids.extend(fits.then_some(id)),
                 Err(error) => process.warn(format!("cannot read the GPU code in {name}: {error}")),
             }
         }
         ids
     }
 
+    fn free_id(&self) -> Option<ObjectId> {
+        (0..MOST).map(ObjectId).find(|id| self.catalog.get(*id).is_none())
+    }
+
+    /// Returns whether the object fits in its span.
+    fn insert(&mut self, id: ObjectId, name: &str, bytes: Bytes) -> Result<bool, ObjectError> {
+        let bias = Bias(announce::PLACEHOLDERS + id.0 * SPAN);
+        let range = self.catalog.insert(id, name, bytes, bias)?.range();
+        let fits = range.start >= bias.0 && range.end.wrapping_sub(bias.0) <= SPAN;
+        if !fits {
+            self.catalog.remove(id);
+        }
+        Ok(fits)
+    }
+
+    fn twin_of(&self, loaded: &Loaded) -> Option<ObjectId> {
+        let same = |(_, other): &(_, &Loaded)| other.object.bytes() == loaded.object.bytes();
+        self.catalog.iter().find(same).map(|(id, _)| id)
+    }
+
+    /// The placeholder for an object that has been unloaded, made now if it has none.
+    pub fn keep(&mut self, loaded: &Loaded) -> Option<ObjectId> {
+        self.twin_of(loaded).or_else(|| {
+            let (id, object) = (self.free_id()?, &loaded.object);
+            let fits = self.insert(id, object.name(), object.bytes().to_vec().into());
+            fits.ok()?.then_some(id)
+        })
+    }
+
     /// Finds and remembers the placeholder for a loaded object.
     pub fn pair(&mut self, id: ObjectId, loaded: &Loaded) -> Option<ObjectId> {
-        let same = |(_, other): &(_, &Loaded)| other.object.bytes() == loaded.object.bytes();
-        let (twin, _) = self.catalog.iter().find(same)?;
+        let twin = self.twin_of(loaded)?;
         self.twins.insert(id, twin);
         Some(twin)
     }

@@ -26,6 +26,7 @@ impl View<'_> {
         if process.is_dumped() || shown.announcer.is_imaginary(process, address) {
             return Ok(());
         }
+        shown.announcer.note_breakpoint(process, address);
         let condition = |code: &Vec<u8>| {
             let (code, lens) = (Bytecode::decode(code)?, shown.lens.clone());
             Ok(Rc::new(BytecodeCondition { code, lens }) as Rc<dyn Condition>)
