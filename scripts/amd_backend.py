@@ -23,7 +23,7 @@ OBJECT_FILE = 1
 UPSTREAM_ONLY = re.compile(r" nocreateundeforpoison|,\+(?:cube|cvt-[\w-]+|lerp|q?sad)-insts?\b")
 ALLOCA = re.compile(r"\s*(%\S+) = alloca (.+?)(?:, i\d+ \S+)?, align \d+")
 PARAMETER = re.compile(r"(?:byref|byval|sret)\((.+?)\)[^,%]*(%[\w.]+)")
-DECLARE = re.compile(r"(\s*#dbg_declare\((ptr[^%]*) (%\S+), !\d+, )!DIExpression\(.*?\)(, !\d+\))")
+DECLARE = re.compile(r"(\s*#dbg_declare\((ptr[^%]*) (%\S+), !\d+, )!DIExpression\((.*?)\)(, !\d+\))")
 GLOBAL = re.compile(r"@\S+ = .*?addrspace\((\d)\) .*?(?:global|constant) (.*), !dbg (!\d+)")
 GLOBAL_EXPRESSION = re.compile(r"((!\d+) = !DIGlobalVariableExpression\(var: !\d+, expr: ).*\)")
 
@@ -42,9 +42,10 @@ def leading_type(text: str) -> str:
     return text
 
 
-def points_to(pointer: str, pointee: str) -> str:
-    """Return AMD's expression for a variable of type `pointee` behind its argument."""
-    return f"!DIExpression(DIOpArg(0, {pointer}), DIOpDeref({pointee}))"
+def points_to(pointer: str, *pointees: str) -> str:
+    """Return AMD's expression for a variable behind its argument, by way of these types."""
+    steps = "".join(f", DIOpDeref({pointee})" for pointee in pointees)
+    return f"!DIExpression(DIOpArg(0, {pointer}){steps})"
 
 
 def in_amd_dialect(ir: str) -> str:
@@ -60,8 +61,10 @@ def in_amd_dialect(ir: str) -> str:
         elif found := ALLOCA.match(line):
             types[found[1]] = found[2]
         elif found := DECLARE.match(line):
-            start, pointer, name, end = found.groups()
-            rewritten = start + points_to(pointer, types.get(name, "i8")) + end
+            start, pointer, name, operations, end = found.groups()
+            indirect = operations.endswith("DW_OP_deref")
+            pointees = ["ptr addrspace(5)", "i8"] if indirect else [types.get(name, "i8")]
+            rewritten = start + points_to(pointer, *pointees) + end
         elif found := GLOBAL.match(line):
             pointer = f"ptr addrspace({found[1]})"
             global_expressions[found[3]] = points_to(pointer, leading_type(found[2]))

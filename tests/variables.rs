@@ -13,7 +13,8 @@ fn stop_at(client: Client, compiler: &str, text: &str) -> Session {
     let mut session = Session::start(client, &sample);
     let condition = "blockIdx.x == 0 && threadIdx.x == 0 && threadIdx.y == 0";
     let breakpoint = session.break_if(&sample.at(text), condition);
-    session.resume_to(breakpoint);
+    let stop = session.resume_to(breakpoint);
+    assert!(!stop.text.contains("error"), "{}", stop.text);
     session.delete_all();
     session
 }
@@ -23,6 +24,8 @@ fn optimised(client: Client, compiler: &str, text: &str) -> Session {
         .compiler(compiler)
         .flags(["-O2"]);
     let mut session = Session::start(client, &sample);
+    // lldb would also stop at the next line of inlined host code.
+    session.either("echo", "settings set target.move-to-nearest-code false");
     session.run_to(&sample.at(text));
     session
 }
@@ -82,10 +85,8 @@ scenarios! {
             ("gridDim.x", "2"),
             ("gridDim.z", "1"),
         ]);
-        if wavestub_harness::wave_size() == 64 {
-            session.focus_lane(40);
-            assert_unknown(&mut session, "threadIdx.x");
-        }
+        let refusal = session.either("set var $lane = 40", "register write lane 40");
+        assert_matches(&refusal, "Could not write|Failed to write");
         let host = session.threads().remove(0);
         session.select(&host);
         assert_unknown(&mut session, "threadIdx.x");
@@ -159,7 +160,7 @@ scenarios! {
         session.assign("head.shared", "&grid[0][1]");
         session.assign("grid[0][1]", "300");
         session.assign("weights[0]", "40");
-        session.assign("tuning::bonus", "1");
+        session.assign("offset", "1");
         assert!(session.try_print("head.mine = (int *)&threadIdx").is_err());
         assert_contains(&session.run_to_exit(0), "out[0] 41, out[5] 20341");
     }
@@ -168,9 +169,14 @@ scenarios! {
         for compiler in COMPILERS {
             let mut session = optimised(client, compiler, "in leaf");
             session.focus_lane(5);
-            assert_values(&mut session, &[("small", "15"), ("large", "21474836485"), ("triple.first", "16")]);
+            assert_values(&mut session, &[("small", "15"), ("large", "21474836485")]);
             assert_unknown(&mut session, "triple.dropped");
-            if client == Client::Gdb {
+            // Upstream clang gives a struct in pieces no location at all.
+            let has_pieces = compiler == COMPILERS[1];
+            if has_pieces {
+                assert_values(&mut session, &[("triple.first", "16"), ("triple.last", "45")]);
+            }
+            if has_pieces && client == Client::Gdb {
                 assert_eq!(session.print("triple"), "{first = 16, dropped = <optimized out>, last = 45}");
                 assert_eq!(session.print("triple.first + triple.last"), "61");
             }

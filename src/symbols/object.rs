@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use object::{
     LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind, elf,
 };
 use wavestub_arch::Target;
+use wavestub_arch::instruction::{self, Encoding, Flow, Instruction};
 
 use super::dwarf::DebugInfo;
 use super::error::Limit;
@@ -30,6 +31,10 @@ const SECTIONS: Limit = Limit {
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Program counters have 48 bits.
 const ADDRESS_END: u64 = 1 << 48;
+/// Where a kernel's descriptor says how many words of arguments are preloaded, in its low 7 bits.
+const PRELOAD_OFFSET: u64 = 58;
+/// Firmware that preloads them skips this much code, which would load them.
+const PRELOAD_SKIP: u64 = 256;
 
 /// A section that is loaded with the object.
 #[derive(Clone, Debug)]
@@ -47,19 +52,27 @@ pub struct Symbol {
     pub range: Range<ElfAddress>,
     /// Whether it is a function that a dispatch enters, and no caller.
     pub is_kernel: bool,
+    /// The first instruction that every wave runs: later than the start in a kernel whose
+    /// arguments the firmware may preload.
+    pub entry: ElfAddress,
+}
+
+/// A symbol's name as the source spells it, with scopes and without parameters.
+pub fn demangled(name: &str) -> String {
+    let options = cpp_demangle::DemangleOptions::new()
+        .no_params()
+        .no_return_type();
+    let demangled = (name.starts_with("_Z"))
+        .then(|| cpp_demangle::Symbol::new(name.as_bytes()).ok())
+        .flatten()
+        .and_then(|symbol| symbol.demangle_with_options(&options).ok());
+    demangled.unwrap_or_else(|| name.to_owned())
 }
 
 impl Symbol {
-    /// The name as the source spells it, with scopes and without parameters.
+    /// The [`demangled`] name.
     pub fn display_name(&self) -> String {
-        let options = cpp_demangle::DemangleOptions::new()
-            .no_params()
-            .no_return_type();
-        let demangled = (self.name.starts_with("_Z"))
-            .then(|| cpp_demangle::Symbol::new(self.name.as_bytes()).ok())
-            .flatten()
-            .and_then(|symbol| symbol.demangle_with_options(&options).ok());
-        demangled.unwrap_or_else(|| self.name.clone())
+        demangled(&self.name)
     }
 }
 
@@ -235,8 +248,54 @@ impl CodeObject {
             DebugInfo::read(|name| self.section_data(name), range)
                 .inspect_err(|error| log::warn!("{}: no lines or variables: {error}", self.name))
                 .ok()
+                .map(|info| self.mended(info))
         };
         self.debug_info.get_or_init(read).as_ref()
+    }
+
+    fn mended(&self, mut info: DebugInfo) -> DebugInfo {
+        for kernel in self
+            .functions
+            .iter()
+            .filter(|it| it.entry != it.range.start)
+        {
+            info.skip(kernel.range.start..kernel.entry);
+        }
+        info.drop_early_rows(|range| {
+            let mut all = self.instructions(range).map(|(_, found)| found);
+            let is_scalar =
+                |it: Instruction| matches!(it.encoding, Encoding::Sop1 | Encoding::Sopk);
+            // The value may go on to a lane of a vector register, to make room.
+            let is_move = |it: Instruction| {
+                it.flow == Flow::Next && (is_scalar(it) || it.encoding == Encoding::Vop3)
+            };
+            (all.next().flatten()).is_some_and(|first| is_scalar(first) && is_move(first))
+                && all.all(|next| next.is_some_and(is_move))
+        });
+        info
+    }
+
+    /// Each instruction in `range` with its address; none for a word that starts no instruction.
+    pub fn instructions(
+        &self,
+        range: Range<ElfAddress>,
+    ) -> impl Iterator<Item = (ElfAddress, Option<Instruction>)> {
+        let code = self.code(range.clone()).unwrap_or_default();
+        (self.target.into_iter())
+            .flat_map(|target| instruction::sweep(target.family, code))
+            .map(move |(offset, found)| (ElfAddress(range.start.0 + offset as u64), found))
+    }
+
+    /// The addresses at which a wave ends in a kernel.
+    pub fn exits(&self, kernel: &Symbol) -> Vec<ElfAddress> {
+        let all = self.instructions(kernel.range.clone());
+        all.filter_map(|(at, found)| (found?.flow == Flow::End).then_some(at))
+            .collect()
+    }
+
+    /// Whether the ELF has a section of this name.
+    pub fn has_section(&self, name: &str) -> bool {
+        Elf::parse(&self.bytes[..]).is_ok_and(|elf| elf.section_by_name(name).is_some())
     }
 }
 
@@ -298,7 +357,7 @@ fn symbols(elf: &Elf<'_>, sections: &[Section]) -> Result<(Vec<Symbol>, Vec<Symb
     };
     let mut length = 0;
     let (mut functions, mut variables) = (Vec::new(), Vec::new());
-    let mut kernels = HashSet::new();
+    let mut kernels = HashMap::new();
     for symbol in table.filter(|symbol| symbol.section_index().is_some()) {
         let start = ElfAddress(symbol.address());
         let Some(section) = section_at(sections, start) else {
@@ -318,9 +377,14 @@ fn symbols(elf: &Elf<'_>, sections: &[Section]) -> Result<(Vec<Symbol>, Vec<Symb
             name: name.to_owned(),
             range: start..ElfAddress(start.0.saturating_add(size)).min(section.range.end),
             is_kernel: false,
+            entry: start,
         };
         if let Some(kernel) = name.strip_suffix(".kd") {
-            kernels.insert(kernel);
+            let field = symbol.section_index().and_then(|index| {
+                let section = elf.section_by_index(index).ok()?;
+                section.data_range(start.0 + PRELOAD_OFFSET, 1).ok()?
+            });
+            kernels.insert(kernel, field.is_some_and(|field| field[0] & 0x7f != 0));
         } else if is_function {
             functions.push(found);
         } else if symbol.kind() == SymbolKind::Data {
@@ -328,7 +392,12 @@ fn symbols(elf: &Elf<'_>, sections: &[Section]) -> Result<(Vec<Symbol>, Vec<Symb
         }
     }
     for function in &mut functions {
-        function.is_kernel = kernels.contains(function.name.as_str());
+        let preloads = kernels.get(function.name.as_str());
+        function.is_kernel = preloads.is_some();
+        let later = ElfAddress(function.entry.0 + PRELOAD_SKIP);
+        if preloads == Some(&true) && function.range.contains(&later) {
+            function.entry = later;
+        }
     }
     functions.sort_by_key(|function| (function.range.start, !function.is_kernel));
     functions.dedup_by(|next, kept| {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::dwarf::{DebugInfo, Entry, EntryId};
-use super::{CodeObject, ElfAddress, Loaded};
+use super::{Catalog, CodeObject, ElfAddress, KernelPattern, Loaded};
 
 /// `FILE:LINE`, or the name of a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum SourcePlace {
     Line { file: PathBuf, line: u32 },
     /// Mangled, or as in the source; leading scopes and template arguments may be left out.
     Function(String),
+    /// The start of each of these kernels.
+    Kernels(KernelPattern),
 }
 
 /// Text that names no place.
@@ -46,15 +48,35 @@ impl FromStr for SourcePlace {
 }
 
 impl SourcePlace {
-    /// One address for each copy of the place in an object, past any prologue, in order.
-    pub fn addresses(&self, loaded: &Loaded) -> Vec<u64> {
+    /// Whether `pc` is on the line, or in the function or one inlined in it.
+    pub fn holds(&self, catalog: &Catalog, pc: u64) -> bool {
+        catalog.places(pc).iter().any(|place| match self {
+            Self::Line { file, line } => (place.line)
+                .is_some_and(|here| here.line == *line && Path::new(here.file).ends_with(file)),
+            Self::Function(name) => names(&place.function, name),
+            Self::Kernels(pattern) => (catalog.find(pc).and_then(|it| it.function_at(pc)))
+                .is_some_and(|function| function.is_kernel && pattern.matches(function)),
+        })
+    }
+
+    /// The first instruction of each copy of the place in an object.
+    pub fn starts(&self, loaded: &Loaded) -> Vec<u64> {
         let object = &loaded.object;
         let found = match self {
             Self::Function(name) => entries(object, name),
+            Self::Kernels(pattern) => {
+                Vec::from_iter(pattern.kernels(object).iter().map(|kernel| kernel.entry))
+            }
             Self::Line { file, line } => {
                 (object.debug_info()).map_or(Vec::new(), |info| starts(info, file, *line))
             }
         };
+        found.into_iter().map(|at| loaded.bias.load(at)).collect()
+    }
+
+    /// One address for each copy of the place in an object, past any prologue, in order.
+    pub fn addresses(&self, loaded: &Loaded) -> Vec<u64> {
+        let object = &loaded.object;
         let past_prologue = |address: ElfAddress| {
             let function = &object.function_at(address)?.range;
             object
@@ -62,7 +84,8 @@ impl SourcePlace {
                 .prologue_end(function)
                 .filter(|&end| end > address)
         };
-        let mut addresses: Vec<_> = (found.into_iter())
+        let mut addresses: Vec<_> = (self.starts(loaded).into_iter())
+            .map(|address| loaded.bias.unload(address))
             .map(|address| loaded.bias.load(past_prologue(address).unwrap_or(address)))
             .collect();
         addresses.sort_unstable();
@@ -72,7 +95,7 @@ impl SourcePlace {
 }
 
 /// Whether `wanted` is `full`, or that without some scopes or its template arguments.
-fn names(full: &str, wanted: &str) -> bool {
+pub(super) fn names(full: &str, wanted: &str) -> bool {
     let mut depth = 0;
     let mut outside_arguments = |character: &char| {
         let outside = depth == 0 && *character != '<';
@@ -108,7 +131,7 @@ fn entries(object: &CodeObject, name: &str) -> Vec<ElfAddress> {
         })
         .filter_map(|entry| entry.ranges().iter().map(|range| range.start).min());
     functions
-        .map(|function| function.range.start)
+        .map(|function| function.entry)
         .chain(inlined)
         .collect()
 }

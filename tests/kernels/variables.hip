@@ -42,6 +42,7 @@ template <typename T, int N> struct Row {
 namespace tuning {
 __device__ int bonus = 7;
 }
+__device__ int offset = 7;
 __constant__ short table[4] = {10, 20, 30, 40};
 
 __device__ __forceinline__ int square(int side) {
@@ -78,7 +79,7 @@ __global__ void variables(int *out, Point origin, char letter) {
   int extra = 0;
   int result = inspect(point, &head, Counted(), 2); // all set
   result += row.total() + square(id) + table[id % 4] + tuning::bonus + letter;
-  out[blockIdx.x * 40 + id] = extra + *head.shared + int(weights[0]) + tuning::bonus; // last
+  out[blockIdx.x * 40 + id] = extra + *head.shared + int(weights[0]) + offset; // last
 }
 
 int main() {

@@ -5,6 +5,7 @@
 
 mod check;
 mod lines;
+mod mend;
 mod read;
 #[cfg(test)]
 mod tests;

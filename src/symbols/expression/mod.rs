@@ -101,7 +101,9 @@ impl Expression {
         let exact = (ops.iter()).any(|op| matches!(op, Op::Extension(op) if !marks_hole(op)));
         let picks_lane = ops.contains(&Op::Extension(Extension::PushLane));
         let noted_space = quirks::drop_space_notes(&mut ops);
-        if !exact {
+        if exact {
+            quirks::restate_generic_stack_address(&mut ops);
+        } else {
             quirks::restate(&mut ops, passing)?;
         }
         Ok(Self {

@@ -1,9 +1,9 @@
-//! Restates upstream clang's locations (versions 19 to 22) as what they mean.
+//! Restates the locations of upstream clang 19 to 22, and one of AMD's, as what they mean.
 
-use wavestub_arch::Register;
+use wavestub_arch::{AddressSpace, Register};
 
 use super::ExpressionError;
-use super::op::Op;
+use super::op::{Extension, Op};
 use crate::symbols::dwarf::BaseType;
 
 /// How a variable reaches its function, which upstream's expressions leave unsaid.
@@ -33,6 +33,27 @@ pub fn drop_space_notes(ops: &mut [Op]) -> Option<u64> {
         }
     }
     noted
+}
+
+/// Where the front end names a stack variable by a generic pointer, AMD's back end gives its
+/// private address and calls that generic.
+pub fn restate_generic_stack_address(ops: &mut [Op]) {
+    let forms = Op::Extension(Extension::FormAspaceAddress);
+    let Some(end) = ops.iter().position(|op| *op == forms) else {
+        return;
+    };
+    if let [Op::Register(base), .., Op::Constant(space)] = &mut ops[..end]
+        && is_stack_register(*base)
+        && *space == AddressSpace::Generic.dwarf()
+    {
+        *space = AddressSpace::PrivateLane.dwarf();
+        for wide in ops[..end]
+            .iter_mut()
+            .filter(|op| **op == Op::Deref(Some(8)))
+        {
+            *wide = Op::Deref(Some(4));
+        }
+    }
 }
 
 /// Restates each piece in place, so that jumps stay right.

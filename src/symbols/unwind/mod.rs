@@ -20,6 +20,7 @@ mod tests;
 mod value;
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -182,6 +183,16 @@ pub fn callees(object: &CodeObject, function: &Symbol) -> Option<Vec<ElfAddress>
         .flatten()
         .filter(|target| !is_inside(target))
         .collect()
+}
+
+/// The function that each call in `function` leads to, where that can be told.
+pub fn call_targets(object: &CodeObject, function: &Symbol) -> HashMap<ElfAddress, ElfAddress> {
+    let calls = analysed(object, function).map(|function| {
+        function.survey(|step, state| {
+            Some((step.address, step.is_call().then(|| step.target(state))??))
+        })
+    });
+    calls.into_iter().flatten().flatten().collect()
 }
 
 /// Whether a caller's value of `register` can be found while its callee runs.

@@ -1,5 +1,6 @@
 //! Values of variables as one lane sees them, and C-like expressions over them.
 
+mod arguments;
 mod evaluate;
 mod names;
 mod number;
@@ -9,9 +10,10 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub use arguments::arguments;
 pub use evaluate::ValueError;
 pub use show::{Value, locals};
-pub use syntax::{Expression, SyntaxError};
+pub use syntax::Expression;
 
 use wavestub_arch::AddressSpace;
 

@@ -49,7 +49,7 @@ fn body<'a>(source: &'a str, parameter: &Parameter<'_>) -> Option<Vec<&'a str>> 
         body.push(token);
         depth += i32::from(token == "{") - i32::from(token == "}");
         match token {
-            "include" | "asm" | "__asm__" => return None,
+            "include" => return None,
             // Empty braces may be a default argument.
             _ if depth == 0 => return (body.len() > 2).then_some(body),
             _ => {}
@@ -122,6 +122,8 @@ fn is_read(mut before: &[&str], mut after: &[&str], parameter: &Parameter<'_>) -
     match (before, after) {
         (_, ["++" | "--" | "(", ..]) | ([.., "++" | "--"], _) => false,
         ([.., "*"], _) if parameter.is_pointer => true,
+        // An output of inline assembly.
+        ([.., constraint], _) if constraint.starts_with('"') => !constraint.contains(['=', '+']),
         (_, [next, ..]) if WRITES.contains(next) => false,
         ([.., left, "&"], _) => (is_word(left) && *left != "return") || *left == "]",
         // A reference is bound to it, or a loop runs over its elements.
@@ -191,6 +193,7 @@ mod tests {
             "y = min(x, 2); y = m & x.size;",
             "other.x = 1; xx++; /* x = 1 */ puts(\"x = \\\"1\");",
             "x.data->next = 1;",
+            r#"asm("" : "=v"(y) : "v"(x));"#,
         ] {
             assert!(left_alone(statement, false), "{statement}");
         }
@@ -212,6 +215,7 @@ mod tests {
             "f((char *)&x);",
             "swap<T<1>>(y, x);",
             "BUMP(x);",
+            r#"asm("" : "+v"(x.a));"#,
             "x.advance();",
             "T &r = x;",
             "auto &[a, b] = x;",

@@ -66,7 +66,8 @@ fn is_const(ty: Option<Entry<'_>>) -> bool {
     aliases.any(|alias| alias.tag() == gimli::DW_TAG_const_type)
 }
 
-fn read_source(path: &str) -> Option<String> {
+/// The text of a source file, if the node has it.
+pub fn read_source(path: &str) -> Option<String> {
     // Opening a pipe or a device might never return, and files of /proc claim to be empty.
     let file = std::fs::metadata(path).ok()?;
     let bytes = (file.is_file() && (1..=MOST_SOURCE_BYTES).contains(&file.len()))

@@ -13,14 +13,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use wavestub_arch::instruction;
 
 use super::dwarf::{Attribute, Entry, EntryId};
 use super::expression::{Expression, Passing};
 use super::metadata::Argument;
 use super::{CodeObject, ElfAddress, Symbol, lds, unwind};
 
-pub use kernarg::argument;
+pub use kernarg::{argument, read_source};
 
 type Code = Range<ElfAddress>;
 
@@ -216,15 +215,9 @@ impl CodeObject {
                 .debug_info()
                 .and_then(|info| info.prologue_end(&function.range));
             let body = prologue_end.unwrap_or(start)..end;
-            let code = self.code(start..end).unwrap_or_default();
-            let sweep = self
-                .target()
-                .into_iter()
-                .flat_map(|target| instruction::sweep(target.family, code));
-            let insides: Vec<_> = sweep
-                .filter_map(|(offset, instruction)| {
+            let insides: Vec<_> = (self.instructions(start..end))
+                .filter_map(|(ElfAddress(at), instruction)| {
                     let call = instruction.filter(|instruction| instruction.is_call())?;
-                    let at = start.0 + offset as u64;
                     Some(ElfAddress(at + 1)..ElfAddress(at + call.length as u64))
                 })
                 .collect();

@@ -38,6 +38,11 @@ const BUILTINS: [(&str, Builtin); 7] = [
     ("__private_wave", Builtin::Space(AddressSpace::PrivateWave)),
 ];
 
+/// Whether one of the variables has this name.
+pub fn has(name: &str) -> bool {
+    BUILTINS.iter().any(|(ours, _)| *ours == name)
+}
+
 /// Adds the variables to a unit. Gives an unsigned 32-bit type for pointers of that size.
 pub fn declare(unit: &mut Unit) -> UnitEntryId {
     let root = unit.root();

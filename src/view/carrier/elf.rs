@@ -131,12 +131,18 @@ pub fn write(loaded: &Loaded, debug: &Sections) -> Result<Vec<u8>, Error> {
     parts.iter().for_each(|part| writer.write(&part.data));
     writer.write_null_symbol();
     for (symbol, kind, section, name) in symbols {
+        // With no line to go by, a client breaks at the symbol, which a wave may start beyond.
+        let has_prologue = || object.debug_info()?.prologue_end(&symbol.range);
+        let start = match symbol.entry {
+            entry if entry != symbol.range.start && has_prologue().is_none() => entry,
+            _ => symbol.range.start,
+        };
         writer.write_symbol(&Sym {
             section: Some(section.0),
             st_name: writer.string_offset(Some(name)),
             st_info: elf::SymbolInfo::new(elf::STB_GLOBAL, kind),
-            st_value: loaded.bias.load(symbol.range.start),
-            st_size: symbol.range.end.0 - symbol.range.start.0,
+            st_value: loaded.bias.load(start),
+            st_size: symbol.range.end.0.saturating_sub(start.0),
             st_other: Default::default(),
             st_shndx: elf::SHN_UNDEF,
         });

@@ -3,20 +3,24 @@
 use gimli::DwAt;
 
 use crate::symbols::dwarf::{Attribute, Entry};
-use crate::view::carrier::slots;
+use crate::view::carrier::{builtins, slots};
 
 const DW_LANG_HIP: gimli::DwLang = gimli::DwLang(0x30);
 const DW_LANG_CPP_FOR_OPENCL: gimli::DwLang = gimli::DwLang(0x38);
 
 /// Call sites name amdgcn registers, and tempt clients to invent frames for tail calls.
+/// HIP's own `threadIdx` and its kin are empty objects, which would hide ours.
 pub fn is_shown(entry: Entry<'_>) -> bool {
-    !matches!(
-        entry.tag(),
-        gimli::DW_TAG_call_site
-            | gimli::DW_TAG_GNU_call_site
-            | gimli::DW_TAG_compile_unit
-            | gimli::DW_TAG_label
-    )
+    let is_global = entry.parent().is_some_and(|it| it.parent().is_none());
+    let is_replaced = is_global && entry.is_variable() && entry.name().is_some_and(builtins::has);
+    !is_replaced
+        && !matches!(
+            entry.tag(),
+            gimli::DW_TAG_call_site
+                | gimli::DW_TAG_GNU_call_site
+                | gimli::DW_TAG_compile_unit
+                | gimli::DW_TAG_label
+        )
 }
 
 /// Whether the entry holds a 32-bit pointer where it cannot be widened to the 8 bytes that

@@ -125,7 +125,7 @@ impl Rewriter<'_> {
             };
             let mut attributes = self.attributes(entry, unit);
             attributes.extend(self.code(entry, unit.id));
-            attributes.extend(self.calling_convention(entry));
+            self.hide_result(entry, &mut attributes);
             if entry.is_variable() {
                 self.add_launch_value(entry, unit);
                 if let Some(function) = entry.function().filter(|function| !slots.are_of(*function))
@@ -266,21 +266,18 @@ impl Rewriter<'_> {
         attributes
     }
 
-    /// Keeps `finish` from showing a result that cannot be found. gdb can be told so. lldb is
-    /// told that the type is returned in memory, and is then given no address.
-    fn calling_convention(&self, entry: Entry<'_>) -> Option<(DwAt, AttributeValue)> {
-        let (ty, convention) = match self.dialect {
-            Dialect::Gdb if entry.tag() == gimli::DW_TAG_subprogram => {
-                (entry.value_type()?, gimli::DW_CC_nocall)
-            }
-            Dialect::Lldb if entry.is_record() && entry.size()? <= 16 => {
-                (entry, gimli::DW_CC_pass_by_reference)
-            }
-            _ => return None,
-        };
-        let convention = AttributeValue::CallingConvention(convention);
-        result::location(ty, 0)
-            .is_none()
-            .then_some((gimli::DW_AT_calling_convention, convention))
+    /// Keeps `finish` from showing a result that cannot be found. gdb can be told so. lldb would
+    /// show zeros, so for it the function returns nothing.
+    fn hide_result(&self, entry: Entry<'_>, attributes: &mut Attributes) {
+        let is_lost = entry.tag() == gimli::DW_TAG_subprogram
+            && (entry.value_type()).is_some_and(|ty| result::location(ty, 0).is_none());
+        match self.dialect {
+            _ if !is_lost => {}
+            Dialect::Gdb => attributes.push((
+                gimli::DW_AT_calling_convention,
+                AttributeValue::CallingConvention(gimli::DW_CC_nocall),
+            )),
+            Dialect::Lldb => attributes.retain(|(name, _)| *name != gimli::DW_AT_type),
+        }
     }
 }
