@@ -1,6 +1,7 @@
 //! The command line.
 
 mod run;
+mod script;
 mod snapshot;
 
 use std::error::Error;
@@ -25,7 +26,7 @@ type Outcome = Result<ExitCode, Box<dyn Error>>;
     version,
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
-    override_usage = "wavestub [OPTIONS] COMM PROGRAM [ARGS]...\n       wavestub [OPTIONS] --attach COMM PID\n       wavestub --core FILE [--core FILE] COMM [PROGRAM]\n       wavestub run [OPTIONS] -- PROGRAM [ARGS]...\n       wavestub snapshot [--json] PID"
+    override_usage = "wavestub [OPTIONS] COMM PROGRAM [ARGS]...\n       wavestub [OPTIONS] --attach COMM PID\n       wavestub --core FILE [--core FILE] COMM [PROGRAM]\n       wavestub run [OPTIONS] -- PROGRAM [ARGS]...\n       wavestub snapshot [--json] PID\n       wavestub script gdb|lldb"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -61,6 +62,9 @@ struct Cli {
 enum Task {
     Run(run::Run),
     Snapshot(snapshot::Snapshot),
+    Script(script::Script),
+    #[command(hide = true)]
+    Decode(crate::symbols::disassembly::Decode),
 }
 
 /// The modes in which the GPU gives up speed to report exact places.
@@ -91,6 +95,8 @@ pub fn main() -> ExitCode {
     let outcome = match cli.task {
         Some(Task::Run(run)) => run.execute(),
         Some(Task::Snapshot(snapshot)) => snapshot.execute(),
+        Some(Task::Script(script)) => script.execute(),
+        Some(Task::Decode(decode)) => decode.execute().map(|()| ExitCode::SUCCESS),
         None => debug(cli),
     };
     outcome.unwrap_or_else(|error| {

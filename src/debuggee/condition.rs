@@ -4,7 +4,7 @@ use std::error::Error;
 
 use super::{Process, Thread};
 use crate::gpu::{Lane, WaveId};
-use crate::symbols::value::{Expression, Value};
+use crate::symbols::value::Expression;
 use crate::symbols::{Frame, Stopped, unwind};
 
 /// A test of a stopped wave's lanes. A host thread has the one lane 0.
@@ -37,19 +37,6 @@ impl Verdict {
 }
 
 impl Process {
-    /// An expression's value in one lane of a wave's innermost frame.
-    pub fn evaluate(
-        &self,
-        expression: &Expression,
-        wave: WaveId,
-        lane: Lane,
-    ) -> Result<Value, Box<dyn Error>> {
-        let (wave, frame) = self.innermost_frame(wave)?;
-        Ok(expression
-            .bind(&wave, &self.catalog, &frame)?
-            .value(lane.0.into())?)
-    }
-
     fn test(
         &self,
         expression: &Expression,

@@ -190,9 +190,9 @@ impl Process {
         let Some(others) = self.run.other_waves.take() else {
             return;
         };
-        let actions: Vec<_> = std::mem::take(&mut self.run.wave_actions)
-            .into_iter()
-            .collect();
+        let mut actions = std::mem::take(&mut self.run.wave_actions);
+        let others = self.spare_held_waves(&mut actions, others);
+        let actions = Vec::from_iter(actions);
         self.with_gpu(|gpu| gpu.resume(&actions, others));
     }
 
@@ -217,6 +217,7 @@ impl Process {
         if self.exit.is_none() {
             self.with_gpu(gpu::Gpu::freeze);
             self.take_gpu_events();
+            self.settle_kernel_events();
         }
     }
 
@@ -238,7 +239,7 @@ impl Process {
                 self.run.plan.named(self.pid()).any(|(t, _)| t == thread)
             }
             Reason::ThreadCreated | Reason::ThreadExited(_) => self.settings.stop_at_thread_events,
-            Reason::Signal(_) => self.is_alive(thread),
+            Reason::Signal(_) | Reason::Caught(_) => self.is_alive(thread),
             Reason::Started
             | Reason::GpuException(..)
             | Reason::Interrupted

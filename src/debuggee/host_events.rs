@@ -59,12 +59,15 @@ impl Process {
         let changed = Some(address) == self.loader_hook && self.refresh_code();
         let reason = if changed && self.settings.stop_at_code_changes {
             Some(Reason::CodeChanged)
+        } else if let Some(failure) = self.check_hip_call(tid, address) {
+            Some(failure)
         } else {
             self.hits_client_breakpoint(Thread::Host(tid), address)
                 .then_some(Reason::Breakpoint(address))
         };
         // A client steps past its own breakpoints itself, unless ours is there too.
-        if reason != Some(Reason::Breakpoint(address)) || Some(address) == self.loader_hook {
+        let is_ours = Some(address) == self.loader_hook || self.points.hip_errors.uses(address);
+        if reason != Some(Reason::Breakpoint(address)) || is_ours {
             self.host
                 .control(|tracee| tracee.pass_breakpoint(tid, address));
         }

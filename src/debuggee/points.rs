@@ -39,6 +39,10 @@ pub(super) struct Points {
     /// The numbers of the source breakpoints at each address.
     pub resolved: BTreeMap<u64, Vec<usize>>,
     pub last_number: usize,
+    pub kernel_events: super::kernel_events::KernelEvents,
+    pub hip_errors: super::hip_errors::HipErrors,
+    /// While new waves are held: the last wave that is not.
+    pub newest_free_wave: Option<WaveId>,
     pub autosteps: Vec<SourcePlace>,
     /// Each watchpoint as the client gave it, and as the GPU sees it.
     pub watches: BTreeMap<Watch, gpu::Watch>,
@@ -49,6 +53,7 @@ impl Points {
     pub fn forget_range(&mut self, range: &Range<u64>) {
         self.client.retain(|address, _| !range.contains(address));
         self.resolved.retain(|address, _| !range.contains(address));
+        self.kernel_events.forget_range(range);
     }
 }
 
@@ -79,8 +84,12 @@ impl Process {
         }
     }
 
-    fn unplant_if_unused(&mut self, address: u64) {
-        if self.has_breakpoint(address) || self.points.resolved.contains_key(&address) {
+    pub(super) fn unplant_if_unused(&mut self, address: u64) {
+        if self.has_breakpoint(address)
+            || self.points.kernel_events.uses(address)
+            || self.points.hip_errors.uses(address)
+            || self.points.resolved.contains_key(&address)
+        {
         } else if self.is_gpu_code(address) {
             self.with_gpu(|gpu| gpu.remove_breakpoint(address));
         } else if Some(address) != self.loader_hook {
@@ -157,6 +166,7 @@ impl Process {
 
     /// Plants the source breakpoints and autosteps that lie in one code object.
     pub(super) fn resolve_places(&mut self, id: ObjectId) {
+        self.plant_kernel_events(id);
         let Some(loaded) = self.catalog.get(id) else {
             return;
         };
@@ -243,6 +253,9 @@ impl Process {
             self.remove_breakpoint(address);
         }
         self.delete_source_breakpoints();
+        let _ = self.set_kernel_events(false);
+        let _ = self.set_on_hip_error(super::OnHipError::Ignore);
+        self.points.newest_free_wave = None;
         if self.gpu.is_some() {
             let _ = self.clear_autosteps();
         }
@@ -261,6 +274,7 @@ impl Process {
 
     /// The breakpoint that a wave at `address` has hit, and in which lane.
     pub(super) fn wave_hit(&mut self, id: WaveId, address: u64) -> Option<(Reason, Lane)> {
+        self.note_kernel_event(id, address);
         let wave = self.wave(id).ok()?;
         let first = self.likely_lane(wave);
         let rest = (0..wave.lanes() as u8)
@@ -321,7 +335,7 @@ impl Process {
 /// A function is stepped from its first instruction: optimised code accesses memory in its prologue.
 fn autostep_starts(place: &SourcePlace, loaded: &Loaded) -> Vec<u64> {
     let start = |address| match (place, loaded.function_at(address)) {
-        (SourcePlace::Function(_), Some(function)) => loaded.bias.load(function.range.start),
+        (SourcePlace::Function(_), Some(function)) => loaded.bias.load(function.entry),
         _ => address,
     };
     place.addresses(loaded).into_iter().map(start).collect()

@@ -113,6 +113,8 @@ pub enum Reason {
     Breakpoint(u64),
     /// The source breakpoint with this number.
     SourceBreakpoint(usize),
+    /// Something that the user asked to stop at, in words.
+    Caught(String),
     Watch(Watch),
     Stepped,
     /// A host thread is about to receive this signal.

@@ -19,7 +19,11 @@ mod driver;
 mod error;
 mod evidence;
 mod fault;
+<<<<<<< Updated upstream
 mod limits;
+=======
+mod inventory;
+>>>>>>> Stashed changes
 pub mod maps;
 mod memory;
 mod process_memory;

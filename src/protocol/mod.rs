@@ -220,7 +220,12 @@ impl<'d> Session<'d> {
                 self.resumed = pattern;
                 reply("OK")
             }
-            Request::ThreadAlive(pattern) => self.resolve(pattern).and_then(|_| reply("OK")),
+            Request::ThreadAlive(pattern) => {
+                // gdb asks this of a thread that its user selects.
+                let id = self.resolve(pattern)?;
+                self.view.note_selection(id);
+                reply("OK")
+            }
             Request::FirstThreads => self.thread_list(),
             Request::MoreThreads => reply("l"),
             Request::ThreadExtraInfo(pattern) => self.thread_extra_info(pattern),

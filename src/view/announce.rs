@@ -184,6 +184,11 @@ impl Announcer {
         SERVED.contains(&address) || (!process.is_gpu_code(address) && announced())
     }
 
+    /// The code that has yet to load.
+    pub fn placeholders(&self) -> &crate::symbols::Catalog {
+        self.placeholders.catalog()
+    }
+
     pub fn hook_file(&self) -> &[u8] {
         &self.hook
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Write;
 
+use super::monitor::Filter;
 use super::xml::escape;
 use super::{Client, View};
 use crate::debuggee::{Process, Thread, ThreadId};
@@ -35,6 +36,8 @@ pub fn thread_from_number(number: u64) -> Thread {
 
 pub(super) struct Listing {
     pub limit: usize,
+    /// The waves that are listed besides the wanted ones.
+    filter: Filter,
     waves: BTreeSet<WaveId>,
     /// Listed waves that had an event or were asked for, the latest last. They are the last to go.
     wanted: VecDeque<WaveId>,
@@ -46,6 +49,7 @@ impl Default for Listing {
     fn default() -> Self {
         Self {
             limit: DEFAULT_LIMIT,
+            filter: Filter::default(),
             waves: BTreeSet::new(),
             wanted: VecDeque::new(),
             ghost: None,
@@ -69,13 +73,24 @@ impl Listing {
         self.waves.insert(wave);
     }
 
+    /// Starts the list afresh. The client cannot do without the wave that it is in.
+    pub fn set_filter(&mut self, filter: Filter, current: Option<WaveId>) {
+        self.filter = filter;
+        self.wanted = current.into_iter().collect();
+        self.waves = current.into_iter().collect();
+    }
+
     pub fn hide(&mut self, wave: WaveId) {
         self.waves.remove(&wave);
     }
 
     /// Drops the waves that have ended, and brings the list as near to its limit as it can.
     pub fn refresh(&mut self, process: &Process) {
-        self.waves.retain(|id| process.wave(*id).is_ok());
+        let mut passes = self.filter.test(process);
+        let wanted = &self.wanted;
+        let mut stays = |wave: &crate::gpu::Wave| passes(wave) || wanted.contains(&wave.id());
+        self.waves
+            .retain(|id| process.wave(*id).is_ok_and(&mut stays));
         self.wanted.retain(|id| self.waves.contains(id));
         while self.waves.len() > self.limit.max(1) {
             let unwanted = self
@@ -88,7 +103,7 @@ impl Listing {
                 self.waves.remove(&id);
             }
         }
-        let mut all = process.waves();
+        let mut all = self.filter.waves(process);
         while self.waves.len() < self.limit
             && let Some(wave) = all.next()
         {

@@ -91,6 +91,7 @@ pub struct View<'d> {
     /// Made at first use, when it is known which client this is.
     shown: BTreeMap<Pid, Shown>,
     stops: stops::Stops,
+    monitor: monitor::State,
 }
 
 impl<'d> View<'d> {
@@ -101,6 +102,7 @@ impl<'d> View<'d> {
             client: Client::Gdb,
             shown: BTreeMap::new(),
             stops: stops::Stops::default(),
+            monitor: monitor::State::default(),
         }
     }
 

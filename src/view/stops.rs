@@ -126,7 +126,7 @@ impl View<'_> {
             self.stops.ready = self.current_stop().map(refusal);
             return Ok(());
         }
-        self.stops.ready = self.stop_without_running();
+        self.stops.ready = self.visit().or_else(|| self.stop_without_running());
         if self.stops.ready.is_some() {
             return Ok(());
         }
@@ -200,6 +200,7 @@ impl View<'_> {
                 let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
                 report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
             }
+            Reason::Caught(text) => report(Cause::Pause).saying(text),
             Reason::Watch(watch) => {
                 let text = self
                     .debuggee

@@ -1,40 +1,70 @@
 //! Monitor commands: what the protocol has no packet for, in a form that any client can send.
 
+mod disassemble;
+mod filter;
+mod focus;
 mod info;
+mod points;
 mod set;
+mod table;
+mod values;
+mod words;
 
 use std::error::Error;
-use std::rc::Rc;
 
 use clap::{Parser, Subcommand};
+use serde_json::{Value, json};
 
-use super::{View, thread_number};
-use crate::debuggee::{Autostep, Process, SourceBreakpoint, Thread, ThreadId};
+pub(super) use filter::Filter;
+
+use super::{Cause, Client, Report, Shown, View, thread_number};
+use crate::debuggee::{Process, Thread, ThreadId};
 use crate::gpu::{Wave, WaveId};
-use crate::symbols::SourcePlace;
-use crate::symbols::value::Expression;
 
 /// The longest command that is read.
 const LONGEST_COMMAND: usize = 4096;
 
-type Printed = Result<String, Box<dyn Error>>;
+type Outcome<T = Reply> = Result<T, Box<dyn Error>>;
+
+/// What a command prints.
+enum Reply {
+    Text(String),
+    Json(Value),
+}
 
 #[derive(Parser)]
-#[command(name = "monitor", no_binary_name = true, disable_help_flag = true, about = None)]
+#[command(name = "monitor", no_binary_name = true, about = None, long_about = None)]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+    /// Answer with one line of JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    /// List GPUs, queues, dispatches, workgroups, waves, lanes and more
+    #[command(subcommand)]
+    Info(info::Topic),
+    /// Show the wave and lane in focus, or move to another
+    Focus(Box<focus::Target>),
+    /// Evaluate a C-like expression in the focus lane's innermost frame
+    Print(Words),
+    /// Evaluate a C-like expression in every lane of the wave in focus
+    Lanes(Words),
+    /// Show amdgcn instructions, with their source lines
+    Disassemble(disassemble::Extent),
     /// Stop waves at a place, in the first lane where a C-like condition holds
     #[command(override_usage = "monitor break FILE:LINE|FUNCTION [if CONDITION]")]
-    Break {
-        #[arg(required = true, allow_hyphen_values = true, hide = true)]
-        words: Vec<String>,
+    Break(Words),
+    /// Stop the first wave of each launch of a kernel
+    BreakOnLaunch {
+        /// The kernel's name, with * and ? as wildcards [default: all but the runtime's own]
+        kernel: Option<String>,
     },
     /// Delete one monitor breakpoint, or all of them
     Delete { number: Option<usize> },
-    /// Evaluate a C-like expression in the selected wave's innermost frame and focus lane
-    Print {
-        #[arg(required = true, allow_hyphen_values = true)]
-        expression: Vec<String>,
-    },
     /// Step waves inside the daemon, so that their faults and watch hits are exact on any GPU
     #[command(override_usage = "monitor autostep KERNEL|FILE:LINE|0xSTART-0xEND|off")]
     Autostep {
@@ -48,135 +78,158 @@ enum Command {
     },
     /// Add a wave to the client's thread list
     List { wave: u64 },
-    /// Describe waves, lanes or breakpoints
-    #[command(subcommand)]
-    Info(Topic),
     /// Change a setting
     #[command(subcommand)]
     Set(set::Setting),
     /// Show the settings
     Show,
+    /// List the words that can follow these, for a client's completion
+    #[command(hide = true, disable_help_flag = true)]
+    Complete {
+        #[arg(allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
 }
 
-#[derive(Subcommand)]
-enum Topic {
-    /// Every wave, listed to the client or not, folded by place
-    Waves,
-    /// The lanes of the selected wave
-    Lanes,
-    /// The monitor breakpoints
-    Breakpoints,
+/// The rest of the line, which its command reads as typed.
+#[derive(clap::Args)]
+struct Words {
+    #[arg(required = true, allow_hyphen_values = true)]
+    text: Vec<String>,
+}
+
+/// What monitor commands remember for one client.
+#[derive(Default)]
+pub(super) struct State {
+    /// The thread that the user has chosen since the last stop.
+    chosen: Option<ThreadId>,
+    /// A wave that lldb will know only once it is told of a stop.
+    visit: Option<ThreadId>,
+    /// The arguments of `set list-filter`, as they were typed.
+    list_filter: String,
+    disassembly: disassemble::Cache,
+}
+
+/// What one command works on.
+struct Context<'a> {
+    process: &'a mut Process,
+    shown: &'a mut Shown,
+    state: &'a mut State,
+    client: Client,
+    /// The thread in focus.
+    thread: Thread,
+    json: bool,
+}
+
+impl Context<'_> {
+    fn wave(&self) -> Outcome<&Wave> {
+        let id = self.thread.wave().ok_or(
+            "no wave is in focus; stop in a kernel, or choose one with `monitor focus wave N`",
+        )?;
+        Ok(self.process.wave(id)?)
+    }
+
+    fn run(&mut self, command: Command, rest: &str) -> Outcome {
+        let text = match command {
+            Command::Info(topic) => return self.info(topic),
+            Command::Focus(target) => return self.focus(&target),
+            Command::Print(_) => return self.print(rest),
+            Command::Lanes(_) => return self.print_lanes(rest),
+            Command::Disassemble(extent) => return self.disassemble(&extent),
+            Command::Break(_) => return self.add_breakpoint(rest),
+            Command::BreakOnLaunch { kernel } => return self.break_on_launch(kernel),
+            Command::Show => return Ok(self.show()),
+            Command::Set(setting) => self.set(setting, rest)?,
+            Command::Delete { number } => self.delete(number)?,
+            Command::Autostep { place } => self.autostep(&place)?,
+            Command::Core { .. } => {
+                self.process.write_core(rest.as_ref())?;
+                format!("wrote {rest}\n")
+            }
+            Command::List { wave } => {
+                self.list(self.process.wave(WaveId(wave))?.id());
+                let number = thread_number(Thread::Wave(WaveId(wave)));
+                let when = match self.client {
+                    Client::Gdb => "",
+                    Client::Lldb => "; lldb shows it from the next stop",
+                };
+                format!("wave {wave} is listed as thread id {number}{when}\n")
+            }
+            Command::Complete { words } => words::completions(&words).join("\n") + "\n",
+        };
+        Ok(Reply::Text(text))
+    }
+
+    fn list(&mut self, wave: WaveId) {
+        self.shown.listing.want(wave);
+        self.shown.listing.refresh(self.process);
+    }
 }
 
 impl View<'_> {
-    /// Runs a command for the selected thread, and returns what to print.
+    /// Runs a command, and returns what to print. `id` is the thread that the client last read.
     pub fn monitor(&mut self, id: ThreadId, line: &str) -> String {
+        let (line, json) = words::take_json_flag(line);
+        let text = match (self.run_line(id, &line, json), json) {
+            (Ok(Reply::Text(text)), false) => text,
+            (Ok(Reply::Text(text)), true) => format!("{}\n", json!({"message": text.trim_end()})),
+            (Ok(Reply::Json(value)), _) => format!("{value}\n"),
+            (Err(error), false) => format!("error: {}\n", error.to_string().trim_end()),
+            (Err(error), true) => format!("{}\n", json!({"error": error.to_string().trim_end()})),
+        };
+        // Names and source lines come from the debuggee, and must not steer the user's terminal.
+        text.replace(|letter: char| letter.is_control() && letter != '\n', "?")
+    }
+
+    fn run_line(&mut self, id: ThreadId, line: &str, json: bool) -> Outcome {
         if line.len() > LONGEST_COMMAND {
-            return format!("error: a command may have at most {LONGEST_COMMAND} bytes\n");
+            return Err(format!("a command may have at most {LONGEST_COMMAND} bytes").into());
         }
-        match Command::try_parse_from(line.split_whitespace()) {
-            Ok(command) => self
-                .run_command(id, command, line)
-                .unwrap_or_else(|error| format!("error: {error}\n")),
-            Err(usage) => usage.to_string(),
-        }
+        let command = match Line::try_parse_from(words::split(line)) {
+            Ok(line) => line.command,
+            Err(usage) => {
+                let text = usage.to_string();
+                return match text.strip_prefix("error: ") {
+                    Some(error) => Err(error.into()),
+                    None => Ok(Reply::Text(text)),
+                };
+            }
+        };
+        // gdb reads other threads for `info threads`, and lldb never says which it has selected.
+        let meant = (self.monitor.chosen).or_else(|| Some(self.current_stop()?.id));
+        let id = meant
+            .filter(|meant| meant.pid == id.pid && self.is_alive(*meant))
+            .unwrap_or(id);
+        let rest = line.trim().split_once(char::is_whitespace);
+        let (mut state, client) = (std::mem::take(&mut self.monitor), self.client);
+        let reply = self.parts(id.pid).map(|(process, shown)| {
+            let mut context = Context {
+                process,
+                shown,
+                state: &mut state,
+                client,
+                thread: id.thread,
+                json,
+            };
+            context.run(command, rest.map_or("", |(_, rest)| rest.trim()))
+        });
+        self.monitor = state;
+        reply?
     }
 
-    fn run_command(&mut self, id: ThreadId, command: Command, line: &str) -> Printed {
-        let (process, shown) = self.parts(id.pid)?;
-        let argument = line
-            .trim()
-            .split_once(char::is_whitespace)
-            .map_or("", |(_, rest)| rest.trim());
-        match command {
-            Command::Break { .. } => add_breakpoint(process, argument),
-            Command::Delete {
-                number: Some(number),
-            } if !process.delete_source_breakpoint(number) => {
-                Err(format!("there is no monitor breakpoint {number}").into())
-            }
-            Command::Delete { number: Some(_) } => Ok(String::new()),
-            Command::Delete { number: None } => {
-                process.delete_source_breakpoints();
-                Ok(String::new())
-            }
-            Command::Print { .. } => {
-                let wave = selected_wave(process, id)?;
-                let value = process.evaluate(
-                    &Expression::parse(argument)?,
-                    wave.id(),
-                    process.focus(wave),
-                )?;
-                Ok(format!("{value}\n"))
-            }
-            Command::Autostep { place } => autostep(process, &place),
-            Command::Core { .. } => {
-                process.write_core(argument.as_ref())?;
-                Ok(format!("wrote {argument}\n"))
-            }
-            Command::List { wave } => {
-                shown.listing.want(process.wave(WaveId(wave))?.id());
-                shown.listing.refresh(process);
-                let number = thread_number(Thread::Wave(WaveId(wave)));
-                Ok(format!(
-                    "wave {wave} is listed as thread id {number}; lldb shows it from the next stop\n"
-                ))
-            }
-            Command::Info(Topic::Waves) => Ok(info::waves(process, &shown.listing)),
-            Command::Info(Topic::Lanes) => Ok(info::lanes(process, selected_wave(process, id)?)),
-            Command::Info(Topic::Breakpoints) => Ok(info::breakpoints(process)),
-            Command::Set(setting) => setting.apply(process, &mut shown.listing),
-            Command::Show => Ok(set::show(process, &shown.listing)),
-        }
+    /// The user has selected this thread in the client.
+    pub fn note_selection(&mut self, id: ThreadId) {
+        self.monitor.chosen = Some(id);
     }
-}
 
-fn selected_wave(process: &Process, id: ThreadId) -> Result<&Wave, Box<dyn Error>> {
-    Ok(process.wave(
-        id.thread
-            .wave()
-            .ok_or("the selected thread is not a wave")?,
-    )?)
-}
-
-fn add_breakpoint(process: &mut Process, text: &str) -> Printed {
-    process.gpu()?;
-    let (place, condition) = match text.split_once(" if ") {
-        Some((place, condition)) => (place, Some(Rc::new(Expression::parse(condition)?) as _)),
-        None if text.ends_with(" if") => return Err("expected a condition after `if`".into()),
-        None => (text, None),
-    };
-    let place = place.trim().parse()?;
-    let number = process.add_source_breakpoint(SourceBreakpoint {
-        place,
-        condition,
-        text: text.to_owned(),
-    });
-    let planted = process
-        .source_breakpoints()
-        .find(|(other, ..)| *other == number)
-        .map_or(0, |(.., count)| count);
-    Ok(info::breakpoint_line(number, text, planted))
-}
-
-fn autostep(process: &mut Process, place: &str) -> Printed {
-    if place == "off" {
-        process.clear_autosteps()?;
-        return Ok("waves run freely\n".into());
+    /// At a resume: the stop that only takes lldb to the wave in focus, if it is owed one.
+    pub(super) fn visit(&mut self) -> Option<Report> {
+        self.monitor.chosen = None;
+        let id = self.monitor.visit.take().filter(|id| self.is_alive(*id))?;
+        let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
+        Some(Report {
+            text: Some(format!("focus{place}")),
+            ..Report::new(id, Cause::Pause)
+        })
     }
-    let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-    let (autostep, extent) = match place
-        .split_once('-')
-        .and_then(|(start, end)| Some(address(start)?..address(end)?))
-    {
-        Some(range) => (Autostep::Range(range), format!("within {place}")),
-        None => (
-            Autostep::From(place.parse::<SourcePlace>()?),
-            format!("from {place} to their end"),
-        ),
-    };
-    process.add_autostep(autostep)?;
-    Ok(format!(
-        "waves are stepped {extent}, which is slow but exact\n"
-    ))
 }

@@ -2,11 +2,13 @@
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Subcommand, ValueEnum};
+use serde_json::{Map, Value, json};
 use wavestub_kfd::TrapMask;
 
-use super::Printed;
-use crate::debuggee::Process;
-use crate::view::listing::{Listing, MOST_LISTED};
+use super::table::aligned;
+use super::{Context, Filter, Outcome, Reply};
+use crate::debuggee::OnHipError;
+use crate::view::listing::MOST_LISTED;
 
 #[derive(Subcommand)]
 pub(super) enum Setting {
@@ -28,6 +30,14 @@ pub(super) enum Setting {
         #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_LISTED))]
         count: usize,
     },
+    /// Choose which waves the client is shown as threads; with no filter, any
+    ListFilter(Box<Filter>),
+    /// Print the start and the end of each kernel
+    KernelEvents { state: Switch },
+    /// Choose what happens when a HIP call returns an error
+    HipErrors { action: OnHipError },
+    /// Keep the waves that start from now on at their first instruction
+    HoldNewWaves { state: Switch },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,51 +73,71 @@ impl Trap {
     }
 }
 
-impl Setting {
-    pub(super) fn apply(self, process: &mut Process, listing: &mut Listing) -> Printed {
+fn name(value: impl ValueEnum) -> Option<String> {
+    Some(value.to_possible_value()?.get_name().to_owned())
+}
+
+impl Context<'_> {
+    /// Applies a setting, which was typed as `text`, and gives any remark on it.
+    pub(super) fn set(&mut self, setting: Setting, text: &str) -> Outcome<String> {
+        let (process, listing) = (&mut *self.process, &mut self.shown.listing);
+        let on = |state| state == Switch::On;
         let mut remark = None;
-        match self {
-            Self::PreciseMemory { state } => process.set_precise_memory(state == Switch::On)?,
-            Self::PreciseAlu { state } => process.set_precise_alu(state == Switch::On)?,
-            Self::ArithmeticTraps { exceptions } => {
-                remark =
-                    process.set_arithmetic_traps(exceptions.iter().map(Trap::mask).collect())?;
+        match setting {
+            Setting::PreciseMemory { state } => process.set_precise_memory(on(state))?,
+            Setting::PreciseAlu { state } => process.set_precise_alu(on(state))?,
+            Setting::ArithmeticTraps { exceptions } => {
+                let traps = exceptions.iter().map(Trap::mask).collect();
+                remark = process.set_arithmetic_traps(traps)?;
             }
-            Self::FollowLane { state } => process.settings.follow_lane = state == Switch::On,
-            Self::StepAlone { state } => process.settings.step_alone = state == Switch::On,
-            Self::MaxWaves { count } => {
+            Setting::FollowLane { state } => process.settings.follow_lane = on(state),
+            Setting::StepAlone { state } => process.settings.step_alone = on(state),
+            Setting::MaxWaves { count } => {
                 listing.limit = count;
                 listing.refresh(process);
             }
+            Setting::ListFilter(filter) => {
+                listing.set_filter(*filter, self.thread.wave());
+                listing.refresh(process);
+                let words = Vec::from_iter(text.split_whitespace().skip(1));
+                self.state.list_filter = words.join(" ");
+            }
+            Setting::KernelEvents { state } => process.set_kernel_events(on(state))?,
+            Setting::HipErrors { action } => process.set_on_hip_error(action)?,
+            Setting::HoldNewWaves { state } => process.hold_new_waves(on(state))?,
         }
         Ok(remark.map(|text| text + "\n").unwrap_or_default())
     }
-}
 
-pub(super) fn show(process: &Process, listing: &Listing) -> String {
-    let settings = &process.settings;
-    let state = |on| if on { "on" } else { "off" };
-    let chosen = Trap::value_variants()
-        .iter()
-        .filter(|trap| settings.arithmetic_traps.intersects(trap.mask()));
-    let traps: Vec<_> = chosen
-        .filter_map(|trap| Some(trap.to_possible_value()?.get_name().to_owned()))
-        .collect();
-    let rows = [
-        ("precise-memory", state(settings.precise_memory)),
-        ("precise-alu", state(settings.precise_alu)),
-        (
-            "arithmetic-traps",
-            &if traps.is_empty() {
-                "none".into()
-            } else {
-                traps.join(",")
-            },
-        ),
-        ("follow-lane", state(settings.follow_lane)),
-        ("step-alone", state(settings.step_alone)),
-        ("max-waves", &listing.limit.to_string()),
-    ];
-    rows.map(|(name, value)| format!("{name:<17} {value}\n"))
-        .concat()
+    pub(super) fn show(&self) -> Reply {
+        let (process, settings) = (&*self.process, &self.process.settings);
+        let traps = Trap::value_variants().iter().copied();
+        let traps = traps.filter(|trap| settings.arithmetic_traps.intersects(trap.mask()));
+        let traps = Vec::from_iter(traps.filter_map(name)).join(",");
+        let rows = [
+            ("precise-memory", json!(settings.precise_memory)),
+            ("precise-alu", json!(settings.precise_alu)),
+            ("arithmetic-traps", json!(traps)),
+            ("follow-lane", json!(settings.follow_lane)),
+            ("step-alone", json!(settings.step_alone)),
+            ("max-waves", json!(self.shown.listing.limit)),
+            ("list-filter", json!(self.state.list_filter)),
+            ("kernel-events", json!(process.kernel_events())),
+            ("hip-errors", json!(name(process.on_hip_error()))),
+            ("hold-new-waves", json!(process.holds_new_waves())),
+        ];
+        if self.json {
+            let fields = rows.map(|(name, value)| (name.to_owned(), value));
+            return Reply::Json(Map::from_iter(fields).into());
+        }
+        let text = |value| match value {
+            Value::Bool(on) => if on { "on" } else { "off" }.into(),
+            Value::String(text) if text.is_empty() => "none".into(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        Reply::Text(aligned(
+            &rows.map(|(name, value)| vec![name.into(), text(value)]),
+        ))
+    }
 }

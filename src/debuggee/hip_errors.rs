@@ -1,0 +1,220 @@
+//! Catches the calls into HIP that return an error.
+//!
+//! HIP has no hook for this. So each of its functions gets a breakpoint, and so does each address
+//! that a call returns to. One more, in the dynamic loader, tells when HIP comes and goes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use object::{Object, ObjectSymbol, SymbolKind};
+
+use super::{Error, Process, Reason};
+use crate::gpu::maps::Map;
+use crate::host::{self, Tid};
+use crate::symbols::demangled;
+
+const LIBRARY: &str = "/libamdhip64.so";
+/// The dynamic loader calls this around each change of its list.
+const LOADER_HOOK: &str = "_dl_debug_state";
+/// These return something other than a `hipError_t`, or the error of an earlier call.
+const UNCHECKED: [&str; 12] = [
+    "hipApiName",
+    "hipCreateChannelDesc",
+    "hipExtGetLastError",
+    "hipGetCmdName",
+    "hipGetErrorName",
+    "hipGetErrorString",
+    "hipGetLastError",
+    "hipGetStreamDeviceId",
+    "hipKernelNameRef",
+    "hipKernelNameRefByPtr",
+    "hipPeekAtLastError",
+    "hipRegisterTracerCallback",
+];
+/// `hipSuccess`, and `hipErrorNotReady`, which is the answer to a query.
+const HARMLESS: [u32; 2] = [0, 600];
+/// The values of `hipError_t`, without `hipError`.
+const NAMES: &str = include_str!("hip_errors.txt");
+const RAX: usize = 0;
+const RSP: usize = 7;
+
+/// What becomes of a HIP call that fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum OnHipError {
+    #[default]
+    Ignore,
+    Print,
+    Stop,
+}
+
+/// A call that has yet to return.
+struct Call {
+    function: String,
+    return_address: u64,
+    /// The stack pointer once it has returned.
+    stack: u64,
+}
+
+#[derive(Default)]
+pub(super) struct HipErrors {
+    action: OnHipError,
+    loader_hook: Option<u64>,
+    library: Range<u64>,
+    functions: BTreeMap<u64, String>,
+    returns: BTreeSet<u64>,
+    /// Innermost last: a callback may call HIP again.
+    calls: HashMap<Tid, Vec<Call>>,
+}
+
+impl HipErrors {
+    /// Whether it needs the breakpoint at this address.
+    pub fn uses(&self, address: u64) -> bool {
+        self.loader_hook == Some(address)
+            || self.functions.contains_key(&address)
+            || self.returns.contains(&address)
+    }
+}
+
+impl Process {
+    pub fn on_hip_error(&self) -> OnHipError {
+        self.points.hip_errors.action
+    }
+
+    pub fn set_on_hip_error(&mut self, action: OnHipError) -> Result<(), Error> {
+        if action == OnHipError::Ignore {
+            let old = std::mem::take(&mut self.points.hip_errors);
+            let all = old.functions.into_keys().chain(old.returns);
+            for address in all.chain(old.loader_hook) {
+                self.unplant_if_unused(address);
+            }
+            return Ok(());
+        }
+        self.tracee()?;
+        let base = self.host().auxv()?.get(libc::AT_BASE);
+        let maps = self.host().mappings()?;
+        let loader = maps.iter().find(|map| Some(map.range.start) == base);
+        let hook = loader.and_then(|map| {
+            let mut exports = self.exports(map).into_iter();
+            exports.find_map(|(address, name)| (name == LOADER_HOOK).then_some(address))
+        });
+        if let Some(hook) = hook {
+            self.tracee()?.insert_breakpoint(hook)?;
+        }
+        self.points.hip_errors.loader_hook = hook;
+        self.points.hip_errors.action = action;
+        self.follow_hip()
+    }
+
+    /// The functions that a library exports, given its first mapping.
+    fn exports(&self, first: &Map) -> BTreeMap<u64, String> {
+        let path = format!("/proc/{}/root{}", self.pid(), first.path);
+        let bytes = host::map_file(path.as_ref()).unwrap_or_default();
+        let Ok(file) = object::File::parse(&bytes[..]) else {
+            return BTreeMap::new();
+        };
+        let functions = (file.dynamic_symbols())
+            .filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text);
+        let place = |symbol: object::Symbol| {
+            let address = first.range.start.checked_add(symbol.address())?;
+            Some((address, demangled(symbol.name().ok()?)))
+        };
+        functions.filter_map(place).collect()
+    }
+
+    /// Plants the breakpoints in HIP, if it has been loaded since the last look.
+    fn follow_hip(&mut self) -> Result<(), Error> {
+        let mut maps = self.host().mappings()?;
+        maps.retain(|map| map.path.contains(LIBRARY));
+        let ends = maps.first().zip(maps.last());
+        let library = ends.map_or(0..0, |(first, last)| first.range.start..last.range.end);
+        if library.start == self.points.hip_errors.library.start {
+            return Ok(());
+        }
+        self.points.hip_errors.library = library;
+        for address in std::mem::take(&mut self.points.hip_errors.functions).into_keys() {
+            self.unplant_if_unused(address);
+        }
+        let Some(first) = maps.first() else {
+            return Ok(());
+        };
+        for (address, name) in self.exports(first) {
+            let is_api =
+                (name.strip_prefix("hip")).is_some_and(|rest| rest.starts_with(char::is_uppercase));
+            if is_api && !UNCHECKED.contains(&name.as_str()) {
+                self.tracee()?.insert_breakpoint(address)?;
+                self.points.hip_errors.functions.insert(address, name);
+            }
+        }
+        if self.points.hip_errors.functions.is_empty() {
+            self.warn(format!("cannot find HIP's functions in {}", first.path));
+        }
+        Ok(())
+    }
+
+    /// Follows a thread that has met a breakpoint. Gives the stop, if a call has just failed.
+    pub(super) fn check_hip_call(&mut self, tid: Tid, address: u64) -> Option<Reason> {
+        if !self.points.hip_errors.uses(address) {
+            return None;
+        }
+        let failure = self.follow_call(tid, address).unwrap_or_else(|error| {
+            self.warn(format!("cannot follow HIP's calls: {error}"));
+            None
+        })?;
+        if self.on_hip_error() == OnHipError::Stop {
+            return Some(Reason::Caught(failure));
+        }
+        self.notices.push(failure);
+        None
+    }
+
+    fn follow_call(&mut self, tid: Tid, address: u64) -> Result<Option<String>, Error> {
+        if self.points.hip_errors.loader_hook == Some(address) {
+            return self.follow_hip().map(|()| None);
+        }
+        let registers = self.host().integer_registers(tid)?.core.regs;
+        let stack = registers[RSP];
+        if let Some(function) = self.points.hip_errors.functions.get(&address).cloned() {
+            let mut word = [0; 8];
+            self.read(stack, &mut word)?;
+            self.note_call(
+                tid,
+                Call {
+                    function,
+                    return_address: u64::from_le_bytes(word),
+                    stack: stack.wrapping_add(8),
+                },
+            )?;
+            return Ok(None);
+        }
+        let calls = self.points.hip_errors.calls.entry(tid).or_default();
+        calls.retain(|call| call.stack >= stack);
+        let call = calls.pop_if(|call| (call.return_address, call.stack) == (address, stack));
+        let code = registers[RAX] as u32;
+        Ok(call
+            .filter(|_| !HARMLESS.contains(&code))
+            .map(|call| format!("{} returned {}", call.function, error_name(code))))
+    }
+
+    fn note_call(&mut self, tid: Tid, call: Call) -> Result<(), Error> {
+        // What HIP calls for itself is its own affair.
+        if (self.points.hip_errors.library).contains(&call.return_address) {
+            return Ok(());
+        }
+        self.tracee()?.insert_breakpoint(call.return_address)?;
+        let state = &mut self.points.hip_errors;
+        state.returns.insert(call.return_address);
+        let calls = state.calls.entry(tid).or_default();
+        // Those that were left by a jump or an exception, or that this one is the tail of.
+        calls.retain(|outer| outer.stack > call.stack);
+        calls.push(call);
+        Ok(())
+    }
+}
+
+fn error_name(code: u32) -> String {
+    let prefix = format!("{code} ");
+    match NAMES.lines().find_map(|line| line.strip_prefix(&prefix)) {
+        Some(name) => format!("hipError{name} ({code})"),
+        None => format!("error {code}"),
+    }
+}

@@ -1,0 +1,208 @@
+//! The starts and ends of kernels, of which the driver tells nothing.
+//!
+//! Breakpoints count the waves in and out: one at each kernel's entry, one at each `s_endpgm`.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use wavestub_kfd::QueueId;
+
+use super::{Condition, Error, Process, Thread, Verdict};
+use crate::gpu::{Dispatch, Lane, Wave, WaveId};
+use crate::symbols::{KernelPattern, ObjectId};
+
+/// A dispatch's queue, and its number there.
+type Key = (QueueId, u64);
+
+fn key(wave: &Wave) -> Option<Key> {
+    Some((wave.queue(), wave.dispatch()?.id))
+}
+
+/// Holds for the first wave of each dispatch.
+pub struct FirstOfDispatch(RefCell<HashSet<Key>>);
+
+impl FirstOfDispatch {
+    /// Leaves out the dispatches that are running already.
+    pub fn after(process: &Process) -> Self {
+        Self(RefCell::new(process.waves().filter_map(key).collect()))
+    }
+}
+
+impl Condition for FirstOfDispatch {
+    fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
+        let key = thread.wave().and_then(|id| key(process.wave(id).ok()?));
+        match (key, lanes.first()) {
+            (Some(key), Some(&lane)) if self.0.borrow_mut().insert(key) => Verdict::Holds(lane),
+            _ => Verdict::False,
+        }
+    }
+}
+
+/// A dispatch that was seen to start.
+struct Running {
+    name: String,
+    /// How many of its waves have yet to start.
+    to_come: u128,
+    live: HashSet<WaveId>,
+}
+
+#[derive(Default)]
+pub(super) struct KernelEvents {
+    on: bool,
+    entries: BTreeSet<u64>,
+    ends: BTreeSet<u64>,
+    running: HashMap<Key, Running>,
+    /// Those that began before we looked, so that their waves cannot be counted.
+    earlier: HashSet<Key>,
+}
+
+impl KernelEvents {
+    /// Whether it needs the breakpoint at this address.
+    pub fn uses(&self, address: u64) -> bool {
+        self.entries.contains(&address) || self.ends.contains(&address)
+    }
+
+    /// The code in this range has been unloaded.
+    pub fn forget_range(&mut self, range: &Range<u64>) {
+        self.entries.retain(|address| !range.contains(address));
+        self.ends.retain(|address| !range.contains(address));
+    }
+}
+
+impl Process {
+    pub fn kernel_events(&self) -> bool {
+        self.points.kernel_events.on
+    }
+
+    /// Chooses whether the start and the end of each kernel are told.
+    pub fn set_kernel_events(&mut self, on: bool) -> Result<(), Error> {
+        if on == self.kernel_events() {
+            return Ok(());
+        }
+        self.gpu_mut()?;
+        let events = KernelEvents {
+            on,
+            earlier: self.waves().filter_map(key).collect(),
+            ..KernelEvents::default()
+        };
+        let old = std::mem::replace(&mut self.points.kernel_events, events);
+        for &address in old.entries.union(&old.ends) {
+            self.unplant_if_unused(address);
+        }
+        for id in self.catalog.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.plant_kernel_events(id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn plant_kernel_events(&mut self, id: ObjectId) {
+        let Some(loaded) = self.catalog.get(id).filter(|_| self.kernel_events()) else {
+            return;
+        };
+        let (mut entries, mut ends) = (Vec::new(), Vec::new());
+        for kernel in KernelPattern::default().kernels(&loaded.object) {
+            entries.push(loaded.bias.load(kernel.entry));
+            let exits = loaded.object.exits(kernel).into_iter();
+            ends.extend(exits.map(|address| loaded.bias.load(address)));
+        }
+        for &address in entries.iter().chain(&ends) {
+            self.with_gpu(|gpu| gpu.insert_breakpoint(address));
+        }
+        self.points.kernel_events.entries.extend(entries);
+        self.points.kernel_events.ends.extend(ends);
+    }
+
+    /// Counts a wave that has met a breakpoint.
+    pub(super) fn note_kernel_event(&mut self, id: WaveId, address: u64) -> Option<()> {
+        let events = &mut self.points.kernel_events;
+        let wave = self.gpu.as_ref()?.wave(id).ok()?;
+        let (key, dispatch) = (key(wave)?, wave.dispatch()?);
+        if !events.uses(address) || events.earlier.contains(&key) {
+            return None;
+        }
+        let mut news = None;
+        if events.entries.contains(&address) {
+            let running = events.running.entry(key).or_insert_with(|| {
+                let kernel = self.catalog.function_name(address).unwrap_or_default();
+                let name = format!("kernel {kernel} (queue {}, dispatch {})", key.0, key.1);
+                let ([x, y, z], [a, b, c]) = (dispatch.workgroups(), dispatch.workgroup_size);
+                news = Some(format!(
+                    "{name} started: <<<({x},{y},{z}), ({a},{b},{c})>>>"
+                ));
+                Running {
+                    name,
+                    to_come: wave_count(dispatch, wave.lanes()),
+                    live: HashSet::new(),
+                }
+            });
+            if running.live.insert(id) {
+                running.to_come = running.to_come.saturating_sub(1);
+            }
+        }
+        if events.ends.contains(&address) {
+            events.running.get_mut(&key)?.live.remove(&id);
+        }
+        self.notices.extend(news);
+        self.tell_ended_kernels();
+        Some(())
+    }
+
+    /// Counts out the waves that ended in some other way, such as by a step.
+    pub(super) fn settle_kernel_events(&mut self) {
+        let Some(gpu) = &self.gpu else { return };
+        for running in self.points.kernel_events.running.values_mut() {
+            running.live.retain(|&id| gpu.wave(id).is_ok());
+        }
+        self.tell_ended_kernels();
+    }
+
+    fn tell_ended_kernels(&mut self) {
+        let running = &mut self.points.kernel_events.running;
+        let ended = running.extract_if(|_, kernel| kernel.to_come == 0 && kernel.live.is_empty());
+        self.notices
+            .extend(ended.map(|(_, kernel)| format!("{} ended", kernel.name)));
+    }
+}
+
+/// The waves of a whole dispatch. Along each axis, the last workgroup may be cut short.
+fn wave_count(dispatch: &Dispatch, lanes: u32) -> u128 {
+    let corners = (0..8).map(|corner| {
+        let (mut groups, mut items) = (1, 1);
+        for axis in 0..3 {
+            let (grid, side) = (dispatch.grid[axis], dispatch.workgroup_size[axis]);
+            let (count, side) = match corner >> axis & 1 {
+                0 => (grid / side, side),
+                _ => (1, grid % side),
+            };
+            (groups, items) = (groups * u128::from(count), items * u128::from(side));
+        }
+        groups * items.div_ceil(lanes.into())
+    });
+    corners.sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workgroups_at_the_grids_edges_have_fewer_waves() {
+        let count = |grid, workgroup_size| {
+            let dispatch = Dispatch {
+                id: 0,
+                entry: 0,
+                descriptor: 0,
+                kernarg: 0,
+                grid,
+                workgroup_size,
+                lds_size: 0,
+                private_size: 0,
+            };
+            wave_count(&dispatch, 64)
+        };
+        assert_eq!(count([512, 1, 1], [256, 1, 1]), 8);
+        assert_eq!(count([577, 1, 1], [256, 1, 1]), 10);
+        assert_eq!(count([20, 20, 2], [16, 16, 1]), 2 * (4 + 1 + 1 + 1));
+    }
+}

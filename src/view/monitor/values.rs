@@ -1,0 +1,63 @@
+//! `monitor print` and `monitor lanes`.
+
+use serde_json::json;
+
+use super::table::{fold, runs};
+use super::{Context, Outcome, Reply};
+use crate::gpu::Lane;
+use crate::symbols::value::{Expression, Value};
+use crate::symbols::{Stopped, unwind};
+
+impl Context<'_> {
+    /// An expression's value in each of some lanes of the wave in focus.
+    fn evaluate(&self, text: &str, lanes: u64) -> Outcome<Vec<(Lane, Value)>> {
+        let expression = Expression::parse(text)?;
+        let (gpu, catalog) = (self.process.gpu()?, self.process.catalog());
+        let wave = Stopped::new(gpu, self.wave()?.id())?;
+        let frames = unwind::frames(&wave, catalog)?;
+        let bound = expression.bind(&wave, catalog, &frames[0])?;
+        let value = |lane: Lane| {
+            bound
+                .value(lane.0.into())
+                .unwrap_or_else(Value::Unavailable)
+        };
+        Ok(Lane::each_of(lanes)
+            .map(|lane| (lane, value(lane)))
+            .collect())
+    }
+
+    pub(super) fn print(&self, text: &str) -> Outcome {
+        let wave = self.wave()?;
+        let (id, lane) = (wave.id().0, self.process.focus(wave));
+        Ok(match self.evaluate(text, 1 << lane.0)?.remove(0).1 {
+            Value::Unavailable(why) => return Err(why.into()),
+            value if self.json => Reply::Json(json!({"wave": id, "lane": lane.0, "value": value})),
+            value => Reply::Text(format!("wave {id}, lane {lane}: {value}\n")),
+        })
+    }
+
+    pub(super) fn print_lanes(&self, text: &str) -> Outcome {
+        let wave = self.wave()?;
+        let values = self.evaluate(text, wave.lane_mask())?;
+        let is_active = |lane: Lane| wave.exec() >> lane.0 & 1 == 1;
+        if self.json {
+            let lanes = values.iter().map(
+                |(lane, value)| json!({"lane": lane.0, "active": is_active(*lane), "value": value}),
+            );
+            let lanes = Vec::from_iter(lanes);
+            return Ok(Reply::Json(json!({"wave": wave.id().0, "lanes": lanes})));
+        }
+        let texts = values
+            .iter()
+            .map(|(lane, value)| (*lane, value.to_string()));
+        let mut text = self.process.wave_name(wave) + "\n";
+        for like in fold(texts, |(lane, value)| (is_active(*lane), value.clone())) {
+            let (first, value) = &like[0];
+            let noun = if like.len() == 1 { "lane" } else { "lanes" };
+            let lanes = runs(like.iter().map(|(lane, _)| lane.0.into()));
+            let state = if is_active(*first) { "" } else { " (inactive)" };
+            text += &format!("{noun} {lanes}{state}: {value}\n");
+        }
+        Ok(Reply::Text(text))
+    }
+}
