@@ -19,11 +19,8 @@ mod driver;
 mod error;
 mod evidence;
 mod fault;
-<<<<<<< Updated upstream
-mod limits;
-=======
 mod inventory;
->>>>>>> Stashed changes
+mod limits;
 pub mod maps;
 mod memory;
 mod process_memory;
