@@ -23,7 +23,9 @@ OBJECT_FILE = 1
 UPSTREAM_ONLY = re.compile(r" nocreateundeforpoison|,\+(?:cube|cvt-[\w-]+|lerp|q?sad)-insts?\b")
 ALLOCA = re.compile(r"\s*(%\S+) = alloca (.+?)(?:, i\d+ \S+)?, align \d+")
 PARAMETER = re.compile(r"(?:byref|byval|sret)\((.+?)\)[^,%]*(%[\w.]+)")
-DECLARE = re.compile(r"(\s*#dbg_declare\((ptr[^%]*) (%\S+), !\d+, )!DIExpression\((.*?)\)(, !\d+\))")
+DECLARE = re.compile(
+    r"(\s*#dbg_declare\((ptr[^%]*) (%\S+), !\d+, )!DIExpression\((.*?)\)(, !\d+\))"
+)
 GLOBAL = re.compile(r"@\S+ = .*?addrspace\((\d)\) .*?(?:global|constant) (.*), !dbg (!\d+)")
 GLOBAL_EXPRESSION = re.compile(r"((!\d+) = !DIGlobalVariableExpression\(var: !\d+, expr: ).*\)")
 
