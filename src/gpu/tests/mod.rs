@@ -2,7 +2,6 @@
 //!
 //! A test runs itself again under wavesim, and there traces `puppet.hip`.
 
-mod bench;
 mod control;
 mod cores;
 mod faults;
@@ -57,12 +56,6 @@ fn puppet(node: &str) -> std::path::PathBuf {
 
 /// Runs `test` on each of these nodes.
 fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
-    on_made(nodes, Node::with, test);
-}
-
-/// Runs `test` on the node that `make` gives for each list of GPUs.
-/// The outer run returns what each inner run printed to its standard error.
-fn on_made(nodes: Vec<String>, make: fn(&str) -> Node, test: impl Fn(Rig)) -> Vec<String> {
     if let Ok(node) = env::var(INNER) {
         let _ = env_logger::try_init();
         let process = Process::spawn(&Command::new(puppet(&node)));
@@ -76,21 +69,18 @@ fn on_made(nodes: Vec<String>, make: fn(&str) -> Node, test: impl Fn(Rig)) -> Ve
             pid,
             process,
         });
-        return Vec::new();
+        return;
     }
     let name = thread::current().name().unwrap().to_owned();
-    let mut reports = Vec::new();
     for node in nodes {
         puppet(&node);
-        let mut command = make(&node).command(env::current_exe().unwrap());
+        let mut command = Node::with(&node).command(env::current_exe().unwrap());
         let finished = run(command
-            .args(["--exact", &name, "--nocapture", "--include-ignored"])
+            .args(["--exact", &name, "--nocapture"])
             .env(INNER, &node));
         let passed = finished.status == 0 && finished.stdout.contains("1 passed");
         assert!(passed, "on {node}:\n{}{}", finished.stdout, finished.stderr);
-        reports.push(finished.stderr);
     }
-    reports
 }
 
 /// The puppet, and our backend attached to it.

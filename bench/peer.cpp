@@ -1,12 +1,11 @@
-// The benchmark's work, done with AMD's librocm-dbgapi in batches: peer PUPPET WAVES ROUNDS
-// It prints the CPU microseconds of each row, one on a line.
+// The benchmark's work, done with AMD's librocm-dbgapi in batches: peer CROWD WAVES ROUNDS
+// Before and after each kind of work it waits for a line of input, so that its meters can be read.
 
 #include <amd-dbgapi/amd-dbgapi.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -25,10 +24,9 @@ static pid_t pid;
 static amd_dbgapi_process_id_t process;
 static pollfd notifier{-1, POLLIN, 0};
 
-static long cpu() {
-  rusage used;
-  getrusage(RUSAGE_SELF, &used);
-  return (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 + used.ru_utime.tv_usec + used.ru_stime.tv_usec;
+static void mark(const char *name) {
+  fprintf(stderr, "peer: %s\n", name);
+  if (getchar() == EOF) exit(3);
 }
 
 template <typename T, typename Getter, typename Id, typename Query> static T get(Getter getter, Id id, Query query) {
@@ -99,11 +97,12 @@ static amd_dbgapi_register_id_t find_register(amd_dbgapi_wave_id_t wave, uint64_
 int main(int, char **argv) {
   const size_t count = atoi(argv[2]);
   const int rounds = atoi(argv[3]);
-  int commands[2], replies[2];
-  if (pipe(commands) || pipe(replies)) return 3;
+  int replies[2];
+  if (pipe(replies)) return 3;
   if ((pid = fork()) == 0) {
-    dup2(commands[0], 0), dup2(replies[1], 1);
-    return execl(argv[1], argv[1], nullptr);
+    dup2(replies[1], 1);
+    setenv("HSA_ENABLE_DEBUG", "1", 1);
+    return execl(argv[1], argv[1], "1", argv[2], nullptr);
   }
   FILE *from = fdopen(replies[0], "r");
   auto await_line = [&](const char *start) {
@@ -112,9 +111,9 @@ int main(int, char **argv) {
       if (strstr(line, start) == line) return std::string(line + strlen(start));
     exit(3);
   };
-  dprintf(commands[1], "load\n");
-  const uint64_t flag = std::stoul(await_line("out "), nullptr, 0);
-  await_line("round 1");
+  size_t end;
+  const std::string addresses = await_line("all spin until ");
+  const uint64_t flag = std::stoul(addresses, &end, 0), entry = std::stoul(addresses.substr(end), nullptr, 0);
   ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_EXITKILL);
   const int memory = open(("/proc/" + std::to_string(pid) + "/mem").c_str(), O_RDWR);
 
@@ -129,32 +128,26 @@ int main(int, char **argv) {
   notifier.fd = get<int>(amd_dbgapi_process_get_info, process, AMD_DBGAPI_PROCESS_INFO_NOTIFIER);
   drain();
 
-  dprintf(commands[1], "spin %zu 256\n", count / 4);
-  while (list().size() < count) usleep(100000);
+  if (list().size() != count) return 3;
   resume_all(stop_all());
-  long start = cpu();
+  mark("before stop");
   for (int round = 0; round < rounds; round++) resume_all(stop_all());
-  const long stopping = (cpu() - start) / rounds;
+  mark("after stop");
 
   const Waves waves = stop_all();
-  start = cpu();
+  mark("before step");
   for (int round = 0; round < rounds; round++) {
     resume(waves[0], true);
     if (drain().empty()) await_stops();
   }
-  const long stepping = (cpu() - start) / rounds;
+  mark("after step");
 
-  auto dispatch = get<amd_dbgapi_dispatch_id_t>(amd_dbgapi_wave_get_info, waves[0], AMD_DBGAPI_WAVE_INFO_DISPATCH);
-  auto entry = get<uint64_t>(amd_dbgapi_dispatch_get_info, dispatch, AMD_DBGAPI_DISPATCH_INFO_KERNEL_CODE_ENTRY_ADDRESS);
   const auto pc = find_register(waves[0], 16), v0 = find_register(waves[0], 2560);
   const uint32_t trap = 0xbf920001;
-  uint32_t original, lanes[64];
-  if (pread(memory, &original, 4, entry) + pwrite(memory, &trap, 4, entry) + pwrite(memory, "\1", 1, flag) != 9) return 3;
+  uint32_t original[2], lanes[64];
+  if (pread(memory, original, 8, entry) + pwrite(memory, &trap, 4, entry) + pwrite(memory, "\1", 1, flag) != 13) return 3;
+  mark("before pass");
   resume_all(waves);
-  await_line("round 2");
-
-  dprintf(commands[1], "spin %zu 256\n", count / 4);
-  start = cpu();
   std::unordered_map<uint64_t, amd_dbgapi_displaced_stepping_id_t> displaced;
   for (size_t passed = 0; passed < count;) {
     for (auto wave : await_stops()) {
@@ -162,7 +155,7 @@ int main(int, char **argv) {
       if (first) {
         CALL(write_register(wave, pc, 0, sizeof entry, &entry));
         CALL(read_register(wave, v0, 0, sizeof lanes, lanes));
-        CALL(displaced_stepping_start(wave, &original, &place->second));
+        CALL(displaced_stepping_start(wave, original, &place->second));
       } else {
         CALL(displaced_stepping_complete(wave, place->second));
         passed++;
@@ -171,8 +164,6 @@ int main(int, char **argv) {
     }
   }
   hold(false);
-  printf("%ld\n%ld\n%ld\n", stopping, stepping, cpu() - start);
-  await_line("round 3");
-  fflush(stdout);
+  mark("after pass");
   _exit(0);
 }

@@ -1,0 +1,42 @@
+"""Measure wavestub beside its peers, on wavesim."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+
+from bench import host, loading, stepping, throughput, waves
+from bench.table import Row, render
+
+GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
+    "waves": waves.beside_amds_library,
+    "condition": waves.reach_one_work_item,
+    "growth": waves.growth,
+    "next": stepping.next_on_a_full_node,
+    "link": stepping.round_trips,
+    "host": host.beside_other_servers,
+    "loading": loading.start_up,
+    "run": throughput.cost_of_run,
+    "wavesim": throughput.simulator,
+}
+
+
+def main() -> None:
+    """Run the chosen groups, and print their rows."""
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(GROUPS)}")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    args = parser.parse_args()
+    for name in args.groups:
+        if name not in GROUPS:
+            parser.error(f"there is no group {name!r}; choose from {', '.join(GROUPS)}")
+
+    rows = []
+    for name in args.groups or GROUPS:
+        for row in GROUPS[name]():
+            print(f"measured: {row.work}", file=sys.stderr)
+            rows.append(row)
+    print(json.dumps([row.as_json() for row in rows], indent=1) if args.json else render(rows))
+
+
+main()

@@ -1,0 +1,55 @@
+"""Programs that run to their end: under `wavestub run`, and on wavesim alone."""
+
+import os
+import re
+import resource
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+
+from bench.rig import HERE, HIPCC, ROOT, WAVESTUB, Words, build, wavesim
+from bench.table import Row
+
+LAUNCHES = 10_000
+ROUNDS = 9
+
+
+def seconds(command: Words) -> tuple[float, float]:
+    """The CPU time of a command and all its descendants, and the time that passes."""
+
+    def clocks() -> tuple[float, float]:
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return used.ru_utime + used.ru_stime, time.perf_counter()
+
+    start = clocks()
+    subprocess.run(command, check=True)
+    end = clocks()
+    return end[0] - start[0], end[1] - start[1]
+
+
+def cost_of_run() -> Iterator[Row]:
+    """A program that launches many kernels, with and without `wavestub run`, in turns."""
+    program: Words = [build(HIPCC, ROOT / "tests/kernels/launches.hip", "-g"), str(LAUNCHES)]
+    node = wavesim("gfx90a")
+    rounds = [
+        (seconds([*node, WAVESTUB, "run", "--", *program]), seconds([*node, *program]))
+        for _ in range(ROUNDS)
+    ]
+    for clock, unit in enumerate(["s, wavesim's too", "s elapsed"]):
+        ours, alone = (statistics.median(pair[side][clock] for pair in rounds) for side in (0, 1))
+        yield Row(f"{LAUNCHES:,} launches under `wavestub run`", unit, ours, "no debugger", alone)
+
+
+def simulator() -> Iterator[Row]:
+    """The rate that `wavesim --stats` gives, at its best of three runs."""
+    program = build(HIPCC, HERE / "arithmetic.hip", "-O2")
+
+    def rate(threads: int) -> float:
+        command = [*wavesim("gfx90a", "--stats", "--threads", str(threads)), program]
+        said = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        return int(re.findall(r"\((\d+) a second\)", said)[0]) / 1e6
+
+    for threads in sorted({1, len(os.sched_getaffinity(0))}):
+        name = f"wavesim on {threads} thread{'s' * (threads > 1)}"
+        yield Row(name, "million wave instructions a second", max(map(rate, [threads] * 3)))

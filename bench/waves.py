@@ -1,0 +1,109 @@
+"""Whole GPUs of waves: stopping, stepping and conditions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.clients import Cost, Session, debug
+from bench.rig import HERE, HIPCC, TOOLCHAIN, build, cpu_ms, line_of, peak_mib, started, wavesim
+from bench.table import Row
+
+SOURCE = HERE / "crowd.hip"
+GPU = "gfx90a:cus=304"
+FULL = 9728
+ROUNDS = 20
+STOP, STEP, PASS = "Stop, then resume", "Step one wave", "Pass a false condition"
+NEVER = "threadIdx.x == 999"
+
+
+def crowd() -> Path:
+    """The program, on the runtime that AMD's packaged library pairs with."""
+    return build(HIPCC, SOURCE, "-g", "-O1", "--runtime=6.1.0")
+
+
+@contextmanager
+def spinning(client: str, gpus: int, waves: int) -> Iterator[Session]:
+    """A session that is stopped in one wave of so many on each GPU."""
+    with debug(client, wavesim(",".join([GPU] * gpus)), crowd(), gpus, waves) as session:
+        session.run_to("all_spin")
+        session.run_to(line_of(SOURCE, "the loop"))
+        yield session
+
+
+def pass_condition(session: Session, condition: str, expected: str) -> Cost:
+    """Let the waves go on to the second kernel, which has a conditional breakpoint."""
+    session.command(f"break pass if {condition}\nbreak all_passed\nthread 1")
+    session.command("set var *released = 1")
+    return session.measure(lambda: session.command("continue", expected))
+
+
+def ours(gpus: int, waves: int, rounds: int) -> tuple[dict[str, Cost], float]:
+    """The cost of each kind of work under gdb, and the daemon's peak memory."""
+    with spinning("gdb", gpus, waves) as session:
+        costs = {STEP: session.measure(lambda: session.command("stepi", "spin|sleep|flag"), rounds)}
+        session.resume_and_interrupt()
+        costs[STOP] = session.measure(session.resume_and_interrupt, rounds)
+        costs[PASS] = pass_condition(session, NEVER, r"Breakpoint \d+, all_passed")
+        return costs, peak_mib(session.server.debugger)
+
+
+def amds() -> dict[str, Cost]:
+    """The cost of the same work for a small program on AMD's library."""
+    prefix = TOOLCHAIN / "debian/usr"
+    folders = [prefix / "lib/x86_64-linux-gnu", TOOLCHAIN / "rocm-6.1.0/lib"]
+    flags = [f"-isystem{prefix}/include", *(f"-L{folder}" for folder in folders)]
+    flags += [f"-Wl,--disable-new-dtags,-rpath,{folder}" for folder in folders]
+    peer = build("clang++-22", HERE / "peer.cpp", "-O2", "-std=c++17", *flags, "-lrocm-dbgapi")
+    costs = {}
+    with started([*wavesim(GPU), peer, crowd(), str(FULL), str(ROUNDS)]) as job:
+
+        def reading(mark: str) -> Cost:
+            job.wait_for(f"peer: {mark}\n")
+            requests, suspensions = job.requests(), job.requests("SuspendQueues")
+            cost = Cost(cpu_ms(job.debugger), requests=requests, suspensions=suspensions)
+            job.write("")
+            return cost
+
+        for work, mark, rounds in (STOP, "stop", ROUNDS), (STEP, "step", ROUNDS), (PASS, "pass", 1):
+            start = reading(f"before {mark}")
+            costs[work] = reading(f"after {mark}").since(start, rounds)
+    return costs
+
+
+def beside_amds_library() -> Iterator[Row]:
+    """One full GPU."""
+    (own, _), theirs, peer = ours(1, FULL, ROUNDS), amds(), "librocm-dbgapi"
+    for work, goal in (STOP, 3), (PASS, 3), (STEP, 10):
+        name = f"{work}, {FULL:,} waves"
+        yield Row(name, "server ms", own[work].server_ms, peer, theirs[work].server_ms, goal)
+        yield Row(name, "driver calls", own[work].requests, peer, theirs[work].requests)
+    name = f"{PASS}, {FULL:,} waves"
+    yield Row(name, "suspensions", own[PASS].suspensions, peer, theirs[PASS].suspensions)
+
+
+def reach_one_work_item() -> Iterator[Row]:
+    """A condition that holds in the last wave of the grid, tested in the daemon and in gdb."""
+
+    def cost(waves: int, evaluator: str) -> Cost:
+        with spinning("gdb", 1, waves) as session:
+            session.command(f"set breakpoint condition-evaluation {evaluator}")
+            condition = f"blockIdx.x == {waves // 4 - 1} && threadIdx.x == 192"
+            spent = pass_condition(session, condition, r"Breakpoint \d+, pass")
+            session.command(f"p {condition}", "= true")
+            return spent
+
+    large, tenth, in_gdb = cost(8192, "target"), cost(820, "target"), cost(820, "host")
+    name = "Reach one work-item of 524,288"
+    each, gdbs = 1000 * large.total_ms / 8192, 1000 * in_gdb.total_ms / 820
+    yield Row(name, "µs a wave", each, "gdb tests the condition", gdbs, 100)
+    yield Row(name, "packets", large.packets, "a tenth of the grid", tenth.packets, 1)
+
+
+def growth() -> Iterator[Row]:
+    """Ten full GPUs beside one. Costs that grow as the work does have a ratio of 0.1."""
+    (one, one_mib), (ten, ten_mib) = ours(1, FULL, 5), ours(10, FULL, 5)
+    peer = f"{FULL:,} waves"
+    for work in STOP, PASS, STEP:
+        name = f"{work}, {10 * FULL:,} waves"
+        yield Row(name, "server ms", ten[work].server_ms, peer, one[work].server_ms)
+    yield Row(f"Peak memory, {10 * FULL:,} waves", "MiB", ten_mib, peer, one_mib)
