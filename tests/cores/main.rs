@@ -392,7 +392,8 @@ fn damage_anywhere_is_survived() {
         parts.push(core.offset_of(address)..core.offset_of(address) + 64);
     }
     for _ in 0..if long() { 3000 } else { 100 } {
-        let offset = random.u64(parts[random.usize(..parts.len())].clone()) / 4 * 4;
+        let part = parts[random.usize(..parts.len())].clone();
+        let offset = random.u64(part) / 4 * 4;
         let old: u32 = core.get(offset);
         let new = [0, u32::MAX, random.u32(..), old ^ 1 << random.u32(..32)][random.usize(..4)];
         core.set(offset, new);
