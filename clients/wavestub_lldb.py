@@ -209,12 +209,33 @@ class Examine(Command):
         return self.execute(f"memory read {argument}")
 
 
+class Until(Command):
+    """Run the selected thread to a line of its file: until LINE."""
+
+    def run(self, argument: str) -> str:
+        """Use a breakpoint, since `thread until` needs a caller and a kernel has none."""
+        if not argument.isdigit():
+            raise CommandError(self.get_short_help())
+        thread, target = self.thread(), self.debugger.GetSelectedTarget()
+        if thread.GetSelectedFrame().GetFrameID() + 1 < thread.GetNumFrames():
+            return self.execute(f"thread until {argument}")
+        file = thread.GetSelectedFrame().GetLineEntry().GetFileSpec()
+        point = target.BreakpointCreateByLocation(file, int(argument))
+        point.SetThreadID(thread.GetThreadID())
+        point.SetOneShot(True)
+        if point.GetNumLocations() == 0:
+            target.BreakpointDelete(point.GetID())
+            message = f"line {argument} has no code"
+            raise CommandError(message)
+        return self.execute("process continue")
+
+
 def __lldb_init_module(debugger: lldb.SBDebugger, _namespace: object) -> None:
     """Add everything to lldb."""
     # Until GPU code loads, a breakpoint on one of its lines would slide into host code.
     debugger.HandleCommand("settings set target.move-to-nearest-code false")
     for alias in ("x", "di", "dis"):
         debugger.HandleCommand(f"command unalias {alias}")
-    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "x": Examine}
+    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "until": Until, "x": Examine}
     for name, command in (commands | {"di": Disassemble, "dis": Disassemble}).items():
         debugger.HandleCommand(f"command script add -o -c {__name__}.{command.__name__} {name}")

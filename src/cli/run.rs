@@ -2,27 +2,20 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::os::fd::AsFd;
 
 use clap::Args;
+use nix::poll::{PollFd, PollFlags};
 
-use super::{Outcome, Precision, serve};
-use crate::debuggee::{Autostep, Debuggee, Error, Plan, Process, Reason, Settings, Stop};
-use crate::host::{Launch, Pid, Signal, procfs};
-use crate::link::Comm;
+use super::debug::exit_code;
+use super::hatch::Hatch;
+use super::{Outcome, Precision, ranks};
+use crate::debuggee::{Autostep, Debuggee, Error, Plan, Process, Reason, Stop};
+use crate::host::{Launch, Pid, Placement};
+use crate::link::{self, Allowed, Comm, Policy};
+use crate::protocol::Defaults;
 use crate::report::Report;
 use crate::symbols::SourcePlace;
-
-/// The signals that a program's own mistakes raise.
-const FAULTS: [i32; 7] = [
-    libc::SIGABRT,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGSEGV,
-    libc::SIGSYS,
-    libc::SIGTRAP,
-];
 
 /// Run a program with no client; on a GPU or host fault, say where and why
 #[derive(Args)]
@@ -36,14 +29,17 @@ pub struct Run {
     #[arg(long)]
     json: bool,
     /// Write the report to this file, and not to standard error
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// On a fault, save a core file
-    #[arg(long, value_name = "FILE")]
-    core: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = ranks::file_name)]
+    output: Option<String>,
+    /// On a fault, save a core file. %r is the rank, %h the host, %j the job and %p the process
+    #[arg(long, value_name = "FILE", value_parser = ranks::file_name)]
+    core: Option<String>,
     /// On a fault, hold the job and wait for a debugger here
-    #[arg(long, value_name = "COMM")]
+    #[arg(long, value_name = "COMM", value_parser = ranks::comm)]
     wait: Option<Comm>,
+    /// Let these machines connect; an address other than loopback needs it
+    #[arg(long, value_name = "HOST-OR-CIDR", value_delimiter = ',', requires = "wait")]
+    allow: Vec<Allowed>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -52,45 +48,41 @@ pub struct Run {
 impl Run {
     /// Runs the program to its end, and ends as it did.
     pub fn execute(self) -> Outcome {
-        let signals = (1..=Signal::LAST.0).filter(|signal| !FAULTS.contains(signal));
-        let passed_signals = signals.map(Signal).collect();
-        let settings = Settings {
-            passed_signals,
-            ..self.precision.settings()
-        };
+        if let Some(comm) = &self.wait {
+            comm.check(&self.allow)?;
+        }
         let mut debuggee = Debuggee::new()?;
         let launch = Launch {
             command: self.command.clone(),
             randomise: true,
+            ..Launch::default()
         };
-        let pid = debuggee.launch(&launch, settings)?;
+        let settings = self.precision.settings();
+        let pid = debuggee.launch(&launch, settings.clone())?;
+        let hatch = Hatch::open().ok();
         self.prepare(debuggee.process_mut(pid)?)?;
         // The runtime answers a GPU fault with an abort, which is no news.
         let mut reported = false;
         loop {
-            debuggee.resume(&Plan::continue_all())?;
-            let stop = next_stop(&mut debuggee, pid)?;
-            let (signal, is_fatal) = match stop.reason {
+            let stop = next_stop(&mut debuggee, pid, hatch.as_ref())?;
+            match stop.reason {
                 Reason::Exited(exit) => return Ok(exit.imitate()),
-                // With no debugger, the trap handler ignores a debug trap.
-                Reason::GpuException(Signal::TRAP, _) => (None, false),
-                Reason::GpuException(signal, _) => (Some(signal), true),
-                Reason::Signal(signal) => (Some(signal), !procfs::handles(pid, signal)),
-                Reason::Exec => {
-                    self.prepare(debuggee.process_mut(pid)?)?;
-                    (None, false)
-                }
-                _ => (None, false),
-            };
-            if is_fatal && !std::mem::replace(&mut reported, true) {
+                Reason::Exec => self.prepare(debuggee.process_mut(pid)?)?,
+                _ => {}
+            }
+            if stop.is_fatal() && !std::mem::replace(&mut reported, true) {
                 self.record(&mut debuggee, &stop)?;
-                match self.wait.as_ref().map(Comm::listen) {
-                    Some(Ok(listener)) => return serve(&listener, &mut debuggee),
-                    Some(Err(error)) => eprintln!("wavestub: {error}"),
+                match self.wait.as_ref().map(|comm| comm.listen(&self.allow)) {
+                    Some(Ok(listener)) => {
+                        drop(hatch);
+                        let (defaults, policy) = (Defaults { launch, settings }, Policy::default());
+                        return Ok(exit_code(link::serve(listener, &mut debuggee, defaults, policy)));
+                    }
+                    Some(Err(error)) => log::warn!("{error}"),
                     None => {}
                 }
             }
-            if let Some(signal) = signal {
+            if let Some(signal) = stop.signal() {
                 debuggee.process_mut(pid)?.deliver(stop.id.thread, signal);
             }
         }
@@ -98,7 +90,7 @@ impl Run {
 
     /// Sets up a process for a new program.
     fn prepare(&self, process: &mut Process) -> Result<(), Error> {
-        process.tracee()?.job_control = true;
+        process.leave_unattended();
         // A node whose GPU cannot be debugged has said so, and still runs the job.
         if process.gpu().is_ok() {
             for place in &self.autostep {
@@ -112,35 +104,44 @@ impl Run {
     fn record(&self, debuggee: &mut Debuggee, stop: &Stop) -> Result<(), Error> {
         let process = debuggee.process_mut(stop.id.pid)?;
         let report = Report::of(process, Some(stop)).render(self.json);
-        let saved = self.output.as_ref().is_some_and(|path| {
-            let complain =
-                |error: &_| eprintln!("wavestub: cannot write {}: {error}", path.display());
-            std::fs::write(path, &report).inspect_err(complain).is_ok()
+        let placement = Placement::of(stop.id.pid);
+        let name = |pattern: &String| placement.expand(pattern).unwrap_or(pattern.clone());
+        let saved = self.output.as_ref().map(name).is_some_and(|path| {
+            let complain = |error: &_| log::warn!("cannot write {path}: {error}");
+            std::fs::write(&path, &report).inspect_err(complain).is_ok()
         });
         if !saved {
             // One write keeps the reports of several ranks apart.
             let _ = io::stderr().write_all(report.as_bytes());
         }
-        if let Some(path) = &self.core {
-            match process.write_core(path) {
-                Ok(()) => eprintln!("wavestub: saved a core file as {}", path.display()),
-                Err(error) => eprintln!("wavestub: {error}"),
+        if let Some(path) = self.core.as_ref().map(name) {
+            match process.write_core(path.as_ref()) {
+                Ok(()) => log::warn!("saved a core file as {path}"),
+                Err(error) => log::warn!("{error}"),
             }
         }
         Ok(())
     }
 }
 
-/// Waits for a stop, and meanwhile hands the daemon's own signals to the program.
-fn next_stop(debuggee: &mut Debuggee, pid: Pid) -> Result<Stop, Error> {
+/// Runs to a stop. Meanwhile hands the daemon's own signals to the program, and gives snapshots.
+fn next_stop(debuggee: &mut Debuggee, pid: Pid, hatch: Option<&Hatch>) -> Result<Stop, Error> {
+    let door = hatch.map(|hatch| PollFd::new(hatch.as_fd(), PollFlags::POLLIN));
     loop {
+        if !debuggee.is_running() {
+            debuggee.resume(&Plan::continue_all())?;
+        }
         if let Some(stop) = debuggee.poll() {
             return Ok(stop);
         }
-        let wakeup = debuggee.sleep(None);
+        let wakeup = debuggee.sleep(door.as_slice());
         // A terminal signals the whole process group, so the program has its own copy.
         if let Some(signal) = wakeup.signal.filter(|_| !wakeup.from_terminal) {
             debuggee.process_mut(pid)?.tracee()?.send(signal);
+        }
+        if let Some(reader) = hatch.filter(|_| wakeup.ready[0]).and_then(Hatch::accept) {
+            debuggee.halt();
+            reader.send(&Report::of(debuggee.process_mut(pid)?, None));
         }
     }
 }

@@ -1,33 +1,61 @@
 //! `wavestub snapshot`: shows where a running job is, and leaves it running.
 
-use std::io::{self, Write};
+use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 
-use super::Outcome;
+use super::job::Reach;
+use super::{Outcome, gather, hatch, print};
+use crate::cluster::slurm::JobName;
 use crate::debuggee::{Debuggee, Settings};
 use crate::host::Pid;
 use crate::report::Report;
 
-/// Show where every host thread and wave of a running process is, and let it run on
+/// Show where every host thread and wave of a running process or job is, and let it run on
 #[derive(Args)]
+#[command(group = ArgGroup::new("subject").required(true))]
 pub struct Snapshot {
     /// Write the report as one line of JSON
     #[arg(long)]
     json: bool,
     /// The process
-    #[arg(value_parser = clap::value_parser!(i32).range(1..), required_unless_present = "core")]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..), group = "subject")]
     pid: Option<i32>,
     /// Report on a core file; give it twice for the runtime's gpucore and the host's core
-    #[arg(long, value_name = "FILE", conflicts_with = "pid")]
+    #[arg(long, value_name = "FILE", group = "subject")]
     core: Vec<PathBuf>,
+    /// Merge every rank of a Slurm job, or of its step JOB.STEP, into one tree
+    #[arg(long, group = "subject")]
+    job: Option<JobName>,
+    #[command(flatten)]
+    reach: Reach,
+    /// Merge the ranks' reports in JSON from these files; - is standard input
+    #[arg(long, value_name = "FILE", num_args = 1.., group = "subject")]
+    merge: Vec<PathBuf>,
 }
 
 impl Snapshot {
-    /// Attaches, looks, detaches, and only then prints: a slow reader must not hold up the job.
     pub fn execute(self) -> Outcome {
+        let merger = match &self.job {
+            Some(name) => gather::from_job(&self.reach.find(name)?),
+            None if !self.merge.is_empty() => gather::from_files(&self.merge)?,
+            None => {
+                print(&self.of_one()?)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+        };
+        let merged = merger.finish().ok_or("no rank was found")?;
+        print(&merged.render(self.json))?;
+        Ok(ExitCode::from(u8::from(!merged.is_whole())))
+    }
+
+    /// Detaches before it returns: a slow reader must not hold up the job.
+    fn of_one(&self) -> Result<String, Box<dyn Error>> {
+        if let Some(answer) = self.pid.and_then(|pid| hatch::ask(Pid(pid), self.json)) {
+            return Ok(answer?);
+        }
         let mut debuggee = Debuggee::new()?;
         let pid = match self.pid {
             Some(pid) => debuggee.attach(Pid(pid), Settings::default())?,
@@ -37,9 +65,6 @@ impl Snapshot {
         let stop = process.current_stop();
         let report = Report::of(process, Some(&stop));
         debuggee.detach(pid);
-        match io::stdout().write_all(report.render(self.json).as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        Ok(report.render(self.json))
     }
 }

@@ -57,8 +57,9 @@ impl Process {
     }
 
     pub(super) fn start(&mut self, plan: &Plan) -> Result<(), Error> {
-        self.tracee()?;
-        self.exception = None;
+        self.tracee()?.catches = self.settings.catches.clone();
+        let stays = |stop: &Stop| plan.order(stop.id).is_none() || self.parked.contains(&stop.id.thread);
+        self.exception = self.exception.take().filter(stays);
         let forwarded = std::mem::take(&mut self.run.forwarded);
         self.run = Run {
             plan: plan.clone(),
@@ -100,7 +101,9 @@ impl Process {
         let all_run = self.run.lead.is_none() && self.run.plan.runs_all_of(self.pid());
         if all_run {
             // Whatever is still pending is stale, or it would have been reported.
-            self.pending.clear();
+            self.pending.retain(|thread, _| self.parked.contains(thread));
+            let parked = self.parked.iter().filter_map(|thread| thread.wave());
+            self.run.wave_actions.extend(parked.map(|wave| (wave, gpu::Action::Stay)));
         }
         self.run.other_waves = Some(if all_run {
             Others::Continue
@@ -113,6 +116,7 @@ impl Process {
     pub(super) fn action(&self, thread: Thread) -> Option<&Action> {
         match &self.run.lead {
             Some(lead) if Thread::Wave(lead.wave) != thread => None,
+            _ if self.parked.contains(&thread) => None,
             _ => self.run.plan.action(self.id(thread)),
         }
     }
@@ -127,6 +131,9 @@ impl Process {
         };
         let steps = *action != Action::Continue;
         self.pending.remove(&thread);
+        if let Thread::Host(tid) = thread {
+            self.reported_signals.remove(&tid);
+        }
         match thread {
             Thread::Host(tid) => self.host.control(|tracee| {
                 tracee.resume(
@@ -239,7 +246,10 @@ impl Process {
                 self.run.plan.named(self.pid()).any(|(t, _)| t == thread)
             }
             Reason::ThreadCreated | Reason::ThreadExited(_) => self.settings.stop_at_thread_events,
-            Reason::Signal(_) | Reason::Caught(_) => self.is_alive(thread),
+            Reason::SystemCall(_) => self.settings.catches.system_calls.is_some(),
+            Reason::Signal(_) | Reason::Caught(_) | Reason::Forked(_) | Reason::VforkDone => {
+                self.is_alive(thread)
+            }
             Reason::Started
             | Reason::GpuException(..)
             | Reason::Interrupted
@@ -305,11 +315,17 @@ impl Process {
     }
 
     pub(super) fn take_stop(&mut self) -> Option<Stop> {
-        let thread = self.next_stop()?;
-        let reason = self
-            .pending
-            .remove(&thread)
-            .or(self.exit.map(Reason::Exited))?;
+        self.take_stop_of(self.next_stop()?)
+    }
+
+    /// Takes the stop that one thread has, if it is still worth reporting.
+    pub(super) fn take_stop_of(&mut self, thread: Thread) -> Option<Stop> {
+        let holds = self.is_pending(thread) || self.exit.is_some();
+        let reason = self.pending.remove(&thread).filter(|_| holds);
+        let reason = reason.or(self.exit.map(Reason::Exited))?;
+        if let (Thread::Host(tid), Reason::Signal(signal)) = (thread, &reason) {
+            self.reported_signals.insert(tid, *signal);
+        }
         if let (Thread::Host(tid), Reason::GpuException(..)) = (thread, &reason) {
             self.run.fault_bearer = Some(tid);
         }
@@ -349,16 +365,16 @@ impl Process {
     }
 
     /// The stop for an interrupt: on the thread that the user last looked at, if that was running.
-    pub(super) fn interruption(&self) -> Stop {
+    pub(super) fn interruption(&self) -> Option<Stop> {
         let named = self.run.plan.named(self.pid()).map(|(thread, _)| thread);
-        let mut candidates = self.lead_history.attended.into_iter().chain(named);
+        let hosts = self.host().threads().into_iter().map(Thread::Host);
+        let mut candidates = self.lead_history.attended.into_iter().chain(named).chain(hosts);
         let ran = |thread: &Thread| {
-            self.is_alive(*thread) && self.run.plan.order(self.id(*thread)).is_some()
+            self.is_alive(*thread) && self.action(*thread).is_some()
         };
-        let thread = candidates.find(ran).unwrap_or_else(|| self.main_thread());
-        Stop {
-            id: self.id(thread),
+        Some(Stop {
+            id: self.id(candidates.find(ran)?),
             reason: Reason::Interrupted,
-        }
+        })
     }
 }

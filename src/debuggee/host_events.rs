@@ -36,8 +36,12 @@ impl Process {
             }
             HostEvent::ThreadExited(tid, exit) => {
                 self.pending.remove(&Thread::Host(tid));
+                self.parked.remove(&Thread::Host(tid));
                 (tid, thread_events.then_some(Reason::ThreadExited(exit)))
             }
+            HostEvent::Forked(tid, fork) => (tid, Some(Reason::Forked(fork))),
+            HostEvent::VforkDone(tid) => (tid, Some(Reason::VforkDone)),
+            HostEvent::SystemCall(tid, call) => (tid, Some(Reason::SystemCall(call))),
             HostEvent::Exec => {
                 self.on_exec();
                 (self.pid().leader(), Some(Reason::Exec))
@@ -92,6 +96,8 @@ impl Process {
         };
         self.pending.clear();
         self.focus.clear();
+        self.parked.clear();
+        self.reported_signals.clear();
         self.attach_gpu();
     }
 }

@@ -75,7 +75,9 @@ impl Process {
             if thread.is_none() {
                 self.lead_history.spent = Duration::ZERO;
             }
-            thread.filter(|_| self.settings.step_alone && self.lead_history.spent < LONGEST_LEAD)
+            // Where threads are stopped one by one, the others are not to wait for any.
+            let may_lead = self.settings.step_alone && !self.settings.non_stop;
+            thread.filter(|_| may_lead && self.lead_history.spent < LONGEST_LEAD)
         };
         self.lead_history.last = thread
             .and_then(Thread::wave)

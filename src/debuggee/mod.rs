@@ -18,10 +18,11 @@ mod points;
 mod process;
 mod settings;
 mod thread;
+mod unattended;
 mod wave_events;
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -55,8 +56,8 @@ pub enum Error {
 /// What ended a [`Debuggee::sleep`].
 #[derive(Default)]
 pub struct Wakeup {
-    /// The caller's descriptor is readable.
-    pub readable: bool,
+    /// Which of the caller's descriptors are ready.
+    pub ready: Vec<bool>,
     /// A signal sent to the daemon.
     pub signal: Option<Signal>,
     /// Whether a terminal sent that signal.
@@ -67,6 +68,8 @@ pub struct Wakeup {
 pub struct Debuggee {
     signals: Signals,
     processes: BTreeMap<Pid, Process>,
+    /// Programs that we started and have since detached from.
+    released: Vec<Pid>,
     running: bool,
     interrupted: bool,
 }
@@ -76,6 +79,7 @@ impl Debuggee {
         Ok(Self {
             signals: Signals::open()?,
             processes: BTreeMap::new(),
+            released: Vec::new(),
             running: false,
             interrupted: false,
         })
@@ -160,11 +164,34 @@ impl Debuggee {
         }
         self.halt();
         let stop = self.processes.values_mut().find_map(Process::take_stop);
-        let stop = stop.or_else(|| self.processes().next().map(Process::interruption))?;
-        if let Reason::Exited(_) = stop.reason {
-            self.processes.remove(&stop.id.pid);
+        let stop = stop.or_else(|| self.processes().find_map(Process::interruption));
+        let stop = stop.or_else(|| {
+            let first = self.processes().next()?;
+            let (id, reason) = (first.id(first.main_thread()), Reason::Interrupted);
+            Some(Stop { id, reason })
+        })?;
+        Some(self.settle(stop))
+    }
+
+    /// Takes the pending stop of one thread, while nothing is running.
+    pub fn take_stop_of(&mut self, id: ThreadId) -> Option<Stop> {
+        let stop = self.processes.get_mut(&id.pid)?.take_stop_of(id.thread)?;
+        Some(self.settle(stop))
+    }
+
+    /// Adds or drops the process that a stop tells of.
+    fn settle(&mut self, stop: Stop) -> Stop {
+        match stop.reason {
+            Reason::Exited(_) => drop(self.processes.remove(&stop.id.pid)),
+            Reason::Forked(fork) => {
+                let parent = self.processes.get_mut(&stop.id.pid);
+                if let Some(child) = parent.and_then(|parent| parent.adopt(fork)) {
+                    self.add(child);
+                }
+            }
+            _ => {}
         }
-        Some(stop)
+        stop
     }
 
     /// Stops everything. Events stay pending.
@@ -173,8 +200,8 @@ impl Debuggee {
         (self.running, self.interrupted) = (false, false);
     }
 
-    /// Sleeps until there may be work for [`Self::poll`], or `also` is readable.
-    pub fn sleep(&mut self, also: Option<BorrowedFd>) -> Wakeup {
+    /// Sleeps until there may be work for [`Self::poll`], or one of `also` is ready.
+    pub fn sleep(&mut self, also: &[PollFd]) -> Wakeup {
         let running = || self.processes().filter(|_| self.running);
         let timeout = running().filter_map(Process::next_work).min().map(|at| {
             let left = at.saturating_duration_since(Instant::now());
@@ -184,17 +211,15 @@ impl Debuggee {
                 .unwrap_or(u16::MAX)
         });
         let notifiers = running().filter_map(|process| process.gpu().ok()?.notifier());
-        let all = [self.signals.as_fd()]
-            .into_iter()
-            .chain(also)
-            .chain(notifiers);
-        let mut descriptors: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let ours = [self.signals.as_fd()].into_iter().chain(notifiers);
+        let ours = ours.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut descriptors: Vec<_> = also.iter().cloned().chain(ours).collect();
         // An interrupted wait is only an early wake-up.
         let _ = poll(&mut descriptors, PollTimeout::from(timeout));
         let ready = |index: usize| descriptors[index].any() == Some(true);
-        let signal = ready(0).then(|| self.signals.next()).flatten();
+        let signal = ready(also.len()).then(|| self.signals.next()).flatten();
         Wakeup {
-            readable: also.is_some() && ready(1),
+            ready: (0..also.len()).map(ready).collect(),
             signal: signal.map(|(signal, _)| signal),
             from_terminal: signal.is_some_and(|(_, from_terminal)| from_terminal),
         }
@@ -213,7 +238,15 @@ impl Debuggee {
         self.halt();
         if let Some(mut process) = self.processes.remove(&pid) {
             process.detach();
+            self.released.extend((!process.was_attached()).then_some(pid));
         }
+    }
+
+    /// Whether a program that we started runs on by itself. A launcher that saw the daemon end
+    /// would take the job for finished, and kill it.
+    pub fn has_released_child(&mut self) -> bool {
+        self.released.retain(|pid| crate::host::child_runs(*pid));
+        !self.released.is_empty()
     }
 
     /// Kills a process and waits for its end.
@@ -221,7 +254,7 @@ impl Debuggee {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.kill();
         }
-        self.running = false;
+        self.halt();
     }
 }
 

@@ -1,6 +1,6 @@
 //! One process: its host side, its GPUs and their code, and access to them while it is stopped.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wavestub_arch::Target;
 
@@ -9,7 +9,7 @@ use super::lead::LeadHistory;
 use super::points::Points;
 use super::{Error, Reason, Settings, Stop, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
-use crate::host::{Dump, Exit, HostError, HostState, Pid, Tracee};
+use crate::host::{Dump, Exit, Fork, HostError, HostState, Pid, Signal, Tid, Tracee};
 use crate::symbols::Catalog;
 
 pub(super) enum Host {
@@ -40,6 +40,10 @@ pub struct Process {
     pub(super) pending: BTreeMap<Thread, Reason>,
     /// The signal or GPU exception that was last reported, until the next resume.
     pub(super) exception: Option<Stop>,
+    /// The signals that threads were reported at, each until its thread runs.
+    pub(super) reported_signals: BTreeMap<Tid, Signal>,
+    /// Threads that stay stopped whatever a plan says, and keep their pending stops.
+    pub parked: BTreeSet<Thread>,
     pub(super) exit: Option<Exit>,
     pub(super) run: Run,
     pub(super) lead_history: LeadHistory,
@@ -62,6 +66,8 @@ impl Process {
             points: Points::default(),
             pending: BTreeMap::new(),
             exception: None,
+            reported_signals: BTreeMap::new(),
+            parked: BTreeSet::new(),
             exit: None,
             run: Run::default(),
             lead_history: LeadHistory::default(),
@@ -79,6 +85,32 @@ impl Process {
         process.attach_gpu();
         process.halt();
         process
+    }
+
+    /// Makes a process of a child that has been reported.
+    pub(super) fn adopt(&mut self, fork: Fork) -> Option<Self> {
+        let tracee = self.tracee().ok()?.adopt(fork.child)?;
+        let mut child = Self {
+            attached: self.attached,
+            ..Self::new(Host::Live(tracee), self.settings.clone())
+        };
+        if fork.is_vfork {
+            // It may only exec or end, so its GPU side can wait for the exec.
+            child.points.client = self.points.client.clone();
+            child.points.client.retain(|at, _| !self.is_gpu_code(*at));
+        } else if self.gpu.is_some() {
+            child.attach_gpu();
+        }
+        Some(child)
+    }
+
+    /// The client has gone: nothing that it asked for may trouble the program or the next client.
+    pub fn forget_client(&mut self) {
+        self.remove_all_points();
+        self.settings.forget_client();
+        self.parked.clear();
+        self.pending.retain(|_, it| !matches!(it, Reason::Forked(_) | Reason::VforkDone));
+        self.host.control(Tracee::disown_children);
     }
 
     /// Starts to debug the GPU side. Whatever goes wrong, the host side stays debuggable.
@@ -250,8 +282,18 @@ impl Process {
             .is_some_and(|gpu| gpu.code_object_at(address).is_some())
     }
 
+    /// For when no client is going to say what becomes of the signals that it was told of.
+    pub(super) fn deliver_reported_signals(&mut self) {
+        for (tid, signal) in std::mem::take(&mut self.reported_signals) {
+            if !self.settings.withheld_signals.contains(&signal) {
+                self.host.control(|tracee| tracee.deliver(tid, signal));
+            }
+        }
+    }
+
     pub(super) fn detach(&mut self) {
         self.gpu = None;
+        self.deliver_reported_signals();
         for (thread, reason) in std::mem::take(&mut self.pending) {
             if let (Thread::Host(tid), Reason::Signal(signal)) = (thread, reason) {
                 self.host.control(|tracee| tracee.deliver(tid, signal));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wavestub_kfd::TrapMask;
 
 use super::{Error, Process};
-use crate::host::Signal;
+use crate::host::{Catches, Signal};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,8 +19,13 @@ pub struct Settings {
     pub follow_lane: bool,
     /// Whether a stepped wave moves before the other threads that were resumed with it.
     pub step_alone: bool,
+    /// Whether the client stops and resumes threads one by one.
+    pub non_stop: bool,
     /// Signals that reach the program without a stop.
     pub passed_signals: BTreeSet<Signal>,
+    /// Signals that, once reported, do not reach the program at a detach.
+    pub withheld_signals: BTreeSet<Signal>,
+    pub catches: Catches,
     /// Whether the start and end of a host thread are stops.
     pub stop_at_thread_events: bool,
     /// Whether a change in the loaded code objects is a stop.
@@ -35,10 +40,27 @@ impl Default for Settings {
             arithmetic_traps: TrapMask::empty(),
             follow_lane: true,
             step_alone: true,
+            non_stop: false,
             passed_signals: BTreeSet::new(),
+            withheld_signals: [Signal::INT, Signal::TRAP].into(),
+            catches: Catches::default(),
             stop_at_thread_events: false,
             stop_at_code_changes: false,
         }
+    }
+}
+
+impl Settings {
+    /// Undoes what only makes sense while a client is there.
+    pub fn forget_client(&mut self) {
+        *self = Self {
+            precise_memory: self.precise_memory,
+            precise_alu: self.precise_alu,
+            arithmetic_traps: self.arithmetic_traps,
+            follow_lane: self.follow_lane,
+            step_alone: self.step_alone,
+            ..Self::default()
+        };
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::gpu::WaveId;
-use crate::host::{Exit, Pid, Signal, Tid, Watch};
+use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Tid, Watch};
 
 /// A thread of execution within one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -129,6 +129,10 @@ pub enum Reason {
     WaveEnded,
     ThreadCreated,
     ThreadExited(Exit),
+    /// By the time of this stop, the child is a process of the debuggee.
+    Forked(Fork),
+    VforkDone,
+    SystemCall(SystemCall),
     /// Every thread that was resumed has ended, and others remain.
     NoneResumed,
     Exec,

@@ -1,23 +1,34 @@
 //! The `int3` bytes planted in a process, and the bytes that they replace.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::HostError;
 use crate::gpu::ProcessMemory;
 
 const INT3: u8 = 0xcc;
 
-/// The original byte at each breakpoint's address.
-#[derive(Default)]
-pub(super) struct Breakpoints(BTreeMap<u64, u8>);
+/// The original byte at each breakpoint's address. A clone is for a process in the same memory.
+#[derive(Clone, Default)]
+pub(super) struct Breakpoints(Rc<RefCell<BTreeMap<u64, u8>>>);
 
 impl Breakpoints {
     pub fn contains(&self, address: u64) -> bool {
-        self.0.contains_key(&address)
+        self.original(address).is_some()
+    }
+
+    fn original(&self, address: u64) -> Option<u8> {
+        self.0.borrow().get(&address).copied()
+    }
+
+    /// Whether another tracee runs in this memory.
+    pub fn is_shared(&self) -> bool {
+        Rc::strong_count(&self.0) > 1
     }
 
     pub fn addresses(&self) -> Vec<u64> {
-        self.0.keys().copied().collect()
+        self.0.borrow().keys().copied().collect()
     }
 
     pub fn insert(&mut self, memory: &ProcessMemory, address: u64) -> Result<(), HostError> {
@@ -25,26 +36,32 @@ impl Breakpoints {
         // A library may have been unloaded, and another loaded, under an old breakpoint.
         if present != INT3 || !self.contains(address) {
             write_byte(memory, address, INT3)?;
-            self.0.insert(address, present);
+            self.0.borrow_mut().insert(address, present);
         }
         Ok(())
     }
 
     pub fn remove(&mut self, memory: &ProcessMemory, address: u64) {
         self.lift(memory, address);
-        self.0.remove(&address);
+        self.0.borrow_mut().remove(&address);
     }
 
     /// Puts the original byte back in `memory`, which may be a child's, unless the code has gone.
     pub fn lift(&self, memory: &ProcessMemory, address: u64) {
-        if let (Some(&original), Ok(INT3)) = (self.0.get(&address), read_byte(memory, address)) {
+        if let (Some(original), Ok(INT3)) = (self.original(address), read_byte(memory, address)) {
             let _ = write_byte(memory, address, original);
+        }
+    }
+
+    pub fn lift_all(&self, memory: &ProcessMemory) {
+        for address in self.addresses() {
+            self.lift(memory, address);
         }
     }
 
     /// Undoes `lift`.
     pub fn replant(&self, memory: &ProcessMemory, address: u64) {
-        if self.0.get(&address).copied() == Some(read_byte(memory, address).unwrap_or(INT3)) {
+        if self.original(address) == Some(read_byte(memory, address).unwrap_or(INT3)) {
             let _ = write_byte(memory, address, INT3);
         }
     }
@@ -53,6 +70,7 @@ impl Breakpoints {
     pub fn mask(&self, start: u64, bytes: &mut [u8]) {
         for (address, original) in self
             .0
+            .borrow()
             .range(start..start.saturating_add(bytes.len() as u64))
         {
             let byte = &mut bytes[(address - start) as usize];
@@ -66,6 +84,7 @@ impl Breakpoints {
     pub fn preserve(&mut self, start: u64, bytes: &mut [u8]) {
         for (address, original) in self
             .0
+            .borrow_mut()
             .range_mut(start..start.saturating_add(bytes.len() as u64))
         {
             *original = std::mem::replace(&mut bytes[(address - start) as usize], INT3);

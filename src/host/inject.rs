@@ -62,7 +62,7 @@ impl Tracee {
         }
     }
 
-    /// A stopped thread that is not inside a clone or fork, where a step would only finish that.
+    /// A stopped thread that is not inside a caught call, a clone or a fork, where a step would only finish that.
     fn idle_thread(&self) -> Option<Tid> {
         let spawns = [
             libc::SYS_clone,
@@ -71,7 +71,7 @@ impl Tracee {
             libc::SYS_vfork,
         ];
         self.threads().into_iter().find(|tid| {
-            registers::read_general(*tid).is_ok_and(|general| {
+            !self.threads[tid].in_call && registers::read_general(*tid).is_ok_and(|general| {
                 let unfinished = general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
                 !(unfinished && spawns.contains(&(general[slot::ORIG_RAX] as i64)))
             })

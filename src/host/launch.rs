@@ -1,11 +1,15 @@
 //! Starts a program under ptrace, stopped before its first instruction.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -14,27 +18,40 @@ use nix::sys::signal::{self, SigHandler, SigSet};
 use nix::unistd::{self, ForkResult};
 
 use super::ptrace::{self, Restart, Status};
-use super::{HostError, Pid, Signal, failed_to};
+use super::{Exit, HostError, Pid, Signal, failed_to};
 
 /// A program to start.
+#[derive(Clone, Default)]
 pub struct Launch {
     /// The program, looked up in `PATH` unless it is a file here, and its arguments.
     pub command: Vec<OsString>,
     /// Whether to leave address randomisation on.
     pub randomise: bool,
+    /// Whether `$SHELL` starts it. The shell is given each word as text, to expand nothing.
+    pub through_shell: bool,
+    /// A command that ends by an exec of its arguments, to which the program's are added.
+    pub wrapper: Vec<OsString>,
+    /// Variables to set, or with `None` to remove, in the daemon's own environment.
+    pub environment: BTreeMap<OsString, Option<OsString>>,
+    pub directory: Option<PathBuf>,
+}
+
+/// All that the child needs, made before the fork.
+struct Recipe {
+    path: CString,
+    arguments: Vec<CString>,
+    environment: Vec<CString>,
+    directory: Option<File>,
 }
 
 impl Launch {
     pub(super) fn start(&self) -> Result<Pid, HostError> {
-        let program = self.command.first().cloned().unwrap_or_default();
+        let program = self.command.first().ok_or(HostError::NoProgram)?;
         let cannot_run = |source: io::Error| HostError::Launch {
             program: program.to_string_lossy().into_owned(),
             source,
         };
-        let text = |word: &OsString| CString::new(word.as_bytes()).map_err(io::Error::other);
-        let arguments: io::Result<Vec<_>> = self.command.iter().map(text).collect();
-        let arguments = arguments.map_err(cannot_run)?;
-        let path = text(&as_path(&program)).map_err(cannot_run)?;
+        let recipe = self.recipe().map_err(cannot_run)?;
         let pipe = || unistd::pipe2(OFlag::O_CLOEXEC).map_err(failed_to("make a pipe"));
         let (gate, gate_opener) = pipe()?;
         let (failure, failure_writer) = pipe()?;
@@ -44,7 +61,7 @@ impl Launch {
             ForkResult::Parent { child } => Pid(child.as_raw()),
             ForkResult::Child => {
                 drop(gate_opener);
-                self.exec(&path, &arguments, &gate, &failure_writer)
+                self.exec(&recipe, &gate, &failure_writer)
             }
         };
         drop(failure_writer);
@@ -54,20 +71,64 @@ impl Launch {
             return Err(refusal(pid, error));
         }
         drop(gate_opener);
-        if run_to_entry(pid).map_err(failed_to("follow the new process"))? {
+        let execs = 1 + usize::from(self.through_shell) + usize::from(!self.wrapper.is_empty());
+        let Some(exit) = run_to_entry(pid, execs).map_err(failed_to("follow the new process"))?
+        else {
             return Ok(pid);
-        }
+        };
         let mut errno = [0; 4];
         Err(cannot_run(
-            match File::from(failure).read_exact(&mut errno) {
-                Ok(()) => io::Error::from_raw_os_error(i32::from_ne_bytes(errno)),
-                Err(_) => io::Error::other("it was killed while starting"),
+            match (File::from(failure).read_exact(&mut errno), exit) {
+                (Ok(()), _) => io::Error::from_raw_os_error(i32::from_ne_bytes(errno)),
+                (_, Exit::Code(code)) => {
+                    io::Error::other(format!("its shell or wrapper exited with code {code}"))
+                }
+                (_, Exit::Killed(signal)) => {
+                    io::Error::other(format!("{signal} killed it while starting"))
+                }
             },
         ))
     }
 
+    fn recipe(&self) -> io::Result<Recipe> {
+        let mut words = [&self.wrapper[..], &self.command].concat();
+        let mut path = self.find(&words[0])?;
+        if self.through_shell || !self.wrapper.is_empty() {
+            words[self.wrapper.len()] = self.find(&self.command[0])?;
+        }
+        if self.through_shell {
+            path = env::var_os("SHELL").unwrap_or("/bin/sh".into());
+            words = vec![path.clone(), "-c".into(), exec_line(&words)];
+        }
+        let mut variables: BTreeMap<_, _> = env::vars_os().map(|(k, v)| (k, Some(v))).collect();
+        variables.extend(self.environment.clone());
+        let entries = (variables.into_iter())
+            .filter_map(|(name, value)| Some([name, value?].join("=".as_ref())));
+        let text = |word: OsString| CString::new(word.into_vec()).map_err(io::Error::other);
+        let open = |path: &PathBuf| {
+            let flags = libc::O_DIRECTORY | libc::O_PATH;
+            let folder = File::options().read(true).custom_flags(flags).open(path);
+            folder.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+        };
+        Ok(Recipe {
+            path: text(path)?,
+            arguments: words.into_iter().map(text).collect::<Result<_, _>>()?,
+            environment: entries.map(text).collect::<Result<_, _>>()?,
+            directory: self.directory.as_ref().map(open).transpose()?,
+        })
+    }
+
+    /// Like gdbserver, takes a bare name for a file in the working directory before trying `PATH`.
+    fn find(&self, program: &OsString) -> io::Result<OsString> {
+        Ok(match Path::new(program) {
+            path if !path.is_file() => program.clone(),
+            path if self.directory.is_some() => std::path::absolute(path)?.into(),
+            path => Path::new(".").join(path).into(),
+        })
+    }
+
     /// The child's part: waits until it is traced, then becomes the program.
-    fn exec(&self, path: &CString, arguments: &[CString], gate: &OwnedFd, failure: &OwnedFd) -> ! {
+    fn exec(&self, recipe: &Recipe, gate: &OwnedFd, failure: &OwnedFd) -> ! {
         let _ = unistd::read(gate, &mut [0]);
         let _ = SigSet::empty().thread_set_mask();
         // SAFETY: the default action runs no code of ours. Rust ignores SIGPIPE, and exec keeps that.
@@ -76,42 +137,55 @@ impl Launch {
             let fixed = personality::get()
                 .and_then(|persona| personality::set(persona | Persona::ADDR_NO_RANDOMIZE));
             if let Err(errno) = fixed {
-                eprintln!("wavestub: warning: cannot turn off address randomisation: {errno}");
+                log::warn!("warning: cannot turn off address randomisation: {errno}");
             }
         }
-        let Err(errno) = unistd::execvp(path, arguments);
+        let moved = recipe.directory.as_ref().map_or(Ok(()), unistd::fchdir);
+        let Err(errno) = moved
+            .and_then(|()| unistd::execvpe(&recipe.path, &recipe.arguments, &recipe.environment));
         let _ = unistd::write(failure, &(errno as i32).to_ne_bytes());
         // SAFETY: ends the child without running the parent's exit handlers.
         unsafe { libc::_exit(127) }
     }
 }
 
-/// Like gdbserver, takes a bare name for a file in the working directory before trying `PATH`.
-fn as_path(program: &OsString) -> OsString {
-    let path = std::path::Path::new(program);
-    if path.is_file() {
-        std::path::Path::new(".").join(path).into()
-    } else {
-        program.clone()
+/// A shell command that execs exactly these words.
+fn exec_line(words: &[OsString]) -> OsString {
+    let mut line = b"exec".to_vec();
+    for word in words {
+        let pieces: Vec<_> = word.as_bytes().split(|byte| *byte == b'\'').collect();
+        line.extend([&b" '"[..], &pieces.join(&br"'\''"[..]), b"'"].concat());
     }
+    OsString::from_vec(line)
 }
 
-/// Runs the child through its exec. Returns false if it ended instead.
-fn run_to_entry(pid: Pid) -> io::Result<bool> {
+/// Runs the child through so many execs. Returns its end, if that came first.
+fn run_to_entry(pid: Pid, mut execs: usize) -> io::Result<Option<Exit>> {
     let tid = pid.leader();
     loop {
-        match ptrace::wait(tid, true)? {
-            Some(Status::Ended(_)) | None => return Ok(false),
-            Some(Status::SystemCall) => return Ok(true),
+        let (how, signal) = match ptrace::wait(tid, true)? {
+            Some(Status::Ended(exit)) => return Ok(Some(exit)),
+            Some(Status::SystemCall) | None => return Ok(None),
             // The exec event comes inside the system call, where a step would not advance.
             Some(Status::Event(libc::PTRACE_EVENT_EXEC, _)) => {
-                ptrace::restart(tid, Restart::ToSystemCall, None)?
+                execs -= 1;
+                let is_last = execs == 0;
+                (if is_last { Restart::ToSystemCall } else { Restart::Continue }, None)
             }
-            Some(Status::Event(..)) => ptrace::restart(tid, Restart::Continue, None)?,
-            Some(Status::Signalled(signal)) => {
-                ptrace::restart(tid, Restart::Continue, Some(signal))?
+            // What a shell or a wrapper starts is not ours to debug.
+            Some(Status::Event(
+                libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE,
+                _,
+            )) => {
+                let child = ptrace::new_thread(tid)?;
+                let _ = ptrace::wait(child, true);
+                let _ = ptrace::restart(child, Restart::Detach, None);
+                (Restart::Continue, None)
             }
-        }
+            Some(Status::Event(..)) => (Restart::Continue, None),
+            Some(Status::Signalled(signal)) => (Restart::Continue, Some(signal)),
+        };
+        ptrace::restart(tid, how, signal)?;
     }
 }
 

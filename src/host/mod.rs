@@ -3,17 +3,20 @@
 mod breakpoints;
 mod debug_registers;
 mod dump;
+mod forks;
 mod imitate;
 mod inject;
 mod launch;
 pub mod libraries;
 mod map_file;
+mod placement;
 pub mod procfs;
 mod ptrace;
 mod registers;
 mod scratch;
 mod signal;
 mod state;
+pub mod thread_local;
 mod tracee;
 mod wait;
 
@@ -21,12 +24,19 @@ use std::{fmt, io};
 
 pub use debug_registers::{Access, Watch};
 pub use dump::Dump;
+pub use forks::Fork;
 pub use launch::Launch;
 pub use map_file::map_file;
+pub use placement::{Placement, PlacementError};
 pub use registers::HostRegisters;
 pub use signal::{Exit, Signal, Signals};
 pub use state::HostState;
-pub use tracee::{HostEvent, Motion, Tracee};
+pub use tracee::{Catches, HostEvent, Motion, SystemCall, Tracee};
+
+/// Collects a child that is no longer traced. Returns whether it still runs.
+pub fn child_runs(pid: Pid) -> bool {
+    matches!(ptrace::wait(pid.leader(), false), Ok(None))
+}
 
 /// A Linux process id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +75,10 @@ pub enum HostError {
          check kernel.yama.ptrace_scope, and give a container CAP_SYS_PTRACE"
     )]
     PtraceRefused(Pid),
+    #[error("no program is named; in gdb, use `set remote exec-file`")]
+    NoProgram,
+    #[error("no thread-local storage is there: {0}")]
+    NoStorage(&'static str),
     #[error("there is no process {0}")]
     NoProcess(Pid),
     #[error("thread {0} is not stopped")]

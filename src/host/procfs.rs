@@ -72,3 +72,18 @@ pub fn handles(pid: Pid, signal: Signal) -> bool {
         .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
         .any(|mask| mask >> (signal.0 - 1) & 1 == 1)
 }
+
+/// The process that traces this one.
+pub fn tracer(pid: Pid) -> Option<Pid> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = status.lines().find_map(|it| it.strip_prefix("TracerPid:"))?;
+    field.trim().parse().ok().filter(|pid| *pid != 0).map(Pid)
+}
+
+/// Every process, in the order of their ids.
+pub fn processes() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.map(Pid).collect()
+}

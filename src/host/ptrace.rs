@@ -99,6 +99,12 @@ pub fn siginfo(tid: Tid) -> io::Result<[u8; SIGINFO_SIZE]> {
     Ok(info)
 }
 
+/// Changes what the thread will find in its `siginfo_t`.
+pub fn set_siginfo(tid: Tid, mut info: [u8; SIGINFO_SIZE]) -> io::Result<()> {
+    // SAFETY: the kernel reads one siginfo_t, which is the buffer's size.
+    unsafe { call(libc::PTRACE_SETSIGINFO, tid, 0, info.as_mut_ptr().cast()) }.map(drop)
+}
+
 /// Whether a SIGTRAP waits in the stopped thread's own queue.
 pub fn trap_is_queued(tid: Tid) -> bool {
     const MOST: usize = 8;

@@ -36,6 +36,15 @@ pub enum Exit {
     Killed(Signal),
 }
 
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Killed(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}
+
 /// The daemon's signals as a descriptor: a child's change of state, and requests to end.
 pub struct Signals(SignalFd);
 

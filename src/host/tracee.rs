@@ -3,7 +3,7 @@
 //! Callers state intents with [`Tracee::resume`] and read [`HostEvent`]s. Stops that only serve
 //! ptrace's own bookkeeping never reach them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::breakpoints::Breakpoints;
@@ -11,7 +11,7 @@ use super::debug_registers::DebugRegisters;
 use super::ptrace::{self, Restart};
 use super::registers::{self, slot};
 use super::{
-    Exit, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch, procfs,
+    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch, procfs,
 };
 use crate::gpu::ProcessMemory;
 
@@ -35,9 +35,30 @@ pub enum HostEvent {
     Signal(Tid, Signal),
     ThreadCreated(Tid),
     ThreadExited(Tid, Exit),
+    /// The child stays stopped until it is adopted or disowned.
+    Forked(Tid, Fork),
+    /// The thread's vfork child has left its memory.
+    VforkDone(Tid),
+    SystemCall(Tid, SystemCall),
     /// The process runs a new program, in its leader alone, with no breakpoints or watchpoints.
     Exec,
     Exited(Exit),
+}
+
+/// The entry to a system call, or the return from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SystemCall {
+    pub number: u64,
+    pub is_entry: bool,
+}
+
+/// The things that are events only on request.
+#[derive(Clone, Debug, Default)]
+pub struct Catches {
+    pub forks: bool,
+    pub vforks: bool,
+    /// The numbers of system calls; an empty set stands for all.
+    pub system_calls: Option<BTreeSet<u64>>,
 }
 
 #[derive(Default)]
@@ -52,6 +73,10 @@ pub(super) struct Thread {
     /// A breakpoint that it has hit and is to run past.
     pub passing: Option<u64>,
     pub watches: DebugRegisters,
+    /// Between the stop at a system call's entry and the one at its return.
+    pub in_call: bool,
+    /// It cannot be stopped before its adopted vfork child has execed or ended.
+    pub awaits_child: bool,
 }
 
 /// A thread that must run alone, because breakpoints are out of memory for its sake.
@@ -72,6 +97,9 @@ pub struct Tracee {
     pub(super) exclusive: Option<Exclusive>,
     /// Parents and children of vforks that wait for their turn to run alone.
     pub(super) vforks: Vec<(Tid, Tid)>,
+    /// Caught children that nobody has adopted yet, with their parents.
+    pub(super) children: Vec<(Tid, Fork)>,
+    pub catches: Catches,
     pub(super) events: Vec<HostEvent>,
     /// Whether we are waiting for every thread to stop.
     pub(super) pausing: bool,
@@ -112,7 +140,7 @@ impl Tracee {
         Ok(tracee)
     }
 
-    fn new(pid: Pid) -> Result<Self, HostError> {
+    pub(super) fn new(pid: Pid) -> Result<Self, HostError> {
         Ok(Self {
             pid,
             memory: open_memory(pid.leader())?,
@@ -121,6 +149,8 @@ impl Tracee {
             watches: DebugRegisters::default(),
             exclusive: None,
             vforks: Vec::new(),
+            children: Vec::new(),
+            catches: Catches::default(),
             events: Vec::new(),
             pausing: false,
             job_control: false,
@@ -171,10 +201,11 @@ impl Tracee {
         let deadline = Instant::now() + STOP_LIMIT;
         self.pausing = true;
         loop {
+            let child_is_held = self.breakpoints.is_shared();
             let mut moving = self
                 .threads
                 .iter()
-                .filter(|(_, t)| t.running && !t.exiting)
+                .filter(|(_, t)| t.running && !t.exiting && !(t.awaits_child && child_is_held))
                 .peekable();
             if moving.peek().is_none() {
                 break;
@@ -214,8 +245,10 @@ impl Tracee {
                     continue;
                 }
                 (Some(Motion::Step), _) | (_, Some(Exclusive::StepOver(..))) => Restart::Step,
+                _ if self.catches.system_calls.is_some() => Restart::ToSystemCall,
                 (Some(Motion::Continue), _) => Restart::Continue,
             };
+            thread.in_call &= matches!(how, Restart::ToSystemCall);
             if thread.watches != self.watches {
                 if let Err(error) = self.watches.apply(tid) {
                     log::warn!("cannot set the watchpoints of thread {tid}: {error}");
@@ -266,16 +299,6 @@ impl Tracee {
         }
     }
 
-    /// Lets a forked child go its own way, with none of our breakpoints.
-    pub(super) fn release_child(&self, child: Tid) {
-        if let Ok(memory) = open_memory(child) {
-            for address in self.breakpoints.addresses() {
-                self.breakpoints.lift(&memory, address);
-            }
-        }
-        let _ = ptrace::restart(child, Restart::Detach, None);
-    }
-
     pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), HostError> {
         registers.write(tid).map_err(failed_to("write registers"))
     }
@@ -285,6 +308,14 @@ impl Tracee {
         ptrace::siginfo(tid)
             .map(Vec::from)
             .map_err(|_| HostError::NotStopped(tid))
+    }
+
+    /// Writes a part of that `siginfo_t`.
+    pub fn set_siginfo(&mut self, tid: Tid, offset: u64, bytes: &[u8]) -> Result<(), HostError> {
+        let mut info = ptrace::siginfo(tid).map_err(|_| HostError::NotStopped(tid))?;
+        let part = info.get_mut(offset as usize..).and_then(|it| it.get_mut(..bytes.len()));
+        part.ok_or(HostError::Memory(offset))?.copy_from_slice(bytes);
+        ptrace::set_siginfo(tid, info).map_err(failed_to("write the signal's information"))
     }
 
     /// Writes memory. Breakpoints in it stay, over the new bytes.
@@ -325,6 +356,10 @@ impl Tracee {
     /// Kills the process and waits for its end.
     pub fn kill(&mut self) {
         self.send(Signal::KILL);
+        self.disown_children();
+        for (_, child) in std::mem::take(&mut self.vforks) {
+            self.release_child(child);
+        }
         let deadline = Instant::now() + STOP_LIMIT;
         while !self.threads.is_empty() && Instant::now() < deadline {
             if !self.reap() {
@@ -341,11 +376,13 @@ impl Tracee {
                 self.deliver(tid, signal);
             }
         }
+        self.disown_children();
         for (_, child) in std::mem::take(&mut self.vforks) {
             self.release_child(child);
         }
-        for address in self.breakpoints.addresses() {
-            self.breakpoints.remove(&self.memory, address);
+        let breakpoints = std::mem::take(&mut self.breakpoints);
+        if !breakpoints.is_shared() {
+            breakpoints.lift_all(&self.memory);
         }
         for (tid, thread) in std::mem::take(&mut self.threads) {
             if thread.watches != DebugRegisters::default() {

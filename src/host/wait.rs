@@ -3,7 +3,7 @@
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::tracee::{Exclusive, Thread, open_memory};
-use super::{Exit, HostEvent, Motion, Signal, Tid, Tracee, procfs};
+use super::{Exit, HostEvent, Motion, Signal, SystemCall, Tid, Tracee};
 
 impl Tracee {
     /// Takes in every change of state that is waiting. Returns whether there was any.
@@ -36,7 +36,7 @@ impl Tracee {
             Status::Signalled(Signal::TRAP) => self.trapped(tid),
             Status::Signalled(signal) => Some(HostEvent::Signal(tid, signal)),
             Status::Event(event, signal) => self.ptrace_event(tid, event, signal),
-            Status::SystemCall => None,
+            Status::SystemCall => self.at_system_call(tid),
         };
         let Some(event) = event else { return };
         if matches!(self.exclusive, Some(Exclusive::StepOver(alone, _)) if alone == tid) {
@@ -53,6 +53,8 @@ impl Tracee {
     fn ended(&mut self, tid: Tid, exit: Exit) -> HostEvent {
         if tid == self.pid.leader() {
             self.threads.clear();
+            self.disown_children();
+            self.breakpoints = Default::default();
             return HostEvent::Exited(exit);
         }
         self.threads.remove(&tid);
@@ -97,9 +99,13 @@ impl Tracee {
     fn ptrace_event(&mut self, tid: Tid, event: i32, signal: Signal) -> Option<HostEvent> {
         match event {
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
-                self.spawned(tid, event == libc::PTRACE_EVENT_VFORK)
+                return self.spawned(tid, event == libc::PTRACE_EVENT_VFORK);
             }
-            libc::PTRACE_EVENT_VFORK_DONE => self.leave_exclusive(tid),
+            libc::PTRACE_EVENT_VFORK_DONE => {
+                self.leave_exclusive(tid);
+                let was_adopted = std::mem::take(&mut self.threads.get_mut(&tid)?.awaits_child);
+                return (was_adopted && self.catches.vforks).then_some(HostEvent::VforkDone(tid));
+            }
             libc::PTRACE_EVENT_EXEC => return Some(self.execed()),
             libc::PTRACE_EVENT_EXIT => {
                 self.leave_exclusive(tid);
@@ -136,30 +142,22 @@ impl Tracee {
         }
     }
 
-    fn spawned(&mut self, parent: Tid, vfork: bool) {
-        let Ok(child) = ptrace::new_thread(parent) else {
-            return;
-        };
-        let is_thread = procfs::is_thread_of(self.pid, child);
-        // The child's first stop comes before it runs any code, so this wait is short.
-        let Ok(Some(first_stop)) = ptrace::wait(child, true) else {
-            return;
-        };
-        if is_thread {
-            self.threads.insert(child, Thread::default());
-            self.events.push(HostEvent::ThreadCreated(child));
-            self.absorb(child, first_stop);
-        } else if vfork {
-            self.vforks.push((parent, child));
-        } else {
-            self.release_child(child);
-        }
+    fn at_system_call(&mut self, tid: Tid) -> Option<HostEvent> {
+        let general = registers::read_general(tid).ok()?;
+        let thread = self.threads.get_mut(&tid)?;
+        // The kernel presets this result, but a call can also return it.
+        let is_entry = !thread.in_call && general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
+        thread.in_call = is_entry;
+        let (number, wanted) = (general[slot::ORIG_RAX], self.catches.system_calls.as_ref()?);
+        (wanted.is_empty() || wanted.contains(&number))
+            .then_some(HostEvent::SystemCall(tid, SystemCall { number, is_entry }))
     }
 
     fn execed(&mut self) -> HostEvent {
         let leader = self.pid.leader();
         // The exec event comes inside the system call, where a step would not advance.
         let _ = ptrace::restart(leader, Restart::ToSystemCall, None);
+        self.disown_children();
         self.threads = [(leader, Thread::default())].into();
         self.breakpoints = Default::default();
         self.watches = Default::default();
@@ -168,8 +166,9 @@ impl Tracee {
         if let Ok(memory) = open_memory(leader) {
             self.memory = memory;
         }
-        if let Ok(Some(status)) = ptrace::wait(leader, true) {
-            self.absorb(leader, status);
+        match ptrace::wait(leader, true) {
+            Ok(Some(Status::SystemCall) | None) | Err(_) => {}
+            Ok(Some(status)) => self.absorb(leader, status),
         }
         HostEvent::Exec
     }

@@ -1,87 +1,58 @@
-//! gdbserver's COMM argument, and the listening socket that it names.
+//! gdbserver's COMM argument.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 /// Where to wait for a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Comm(SocketAddr);
+pub enum Comm {
+    /// The first address must be bound, and the others if the machine has them.
+    Tcp(Vec<IpAddr>, u16),
+    Unix(PathBuf),
+    Stdio,
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CommError {
-    #[error("expected HOST:PORT, as in localhost:1234")]
+    #[error("expected HOST:PORT as in localhost:1234, unix:PATH, or - for standard streams")]
     NoPort,
     #[error("{0:?} is not a port number from 0 to 65535")]
     BadPort(String),
-    #[error("{0} is not a loopback address: listen on localhost, and reach it with `ssh -L`")]
-    NotLoopback(String),
+    #[error("no address is known for {0:?}")]
+    UnknownHost(String),
 }
 
 impl FromStr for Comm {
     type Err = CommError;
 
     fn from_str(text: &str) -> Result<Self, CommError> {
-        let (host, port) = text
-            .strip_prefix("tcp:")
-            .filter(|rest| rest.contains(':'))
-            .unwrap_or(text)
-            .rsplit_once(':')
-            .ok_or(CommError::NoPort)?;
+        let (is_wanted, place): (fn(&IpAddr) -> bool, _) = match text.split_once(':') {
+            None if ["-", "stdio"].contains(&text) => return Ok(Self::Stdio),
+            Some(("unix", path)) if !path.is_empty() => return Ok(Self::Unix(path.into())),
+            Some(("tcp", rest)) if rest.contains(':') => (|_| true, rest),
+            Some(("tcp4", rest)) if rest.contains(':') => (IpAddr::is_ipv4, rest),
+            Some(("tcp6", rest)) if rest.contains(':') => (IpAddr::is_ipv6, rest),
+            _ => (|_| true, text),
+        };
+        let (host, port) = place.rsplit_once(':').ok_or(CommError::NoPort)?;
         let port = port.parse().map_err(|_| CommError::BadPort(port.into()))?;
-        let address = match host {
-            "" | "localhost" => Some(IpAddr::V4(Ipv4Addr::LOCALHOST)),
-            _ => host
-                .trim_start_matches('[')
-                .trim_end_matches(']')
-                .parse()
-                .ok(),
+        let mut addresses = match host {
+            "" | "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            _ => resolve(host),
         };
-        let address = address
-            .filter(IpAddr::is_loopback)
-            .ok_or_else(|| CommError::NotLoopback(host.into()))?;
-        Ok(Self(SocketAddr::new(address, port)))
+        addresses.retain(is_wanted);
+        match addresses.is_empty() {
+            true => Err(CommError::UnknownHost(host.into())),
+            false => Ok(Self::Tcp(addresses, port)),
+        }
     }
 }
 
-/// A socket that clients can connect to.
-pub struct Listener(TcpListener);
-
-impl Comm {
-    pub fn listen(&self) -> io::Result<Listener> {
-        let named = |error: io::Error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot listen on {}: {error}", self.0),
-            )
-        };
-        let listener = TcpListener::bind(self.0).map_err(named)?;
-        listener.set_nonblocking(true)?;
-        Ok(Listener(listener))
-    }
-}
-
-impl Listener {
-    pub fn port(&self) -> io::Result<u16> {
-        Ok(self.0.local_addr()?.port())
-    }
-
-    /// The client that is waiting, if it has not given up.
-    pub(super) fn accept(&self) -> Option<TcpStream> {
-        let (stream, peer) = self.0.accept().ok()?;
-        eprintln!(
-            "Remote debugging from host {}, port {}",
-            peer.ip(),
-            peer.port()
-        );
-        stream.set_nodelay(true).ok()?;
-        Some(stream)
-    }
-}
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+/// A host's addresses. One of IPv6 may be in brackets.
+pub(super) fn resolve(host: &str) -> Vec<IpAddr> {
+    let found = (host.trim_start_matches('[').trim_end_matches(']'), 0).to_socket_addrs();
+    let mut addresses: Vec<_> = found.into_iter().flatten().map(|it| it.ip()).collect();
+    addresses.dedup();
+    addresses
 }

@@ -1,7 +1,14 @@
-//! The connection to a client: where to listen, and the loop that serves one client after another.
+//! Connections to clients: where to listen, who may come in, and the loop that serves them.
 
+mod admission;
 mod comm;
+mod listener;
+mod lobby;
 mod serve;
+mod stream;
 
-pub use comm::{Comm, Listener};
-pub use serve::serve;
+pub use admission::{Allowed, admit_unix, table_address};
+pub use comm::Comm;
+pub use listener::Listener;
+pub use serve::{OnLostClient, Policy, serve};
+pub use stream::Stream;

@@ -1,23 +1,27 @@
-//! `vFile`: lets the client read the node's files, so that it needs no copy of the libraries.
+//! `vFile`: the node's files, so that the client needs no copy of the program or its libraries.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use gdbstub::target::ext::host_io::{
-    FsKind, HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat,
-    HostIoFstatOps, HostIoOpen, HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoPread,
-    HostIoPreadOps, HostIoReadlink, HostIoReadlinkOps, HostIoResult, HostIoSetfs, HostIoSetfsOps,
-    HostIoStat,
-};
+use md5::{Digest, Md5};
 
-use super::inspect::{Inspector, copy_part};
+use super::frame::{self, PACKET_SIZE};
+use super::request::number;
 
 /// The most files that a client may have open: gdb keeps one for each library.
-const MOST_OPEN: u32 = 4096;
+const MOST_OPEN: u64 = 4096;
+/// The protocol's flags for `open`, with Linux's.
+const OPEN_FLAGS: [(u64, i32); 4] = [
+    (0x8, libc::O_APPEND),
+    (0x200, libc::O_CREAT),
+    (0x400, libc::O_TRUNC),
+    (0x800, libc::O_EXCL),
+];
 
 enum Open {
     Real(File),
@@ -26,140 +30,190 @@ enum Open {
 
 /// The client's open files, by descriptor.
 #[derive(Default)]
-pub(super) struct Files(BTreeMap<u32, Open>);
+pub(super) struct Files {
+    open: BTreeMap<u64, Open>,
+    /// The root of the process whose files are meant, if it is in a container.
+    root: Option<String>,
+}
+
+fn errno(code: i32) -> io::Error {
+    io::Error::from_raw_os_error(code)
+}
+
+fn result(value: u64) -> Vec<u8> {
+    format!("F{value:x}").into()
+}
+
+fn attachment(bytes: &[u8]) -> Vec<u8> {
+    let mut body = format!("F{:x};", bytes.len()).into_bytes();
+    frame::put_escaped(&mut body, bytes);
+    body
+}
+
+/// A packet's comma-separated arguments.
+struct Arguments<'a>(&'a [u8]);
+
+impl Arguments<'_> {
+    fn next(&mut self) -> &[u8] {
+        let mut parts = self.0.splitn(2, |byte| *byte == b',');
+        let first = parts.next().unwrap_or_default();
+        self.0 = parts.next().unwrap_or_default();
+        first
+    }
+
+    fn number(&mut self) -> io::Result<u64> {
+        number(&String::from_utf8_lossy(self.next())).map_err(|_| errno(libc::EINVAL))
+    }
+
+    fn path(&mut self) -> io::Result<PathBuf> {
+        let bytes = hex::decode(self.next()).map_err(|_| errno(libc::EINVAL))?;
+        Ok(OsString::from_vec(bytes).into())
+    }
+}
 
 impl Files {
-    fn get(&self, descriptor: u32) -> Result<&Open, HostIoError<Infallible>> {
-        self.0
-            .get(&descriptor)
-            .ok_or(HostIoError::Errno(HostIoErrno::EBADF))
-    }
-}
-
-impl HostIo for Inspector<'_, '_> {
-    fn support_open(&mut self) -> Option<HostIoOpenOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_close(&mut self) -> Option<HostIoCloseOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_pread(&mut self) -> Option<HostIoPreadOps<'_, Self>> {
-        Some(self)
+    /// Answers what follows `vFile:`. `served` gives the files that exist only in the daemon.
+    pub fn answer(&mut self, packet: &[u8], served: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+        let Some(colon) = memchr::memchr(b':', packet) else {
+            return Vec::new();
+        };
+        let arguments = Arguments(&packet[colon + 1..]);
+        (self.perform(&packet[..colon], arguments, served)).unwrap_or_else(|error| {
+            // The protocol has Linux's numbers for the classic errors.
+            let code = match error.raw_os_error() {
+                Some(code @ (1 | 2 | 4 | 5 | 9 | 13 | 14 | 16 | 17 | 19..=24 | 27..=30)) => code,
+                Some(libc::ENAMETOOLONG) => 91,
+                _ => 9999,
+            };
+            format!("F-1,{code:x}").into()
+        })
     }
 
-    fn support_fstat(&mut self) -> Option<HostIoFstatOps<'_, Self>> {
-        Some(self)
+    fn perform(
+        &mut self,
+        operation: &[u8],
+        mut arguments: Arguments,
+        served: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> io::Result<Vec<u8>> {
+        let mut path = || arguments.path().map(|path| self.locate(path));
+        Ok(match operation {
+            b"unlink" => fs::remove_file(path()?).map(|()| result(0))?,
+            b"readlink" => attachment(fs::read_link(path()?)?.as_os_str().as_bytes()),
+            b"stat" => attachment(&status(&fs::metadata(path()?)?)),
+            b"lstat" => attachment(&status(&fs::symlink_metadata(path()?)?)),
+            // These four are lldb's.
+            b"size" => result(fs::metadata(path()?)?.len()),
+            b"mode" => result((fs::metadata(path()?)?.mode() & 0o777).into()),
+            b"exists" => format!("F,{}", u8::from(path()?.exists())).into(),
+            b"MD5" => format!("F,{}", digest(&path()?).unwrap_or("x".into())).into(),
+            b"open" => result(self.open(arguments, served)?),
+            b"close" => {
+                let closed = self.open.remove(&arguments.number()?);
+                closed.map(|_| result(0)).ok_or(errno(libc::EBADF))?
+            }
+            b"pread" => {
+                let open = self.get(arguments.number()?)?;
+                let count = arguments.number()?.min(PACKET_SIZE as u64) as usize;
+                let (offset, mut bytes) = (arguments.number()?, vec![0; count]);
+                let length = match open {
+                    Open::Real(file) => file.read_at(&mut bytes, offset)?,
+                    Open::Served(whole) => copy_part(whole, offset, count, &mut bytes),
+                };
+                attachment(&bytes[..length])
+            }
+            b"pwrite" => {
+                let (open, offset) = (self.get(arguments.number()?)?, arguments.number()?);
+                let Open::Real(file) = open else {
+                    return Err(errno(libc::EBADF));
+                };
+                result(file.write_at(&frame::unescape(arguments.0), offset)? as u64)
+            }
+            b"fstat" => attachment(&match self.get(arguments.number()?)? {
+                Open::Real(file) => status(&file.metadata()?),
+                Open::Served(bytes) => {
+                    let mode = libc::S_IFREG | 0o444;
+                    pack([0, 0, mode, 1, 0, 0, 0], [bytes.len() as u64, 0, 0], [0; 3])
+                }
+            }),
+            b"setfs" => {
+                let pid = arguments.number()?;
+                let [ours, theirs] = ["self".into(), pid.to_string()]
+                    .map(|process| fs::read_link(format!("/proc/{process}/ns/mnt")).ok());
+                self.root = (theirs.is_some() && theirs != ours).then(|| format!("/proc/{pid}/root"));
+                result(0)
+            }
+            _ => Vec::new(),
+        })
     }
 
-    fn support_readlink(&mut self) -> Option<HostIoReadlinkOps<'_, Self>> {
-        Some(self)
+    fn locate(&self, path: PathBuf) -> PathBuf {
+        match (&self.root, path.strip_prefix("/")) {
+            // A container's `/proc` may know the process by another number.
+            (Some(root), Ok(rest)) if !rest.starts_with("proc") => Path::new(root).join(rest),
+            _ => path,
+        }
     }
 
-    fn support_setfs(&mut self) -> Option<HostIoSetfsOps<'_, Self>> {
-        Some(self)
+    fn get(&self, descriptor: u64) -> io::Result<&Open> {
+        self.open.get(&descriptor).ok_or(errno(libc::EBADF))
     }
-}
 
-impl HostIoOpen for Inspector<'_, '_> {
     fn open(
         &mut self,
-        path: &[u8],
-        flags: HostIoOpenFlags,
-        _: HostIoOpenMode,
-    ) -> HostIoResult<u32, Self> {
-        if flags.intersects(HostIoOpenFlags::O_WRONLY | HostIoOpenFlags::O_RDWR) {
-            return Err(HostIoError::Errno(HostIoErrno::EROFS));
-        }
-        let free = (1..=MOST_OPEN).find(|descriptor| !self.files.0.contains_key(descriptor));
-        let descriptor = free.ok_or(HostIoError::Errno(HostIoErrno::EMFILE))?;
-        let open = match self.view.served_file(self.id.pid, path) {
+        mut arguments: Arguments,
+        served: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> io::Result<u64> {
+        let (path, flags, mode) = (arguments.path()?, arguments.number()?, arguments.number()?);
+        let free = (1..=MOST_OPEN).find(|descriptor| !self.open.contains_key(descriptor));
+        let descriptor = free.ok_or(errno(libc::EMFILE))?;
+        let given = OPEN_FLAGS.into_iter().filter(|(bit, _)| flags & bit != 0);
+        let open = match served(path.as_os_str().as_bytes()) {
             Some(bytes) => Open::Served(bytes),
-            // Opening a FIFO must not hang the daemon.
             None => Open::Real(
                 File::options()
-                    .read(true)
-                    .custom_flags(libc::O_NONBLOCK)
-                    .open(OsStr::from_bytes(path))?,
+                    .read(flags & 3 != 1)
+                    .write(flags & 3 != 0)
+                    .mode(mode as u32 & 0o777)
+                    // Opening a FIFO must not hang the daemon.
+                    .custom_flags(given.fold(libc::O_NONBLOCK, |all, (_, flag)| all | flag))
+                    .open(self.locate(path))?,
             ),
         };
-        self.files.0.insert(descriptor, open);
+        self.open.insert(descriptor, open);
         Ok(descriptor)
     }
 }
 
-impl HostIoClose for Inspector<'_, '_> {
-    fn close(&mut self, descriptor: u32) -> HostIoResult<(), Self> {
-        self.files
-            .0
-            .remove(&descriptor)
-            .map(drop)
-            .ok_or(HostIoError::Errno(HostIoErrno::EBADF))
-    }
+/// Copies the part of `whole` that a `qXfer` or `pread` asks for.
+pub(super) fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
+    let rest = usize::try_from(offset)
+        .ok()
+        .and_then(|offset| whole.get(offset..))
+        .unwrap_or_default();
+    let length = rest.len().min(length).min(buffer.len());
+    buffer[..length].copy_from_slice(&rest[..length]);
+    length
 }
 
-impl HostIoPread for Inspector<'_, '_> {
-    fn pread(
-        &mut self,
-        descriptor: u32,
-        count: usize,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> HostIoResult<usize, Self> {
-        let count = count.min(buffer.len());
-        match self.files.get(descriptor)? {
-            Open::Real(file) => Ok(file.read_at(&mut buffer[..count], offset)?),
-            Open::Served(bytes) => Ok(copy_part(bytes, offset, count, buffer)),
-        }
-    }
+/// A regular file's MD5 sum, by which lldb tells whether its own copy is the same.
+pub(super) fn digest(path: &Path) -> Option<String> {
+    let bytes = path.is_file().then(|| crate::host::map_file(path))?.ok()?;
+    Some(hex::encode(Md5::digest(bytes)))
 }
 
-impl HostIoFstat for Inspector<'_, '_> {
-    fn fstat(&mut self, descriptor: u32) -> HostIoResult<HostIoStat, Self> {
-        let (metadata, size) = match self.files.get(descriptor)? {
-            Open::Real(file) => file
-                .metadata()
-                .map(|metadata| (Some(metadata.clone()), metadata.len()))?,
-            Open::Served(bytes) => (None, bytes.len() as u64),
-        };
-        let field = |get: fn(&fs::Metadata) -> u64| metadata.as_ref().map_or(0, get);
-        let mode = metadata
-            .as_ref()
-            .map_or(libc::S_IFREG | 0o444, MetadataExt::mode);
-        Ok(HostIoStat {
-            st_dev: field(MetadataExt::dev) as u32,
-            st_ino: field(MetadataExt::ino) as u32,
-            st_mode: HostIoOpenMode::from_bits_truncate(mode),
-            st_nlink: field(MetadataExt::nlink) as u32,
-            st_uid: field(|metadata| metadata.uid().into()) as u32,
-            st_gid: field(|metadata| metadata.gid().into()) as u32,
-            st_rdev: field(MetadataExt::rdev) as u32,
-            st_size: size,
-            st_blksize: field(MetadataExt::blksize),
-            st_blocks: field(MetadataExt::blocks),
-            st_atime: field(|metadata| metadata.atime() as u64) as u32,
-            st_mtime: field(|metadata| metadata.mtime() as u64) as u32,
-            st_ctime: field(|metadata| metadata.ctime() as u64) as u32,
-        })
-    }
+/// The protocol's `struct stat`.
+fn status(it: &Metadata) -> Vec<u8> {
+    let [device, inode, links, special] = [it.dev(), it.ino(), it.nlink(), it.rdev()].map(|n| n as u32);
+    pack(
+        [device, inode, it.mode(), links, it.uid(), it.gid(), special],
+        [it.len(), it.blksize(), it.blocks()],
+        [it.atime(), it.mtime(), it.ctime()].map(|time| time as u32),
+    )
 }
 
-impl HostIoReadlink for Inspector<'_, '_> {
-    fn readlink(&mut self, path: &[u8], buffer: &mut [u8]) -> HostIoResult<usize, Self> {
-        let target = fs::read_link(OsStr::from_bytes(path))?;
-        Ok(copy_part(
-            target.as_os_str().as_bytes(),
-            0,
-            usize::MAX,
-            buffer,
-        ))
-    }
-}
-
-impl HostIoSetfs for Inspector<'_, '_> {
-    /// Paths are always taken in the daemon's own mount namespace.
-    fn setfs(&mut self, _: FsKind) -> HostIoResult<(), Self> {
-        Ok(())
-    }
+fn pack(identity: [u32; 7], sizes: [u64; 3], times: [u32; 3]) -> Vec<u8> {
+    let identity = identity.into_iter().flat_map(u32::to_be_bytes);
+    let sizes = sizes.into_iter().flat_map(u64::to_be_bytes);
+    let times = times.into_iter().flat_map(u32::to_be_bytes);
+    identity.chain(sizes).chain(times).collect()
 }

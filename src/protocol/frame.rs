@@ -100,12 +100,24 @@ pub fn put_packet(out: &mut BytesMut, body: &[u8]) {
 
 /// Appends bytes in the protocol's binary form.
 pub fn put_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    for &byte in bytes {
-        match byte {
-            b'#' | b'$' | b'*' | ESCAPE => out.extend([ESCAPE, byte ^ ESCAPE_MASK]),
-            _ => out.push(byte),
+    let is_special = |byte: &u8| matches!(*byte, b'#' | b'$' | b'*' | ESCAPE);
+    out.reserve(bytes.len());
+    for piece in bytes.split_inclusive(is_special) {
+        out.extend_from_slice(piece);
+        if let Some(last) = out.pop_if(|last| is_special(last)) {
+            out.extend([ESCAPE, last ^ ESCAPE_MASK]);
         }
     }
+}
+
+/// Undoes [`put_escaped`].
+pub fn unescape(escaped: &[u8]) -> Vec<u8> {
+    let mut bytes = escaped.iter().copied();
+    let next = || match bytes.next()? {
+        ESCAPE => Some(bytes.next()? ^ ESCAPE_MASK),
+        byte => Some(byte),
+    };
+    std::iter::from_fn(next).collect()
 }
 
 #[cfg(test)]
@@ -132,6 +144,7 @@ mod tests {
                 let bytes: Vec<u8> = (0..rng.usize(..600)).map(|_| rng.u8(..)).collect();
                 let mut body = Vec::new();
                 put_escaped(&mut body, &bytes);
+                assert_eq!(unescape(&body), bytes);
                 stream.put_u8(b'+');
                 put_packet(&mut stream, &body);
                 sent.push(Frame::Packet(body.into()));

@@ -1,4 +1,4 @@
-//! Hands gdbstub the packets that name no thread: registers, memory, files, objects and `monitor`.
+//! Hands gdbstub the packets that name no thread: registers, memory, the description and `monitor`.
 //!
 //! gdbstub treats a bad packet as the end of its session. So each packet gets an engine of its own,
 //! on a connection in memory, and the engine's fatal error becomes a plain error reply.
@@ -16,14 +16,13 @@ use gdbstub::target::ext::base::single_register_access::{
     SingleRegisterAccess, SingleRegisterAccessOps,
 };
 use gdbstub::target::ext::base::singlethread::SingleThreadBase;
-use gdbstub::target::ext::host_io;
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
 use gdbstub::target::ext::target_description_xml_override::{
     TargetDescriptionXmlOverride, TargetDescriptionXmlOverrideOps,
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
 
-use super::files::Files;
+use super::files::copy_part;
 use super::frame::{self, PACKET_SIZE};
 use super::request::{self, ThreadPattern};
 use super::{Answer, Refusal, Session, reply};
@@ -37,11 +36,14 @@ const MOST_TEXT: usize = 4096;
 
 impl Session<'_> {
     pub(super) fn inspect(&mut self, packet: &[u8], thread: Option<ThreadPattern>) -> Answer {
-        let id = self.named_or_selected(thread)?;
+        let needs_thread = !packet.starts_with(b"q");
+        let id = match self.named_or_selected(thread) {
+            Err(refusal) if needs_thread => return Err(refusal),
+            found => found.ok(),
+        };
         let (packet, room) = fit(packet)?;
         let mut target = Inspector {
             view: &mut self.view,
-            files: &mut self.files,
             id,
             failure: None,
         };
@@ -61,7 +63,7 @@ impl Session<'_> {
             .collect();
         let last = bodies.pop();
         for text in bodies {
-            self.send(text);
+            self.channel.send(text);
         }
         Ok(Some(last.unwrap_or_default()))
     }
@@ -75,7 +77,7 @@ fn fit(packet: &[u8]) -> Result<(Vec<u8>, usize), Refusal> {
         let length = length.min(PACKET_SIZE as u64 / 2);
         return Ok((format!("m{address:x},{length:x}").into(), length as usize));
     }
-    let is_long = packet.starts_with(b"qXfer:") || packet.starts_with(b"vFile:");
+    let is_long = packet.starts_with(b"qXfer:");
     Ok((
         packet.to_vec(),
         if is_long {
@@ -122,7 +124,7 @@ impl Connection for Replies<'_> {
 }
 
 /// The view gives registers their meaning, so gdbstub only carries bytes and numbers.
-pub(super) enum Carrier {}
+enum Carrier {}
 
 impl Arch for Carrier {
     type Usize = u64;
@@ -132,7 +134,7 @@ impl Arch for Carrier {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Packed(Vec<u8>);
+struct Packed(Vec<u8>);
 
 impl Registers for Packed {
     type ProgramCounter = u64;
@@ -155,7 +157,7 @@ impl Registers for Packed {
 }
 
 #[derive(Debug)]
-pub(super) struct Number(usize);
+struct Number(usize);
 
 impl RegId for Number {
     fn from_raw_id(number: usize) -> Option<(Self, Option<NonZeroUsize>)> {
@@ -164,10 +166,10 @@ impl RegId for Number {
 }
 
 /// The selected thread, as a single-threaded gdbstub target.
-pub(super) struct Inspector<'a, 'd> {
-    pub view: &'a mut View<'d>,
-    pub files: &'a mut Files,
-    pub id: ThreadId,
+struct Inspector<'a, 'd> {
+    view: &'a mut View<'d>,
+    /// There is none while there is no process.
+    id: Option<ThreadId>,
     /// The error in full; gdbstub's replies carry only a number.
     failure: Option<ViewError>,
 }
@@ -177,22 +179,11 @@ impl<'d> Inspector<'_, 'd> {
         &mut self,
         question: impl FnOnce(&mut View<'d>, ThreadId) -> Result<T, ViewError>,
     ) -> TargetResult<T, Self> {
-        question(self.view, self.id).map_err(|error| {
+        question(self.view, self.id.ok_or(TargetError::NonFatal)?).map_err(|error| {
             self.failure = Some(error);
             TargetError::NonFatal
         })
     }
-}
-
-/// Copies the part of `whole` that a `qXfer` or `pread` asks for.
-pub(super) fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
-    let rest = usize::try_from(offset)
-        .ok()
-        .and_then(|offset| whole.get(offset..))
-        .unwrap_or_default();
-    let length = rest.len().min(length).min(buffer.len());
-    buffer[..length].copy_from_slice(&rest[..length]);
-    length
 }
 
 impl Target for Inspector<'_, '_> {
@@ -214,10 +205,6 @@ impl Target for Inspector<'_, '_> {
     }
 
     fn support_monitor_cmd(&mut self) -> Option<MonitorCmdOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_host_io(&mut self) -> Option<host_io::HostIoOps<'_, Self>> {
         Some(self)
     }
 }

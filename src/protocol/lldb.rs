@@ -4,23 +4,30 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
+use super::channel::ErrorForm;
 use super::request::LldbRequest;
+use super::stop_reply::fork_field;
 use super::{Answer, Refusal, Session, frame, reply};
 use crate::debuggee::ThreadId;
+use crate::host::Pid;
 use crate::view::{Cause, Client, RIP, Report, thread_number};
 
-const TRIPLE: &str = "x86_64-pc-linux-gnu";
+pub(super) const TRIPLE: &str = "x86_64-pc-linux-gnu";
 /// The most register sets that a client may have saved at once.
 const MOST_SAVED: usize = 1024;
 
+fn machine() -> String {
+    format!("triple:{};ostype:linux;endian:little;ptrsize:8;", hex::encode(TRIPLE))
+}
+
+pub(super) fn host_info() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    let name = hex::encode(name.as_encoded_bytes());
+    format!("{}hostname:{name};watchpoint_exceptions_received:after;", machine())
+}
+
 impl Session<'_> {
     pub(super) fn answer_lldb(&mut self, request: LldbRequest) -> Answer {
-        let machine = || {
-            format!(
-                "triple:{};ostype:linux;endian:little;ptrsize:8;",
-                hex::encode(TRIPLE)
-            )
-        };
         match request {
             LldbRequest::ThreadSuffix => {
                 self.view.set_client(Client::Lldb);
@@ -31,10 +38,10 @@ impl Session<'_> {
                 reply("OK")
             }
             LldbRequest::ErrorStrings => {
-                self.features.error_strings = true;
+                self.channel.error_form = ErrorForm::Hexadecimal;
                 reply("OK")
             }
-            LldbRequest::HostInfo => reply(machine() + "watchpoint_exceptions_received:after;"),
+            LldbRequest::HostInfo => reply(host_info()),
             LldbRequest::ProcessInfo => reply(format!("pid:{:x};{}", self.pid()?.0, machine())),
             LldbRequest::ThreadStopInfo(pattern) => {
                 let id = self.resolve(pattern)?;
@@ -44,9 +51,9 @@ impl Session<'_> {
             }
             LldbRequest::ThreadsInfo => {
                 let stop = self.view.current_stop().ok_or(Refusal::NoThread)?;
+                let pid = self.pid()?;
                 let threads = self
-                    .view
-                    .threads()
+                    .threads_in(pid)
                     .into_iter()
                     .map(|id| self.thread_info(id, &stop));
                 let mut body = Vec::new();
@@ -115,6 +122,9 @@ impl Session<'_> {
                 let _ = write!(fields, "description:{};", hex::encode(description));
             }
         }
+        if let Cause::Forked(fork) = report.cause {
+            fields += &fork_field(fork);
+        }
         let Some(stop) = self
             .view
             .current_stop()
@@ -123,7 +133,7 @@ impl Session<'_> {
             return fields;
         };
         // Without these three, lldb asks about each thread in turn.
-        let threads = self.view.threads();
+        let threads = self.threads_in(report.id.pid);
         let numbers: Vec<_> = threads
             .iter()
             .map(|id| format!("{:x}", thread_number(id.thread)))
@@ -141,6 +151,13 @@ impl Session<'_> {
             hex::encode(reasons.to_string()),
         );
         fields + &format!("threads:{numbers};thread-pcs:{pcs};jstopinfo:{reasons};")
+    }
+
+    /// lldb debugs one process, and knows of a child only until it lets one of the two go.
+    fn threads_in(&mut self, pid: Pid) -> Vec<ThreadId> {
+        let mut threads = self.view.threads();
+        threads.retain(|id| id.pid == pid);
+        threads
     }
 
     fn stop_info(&self, id: ThreadId, report: Option<&Report>) -> Map<String, Value> {
@@ -187,6 +204,13 @@ fn reason(report: &Report) -> Option<(&'static str, Option<String>)> {
             Some("every thread that was resumed has ended".into()),
         ),
         Cause::Exec(_) => ("exec", None),
-        Cause::ThreadCreated | Cause::ThreadExited(_) | Cause::Exited(_) => return None,
+        Cause::Forked(fork) => {
+            let child = fork.child;
+            (if fork.is_vfork { "vfork" } else { "fork" }, Some(format!("{child} {child}")))
+        }
+        Cause::VforkDone => ("vforkdone", None),
+        Cause::ThreadCreated | Cause::ThreadExited(_) | Cause::SystemCall(_) | Cause::Exited(_) => {
+            return None;
+        }
     })
 }

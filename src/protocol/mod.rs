@@ -1,12 +1,16 @@
 //! The remote protocol, in gdb's and lldb's dialects: bytes in, bytes out, and no I/O of its own.
 //!
-//! Framing, thread identity, run control and lldb's packets are handled here. Registers, memory,
-//! files and `monitor` go to gdbstub (see [`inspect`]).
+//! Framing, thread identity, run control and lldb's packets are handled here. Registers, memory
+//! and `monitor` go to gdbstub (see [`inspect`]).
 
+mod channel;
 mod files;
 mod frame;
 mod inspect;
 mod lldb;
+mod non_stop;
+mod platform;
+mod processes;
 mod request;
 mod run_control;
 mod signals;
@@ -16,12 +20,16 @@ mod threads;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStringExt;
 
-use bytes::BytesMut;
+pub use channel::Channel;
+pub use platform::{Address, Guest};
+pub use processes::Defaults;
 
 use crate::debuggee::{Debuggee, ThreadId};
-use crate::host::Pid;
+use crate::host::{Pid, Signal};
 use crate::view::{Client, View, ViewError};
-use frame::{Deframer, Frame, PACKET_SIZE};
+use channel::{ErrorForm, Incoming};
+use frame::PACKET_SIZE;
+use non_stop::NonStop;
 use request::{Malformed, Object, Request, ThreadPattern};
 
 /// Why a packet got an error reply. The session goes on.
@@ -37,6 +45,12 @@ enum Refusal {
     Corrupt,
     #[error("the program is running")]
     Running,
+    #[error("threads can be stopped one by one only in non-stop mode")]
+    AllStop,
+    #[error("another debugger is connected")]
+    Occupied,
+    #[error("{0}")]
+    Platform(&'static str),
     #[error("there is no such thread")]
     NoThread,
     #[error("Linux has no signal that is {0} on the wire")]
@@ -63,26 +77,21 @@ fn reply(body: impl Into<Vec<u8>>) -> Answer {
 /// What the client has said that it understands or wants.
 #[derive(Default)]
 struct Features {
-    no_ack: bool,
     multiprocess: bool,
     software_breakpoint_stops: bool,
     exec_events: bool,
     no_resumed: bool,
-    /// gdb's `E.text`.
-    error_messages: bool,
-    /// lldb's `Enn;hex`.
-    error_strings: bool,
     threads_in_stop_reply: bool,
+    extended: bool,
 }
 
-/// One client's conversation with the daemon.
+/// One debugger's conversation with the daemon.
 pub struct Session<'d> {
+    pub channel: Channel,
     view: View<'d>,
+    defaults: &'d mut Defaults,
     features: Features,
-    deframer: Deframer,
-    output: BytesMut,
-    /// The last packet sent, for a client that asks for it again.
-    last_sent: Vec<u8>,
+    non_stop: Option<NonStop>,
     /// The thread whose registers and memory the client means.
     selected: Option<ThreadId>,
     /// The threads that `c` and `s` mean.
@@ -94,13 +103,14 @@ pub struct Session<'d> {
 }
 
 impl<'d> Session<'d> {
-    pub fn new(debuggee: &'d mut Debuggee) -> Self {
+    pub fn new(channel: Channel, debuggee: &'d mut Debuggee, defaults: &'d mut Defaults) -> Self {
+        defaults.settings.forget_client();
         Self {
+            channel,
             view: View::new(debuggee),
+            defaults,
             features: Features::default(),
-            deframer: Deframer::default(),
-            output: BytesMut::new(),
-            last_sent: Vec::new(),
+            non_stop: None,
             selected: None,
             resumed: ThreadPattern::ALL,
             transfer: (None, Vec::new()),
@@ -113,105 +123,92 @@ impl<'d> Session<'d> {
         self.view.debuggee()
     }
 
-    /// Takes bytes from the client.
-    pub fn receive(&mut self, bytes: &[u8]) {
-        self.deframer.feed(bytes);
+    /// Whether the client wants the daemon to stay when no process is left.
+    pub fn is_extended(&self) -> bool {
+        self.features.extended
     }
 
-    /// Does a round of work, and returns bytes for the client. Nothing means there is no more to do
-    /// until the client or the debuggee acts.
-    pub fn advance(&mut self) -> BytesMut {
-        while self.output.is_empty()
-            && let Some(frame) = self.deframer.next()
-        {
-            self.on_frame(frame);
+    /// Whether the client has left the debuggee running.
+    pub fn is_running(&mut self) -> bool {
+        let threads = self.view.threads();
+        match self.non_stop {
+            Some(_) => threads.iter().any(|id| !self.view.is_parked(*id)),
+            None => self.view.is_running(),
+        }
+    }
+
+    pub fn wants_exit(&self) -> bool {
+        self.view.wants_exit()
+    }
+
+    /// Does a round of work. If that leaves no output in the channel, there is no more to do until
+    /// the client or the debuggee acts.
+    pub fn advance(&mut self) {
+        while let Some(incoming) = self.channel.next() {
+            match incoming {
+                Incoming::Interrupt => self.debuggee().interrupt(),
+                Incoming::Packet(packet) => {
+                    let request = Request::parse(&packet).map_err(Refusal::from);
+                    let answer = request.and_then(|request| self.answer(request));
+                    self.channel.answer(answer);
+                }
+            }
             self.report_stop();
         }
+        if self.non_stop.is_some() && self.channel.output.is_empty() {
+            self.keep_running();
+        }
         self.report_stop();
-        self.output.split()
-    }
-
-    fn on_frame(&mut self, frame: Frame) {
-        let answer = match frame {
-            Frame::Interrupt => return self.view.debuggee().interrupt(),
-            Frame::Nack if self.features.no_ack || self.last_sent.is_empty() => return,
-            Frame::Nack => return frame::put_packet(&mut self.output, &self.last_sent),
-            Frame::Corrupt if !self.features.no_ack => return self.output.extend(b"-"),
-            Frame::Corrupt => Err(Refusal::Corrupt),
-            Frame::Oversized => {
-                self.acknowledge();
-                Err(Refusal::Oversized)
-            }
-            Frame::Packet(packet) => {
-                log::debug!("<- {}", excerpt(&packet));
-                self.acknowledge();
-                Request::parse(&packet)
-                    .map_err(Refusal::from)
-                    .and_then(|request| self.answer(request))
-            }
-        };
-        match answer {
-            Ok(None) => {}
-            Ok(Some(body)) => self.send(body),
-            Err(refusal) => self.send_error(&refusal),
-        }
-    }
-
-    fn acknowledge(&mut self) {
-        if !self.features.no_ack {
-            self.output.extend(b"+");
-        }
-    }
-
-    fn send(&mut self, body: Vec<u8>) {
-        log::debug!("-> {}", excerpt(&body));
-        frame::put_packet(&mut self.output, &body);
-        self.last_sent = body;
-    }
-
-    fn send_error(&mut self, refusal: &Refusal) {
-        let text = refusal.to_string();
-        log::debug!("refused: {text}");
-        let mut body = b"E01".to_vec();
-        if self.features.error_strings {
-            body.extend(format!(";{}", hex::encode(text)).bytes());
-        } else if self.features.error_messages {
-            body = b"E.".to_vec();
-            body.extend(
-                text.bytes()
-                    .map(|byte| if b"#$*}".contains(&byte) { b'?' } else { byte }),
-            );
-        }
-        self.send(body);
     }
 
     fn answer(&mut self, request: Request) -> Answer {
-        if self.view.is_running()
-            && !matches!(
-                request,
-                Request::Kill | Request::KillProcess | Request::Detach
-            )
-        {
-            return Err(Refusal::Running);
+        match request {
+            Request::Interrupt => {
+                self.keep_running();
+                self.debuggee().interrupt();
+                return reply("OK");
+            }
+            _ if !self.view.is_running() => {}
+            _ if self.non_stop.is_some() => {
+                if !self.is_passive(&request) {
+                    self.debuggee().halt();
+                }
+            }
+            Request::Kill(_) | Request::Detach(_) => {}
+            _ => return Err(Refusal::Running),
         }
         match request {
             Request::Supported(offered) => self.supported(&offered),
             Request::StartNoAck => {
-                self.features.no_ack = true;
+                self.channel.no_ack = true;
                 reply("OK")
             }
-            Request::Symbol => reply("OK"),
-            Request::PassSignals(numbers) => self.pass_signals(&numbers),
+            Request::Symbol | Request::Interrupt => reply("OK"),
+            Request::Extended => {
+                self.features.extended = true;
+                reply("OK")
+            }
+            Request::PassSignals(numbers) => {
+                let passed = self.signal_set(&numbers);
+                self.configure(|settings| settings.passed_signals.clone_from(&passed))
+            }
+            Request::ProgramSignals(numbers) => {
+                let passed = self.signal_set(&numbers);
+                let others = || (1..=Signal::LAST.0).map(Signal).filter(|it| !passed.contains(it));
+                self.configure(|settings| settings.withheld_signals = others().collect())
+            }
+            Request::CatchSystemCalls(numbers) => self.catch_system_calls(numbers),
             Request::ThreadEvents(wanted) => {
                 self.configure(|settings| settings.stop_at_thread_events = wanted)
             }
-            Request::Attached => {
-                let pid = self.pid()?;
-                reply(if self.debuggee().process(pid)?.was_attached() {
-                    "1"
-                } else {
-                    "0"
-                })
+            Request::NonStop(on) => self.set_non_stop(on),
+            Request::NextStop => self.next_stop(),
+            Request::Setup(setup) => self.set_up(setup),
+            Request::Run(words) => self.run(words),
+            Request::Attach(pid) => self.attach(pid),
+            Request::Attached(pid) => {
+                let pid = self.process_named(pid)?;
+                reply(u8::from(self.debuggee().process(pid)?.was_attached()).to_string())
             }
             Request::StopReason => self.stop_reason(),
             Request::CurrentThread => self.current_thread(),
@@ -229,20 +226,29 @@ impl<'d> Session<'d> {
             Request::FirstThreads => self.thread_list(),
             Request::MoreThreads => reply("l"),
             Request::ThreadExtraInfo(pattern) => self.thread_extra_info(pattern),
-            Request::Transfer {
-                object,
-                offset,
-                length,
-            } => self.transfer(object, offset, length),
+            Request::ThreadStorage { thread, offset, link_map } => {
+                let id = self.resolve(thread)?;
+                let block = self.view.thread_storage(id, link_map)?;
+                reply(format!("{:x}", block.wrapping_add(offset)))
+            }
+            Request::Transfer { object, offset, length } => self.transfer(object, offset, length),
+            Request::WriteSiginfo(offset, bytes) => {
+                let id = self.thread()?;
+                self.view.set_siginfo(id, offset, &bytes)?;
+                reply(format!("{:x}", bytes.len()))
+            }
+            Request::File(packet) => {
+                let pid = self.pid().ok();
+                reply(self.files.answer(packet, |path| self.view.served_file(pid?, path)))
+            }
             Request::ReadBinary { address, length } => self.read_binary(address, length),
-            Request::ResumeVerbs => reply("vCont;c;C;s;S;r"),
+            Request::ResumeVerbs => reply("vCont;c;C;s;S;t;r"),
             Request::Resume(actions) => self.resume(actions),
             Request::ResumeSelected { verb, signal } => self.resume_selected(verb, signal),
             Request::Insert(point) => self.insert(&point),
             Request::Remove(point) => self.remove(&point),
-            Request::Detach => self.detach(),
-            Request::Kill => self.kill(),
-            Request::KillProcess => self.kill().and_then(|_| reply("OK")),
+            Request::Detach(pid) => self.detach(pid),
+            Request::Kill(pid) => self.kill(pid),
             Request::Lldb(request) => self.answer_lldb(request),
             Request::Inspect { packet, thread } => self.inspect(packet, thread),
             Request::Unknown => reply(""),
@@ -255,26 +261,41 @@ impl<'d> Session<'d> {
         self.features.software_breakpoint_stops = has("swbreak+");
         self.features.exec_events = has("exec-events+");
         self.features.no_resumed = has("no-resumed+");
-        self.features.error_messages = has("error-message+");
+        if has("error-message+") {
+            self.channel.error_form = ErrorForm::Text;
+        }
+        self.configure(|settings| {
+            settings.catches.forks = has("multiprocess+") && has("fork-events+");
+            settings.catches.vforks = has("multiprocess+") && has("vfork-events+");
+        })?;
         reply(format!(
             "PacketSize={PACKET_SIZE:x};QStartNoAckMode+;multiprocess+;swbreak+;hwbreak+;exec-events+;\
-             no-resumed+;vContSupported+;QPassSignals+;QThreadEvents+;ConditionalBreakpoints+;binary-upload+;\
-             qXfer:features:read+;qXfer:threads:read+;qXfer:auxv:read+;qXfer:exec-file:read+;\
-             qXfer:libraries-svr4:read+;qXfer:siginfo:read+"
+             fork-events+;vfork-events+;no-resumed+;vContSupported+;QNonStop+;QPassSignals+;\
+             QProgramSignals+;QCatchSyscalls+;QThreadEvents+;ConditionalBreakpoints+;binary-upload+;\
+             QDisableRandomization+;QStartupWithShell+;QSetWorkingDir+;QEnvironmentHexEncoded+;\
+             QEnvironmentUnset+;QEnvironmentReset+;qXfer:features:read+;qXfer:threads:read+;\
+             qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:libraries-svr4:read+;qXfer:siginfo:read+;\
+             qXfer:siginfo:write+"
         ))
+    }
+
+    fn object(&mut self, object: Object) -> Result<Vec<u8>, Refusal> {
+        let id = self.thread();
+        Ok(match object {
+            Object::Threads => self.threads_xml().into_bytes(),
+            Object::Siginfo => self.view.siginfo(id?)?,
+            Object::Auxv => self.view.auxv(id?.pid)?,
+            Object::Executable(pid) => {
+                let pid = self.process_named(pid)?;
+                self.view.executable(pid)?.into_os_string().into_vec()
+            }
+            Object::Libraries => self.view.libraries(id?.pid)?.into_bytes(),
+        })
     }
 
     fn transfer(&mut self, object: Object, offset: u64, length: u64) -> Answer {
         if offset == 0 || self.transfer.0 != Some(object) {
-            let id = self.thread()?;
-            let bytes = match object {
-                Object::Threads => self.threads_xml().into_bytes(),
-                Object::Siginfo => self.view.siginfo(id)?,
-                Object::Auxv => self.view.auxv(id.pid)?,
-                Object::Executable => self.view.executable(id.pid)?.into_os_string().into_vec(),
-                Object::Libraries => self.view.libraries(id.pid)?.into_bytes(),
-            };
-            self.transfer = (Some(object), bytes);
+            self.transfer = (Some(object), self.object(object)?);
         }
         let rest = usize::try_from(offset)
             .ok()
@@ -306,15 +327,4 @@ impl<'d> Session<'d> {
     fn client(&self) -> Client {
         self.view.client()
     }
-}
-
-/// The start of a packet, printable, for the trace.
-fn excerpt(body: &[u8]) -> String {
-    const MOST: usize = 400;
-    let more = if body.len() > MOST {
-        format!("… ({} bytes)", body.len())
-    } else {
-        String::new()
-    };
-    format!("{}{more}", body[..body.len().min(MOST)].escape_ascii())
 }

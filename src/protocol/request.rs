@@ -1,5 +1,6 @@
 //! Packets as typed requests. Nothing here knows what a request means.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// The most conditions that one breakpoint may have.
@@ -61,6 +62,7 @@ pub enum Verb {
     Continue,
     Step,
     StepRange(Range<u64>),
+    Stop,
 }
 
 /// The kinds of `Z` packet.
@@ -88,8 +90,21 @@ pub enum Object {
     Threads,
     Siginfo,
     Auxv,
-    Executable,
+    /// Of this process, or of the selected one.
+    Executable(Option<u64>),
     Libraries,
+}
+
+/// A choice for the programs that the client will run.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Setup {
+    Randomise(bool),
+    Shell(bool),
+    /// Empty for the daemon's own.
+    Directory(Vec<u8>),
+    /// `NAME=VALUE` to set one, or `NAME` to remove it.
+    Variable(Vec<u8>),
+    ResetEnvironment,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -97,10 +112,30 @@ pub enum Request<'a> {
     Supported(Vec<&'a str>),
     StartNoAck,
     PassSignals(Vec<u8>),
+    /// The signals that reach the program at a detach.
+    ProgramSignals(Vec<u8>),
+    CatchSystemCalls(Option<BTreeSet<u64>>),
     ThreadEvents(bool),
+    NonStop(bool),
+    /// The client has taken a stop in non-stop mode.
+    NextStop,
+    Interrupt,
+    /// The client wants the daemon to outlive its processes.
+    Extended,
+    Setup(Setup),
+    Run(Vec<Vec<u8>>),
+    Attach(u64),
+    ThreadStorage {
+        thread: ThreadPattern,
+        offset: u64,
+        link_map: u64,
+    },
+    WriteSiginfo(u64, Vec<u8>),
+    /// What follows `vFile:`.
+    File(&'a [u8]),
     /// gdb offers to look up symbols.
     Symbol,
-    Attached,
+    Attached(Option<u64>),
     StopReason,
     CurrentThread,
     SelectThread(ThreadPattern),
@@ -127,10 +162,8 @@ pub enum Request<'a> {
     },
     Insert(Point),
     Remove(Point),
-    Detach,
-    /// `k`, which gdb expects no reply to.
-    Kill,
-    KillProcess,
+    Detach(Option<u64>),
+    Kill(Option<u64>),
     Lldb(LldbRequest),
     /// A packet for gdbstub, and the thread that lldb's suffix named.
     Inspect {
@@ -159,8 +192,17 @@ pub enum LldbRequest {
 
 impl<'a> Request<'a> {
     pub fn parse(packet: &'a [u8]) -> Parsed<Self> {
-        // These two carry binary data; every other packet is ASCII.
-        if packet.starts_with(b"X") || packet.starts_with(b"vFile:") {
+        // These three carry binary data; every other packet is ASCII.
+        if let Some(rest) = packet.strip_prefix(b"vFile:") {
+            return Ok(Self::File(rest));
+        }
+        if let Some(rest) = packet.strip_prefix(b"qXfer:siginfo:write::") {
+            let mut parts = rest.splitn(2, |byte| *byte == b':');
+            let offset = number(&String::from_utf8_lossy(parts.next().unwrap_or_default()))?;
+            let bytes = super::frame::unescape(parts.next().unwrap_or_default());
+            return Ok(Self::WriteSiginfo(offset, bytes));
+        }
+        if packet.starts_with(b"X") {
             return Ok(Self::Inspect {
                 packet,
                 thread: None,
@@ -187,8 +229,9 @@ impl<'a> Request<'a> {
             }
             "Z" => point(rest)?.map_or(Self::Unknown, Self::Insert),
             "z" => point(rest)?.map_or(Self::Unknown, Self::Remove),
-            "D" => Self::Detach,
-            "k" => Self::Kill,
+            "!" => Self::Extended,
+            "D" => Self::Detach(optional(rest.split_once(';').unwrap_or_default().1)?),
+            "k" => Self::Kill(None),
             "x" => {
                 let (address, length) = pair(rest)?;
                 Self::ReadBinary { address, length }
@@ -230,7 +273,32 @@ impl<'a> Request<'a> {
             "QPassSignals" => Self::PassSignals(list().map(byte).collect::<Parsed<_>>()?),
             "QThreadEvents" => Self::ThreadEvents(number(rest)? != 0),
             "qSymbol" => Self::Symbol,
-            "qAttached" => Self::Attached,
+            "qAttached" => Self::Attached(optional(rest)?),
+            "QProgramSignals" => Self::ProgramSignals(list().map(byte).collect::<Parsed<_>>()?),
+            "QCatchSyscalls" => {
+                let numbers = list().skip(1).map(number).collect::<Parsed<_>>()?;
+                Self::CatchSystemCalls(rest.starts_with('1').then_some(numbers))
+            }
+            "QNonStop" => Self::NonStop(number(rest)? != 0),
+            "vStopped" => Self::NextStop,
+            "vCtrlC" => Self::Interrupt,
+            "QDisableRandomization" | "QSetDisableASLR" => {
+                Self::Setup(Setup::Randomise(number(rest)? == 0))
+            }
+            "QStartupWithShell" => Self::Setup(Setup::Shell(number(rest)? != 0)),
+            "QSetWorkingDir" => Self::Setup(Setup::Directory(bytes(rest)?)),
+            "QEnvironment" => Self::Setup(Setup::Variable(rest.into())),
+            "QEnvironmentHexEncoded" | "QEnvironmentUnset" => {
+                Self::Setup(Setup::Variable(bytes(rest)?))
+            }
+            "QEnvironmentReset" => Self::Setup(Setup::ResetEnvironment),
+            "vRun" => Self::Run(rest.split(';').map(bytes).collect::<Parsed<_>>()?),
+            "vAttach" => Self::Attach(number(rest)?),
+            "qGetTLSAddr" => {
+                let (thread, rest) = split(rest, ',')?;
+                let (thread, (offset, link_map)) = (pattern(thread)?, pair(rest)?);
+                Self::ThreadStorage { thread, offset, link_map }
+            }
             "qC" => Self::CurrentThread,
             "qfThreadInfo" => Self::FirstThreads,
             "qsThreadInfo" => Self::MoreThreads,
@@ -239,7 +307,7 @@ impl<'a> Request<'a> {
             "qRcmd" => inspect,
             "vCont?" => Self::ResumeVerbs,
             "vCont" => Self::Resume(rest.split(';').map(resume_action).collect::<Parsed<_>>()?),
-            "vKill" => Self::KillProcess,
+            "vKill" => Self::Kill(Some(number(rest)?)),
             "QThreadSuffixSupported" => Self::Lldb(Lldb::ThreadSuffix),
             "QListThreadsInStopReply" => Self::Lldb(Lldb::ThreadsInStopReply),
             "QEnableErrorStrings" => Self::Lldb(Lldb::ErrorStrings),
@@ -263,6 +331,14 @@ pub fn number(text: &str) -> Parsed<u64> {
         .ok()
         .filter(|_| !text.starts_with('+'));
     value.ok_or_else(|| malformed("a hexadecimal number", text))
+}
+
+fn optional(text: &str) -> Parsed<Option<u64>> {
+    (!text.is_empty()).then(|| number(text)).transpose()
+}
+
+fn bytes(text: &str) -> Parsed<Vec<u8>> {
+    hex::decode(text).map_err(|_| malformed("hexadecimal text", text))
 }
 
 fn byte(text: &str) -> Parsed<u8> {
@@ -307,13 +383,14 @@ fn verb(text: &str) -> Parsed<(Verb, Option<u8>)> {
     Ok(match text.split_at_checked(1) {
         Some(("c", "")) => (Verb::Continue, None),
         Some(("s", "")) => (Verb::Step, None),
+        Some(("t", "")) => (Verb::Stop, None),
         Some(("C", signal)) => (Verb::Continue, Some(byte(signal)?)),
         Some(("S", signal)) => (Verb::Step, Some(byte(signal)?)),
         Some(("r", range)) => (
             pair(range).map(|(start, end)| Verb::StepRange(start..end))?,
             None,
         ),
-        _ => return Err(malformed("one of c, C, s, S and r, with no address", text)),
+        _ => return Err(malformed("one of c, C, s, S, r and t, with no address", text)),
     })
 }
 
@@ -334,15 +411,15 @@ fn transfer<'a>(text: &str) -> Parsed<Option<Request<'a>>> {
     let Some((object, rest)) = text.split_once(":read:") else {
         return Ok(None);
     };
+    let (annex, window) = split(rest, ':')?;
     let object = match object {
         "threads" => Object::Threads,
         "siginfo" => Object::Siginfo,
         "auxv" => Object::Auxv,
-        "exec-file" => Object::Executable,
+        "exec-file" => Object::Executable(optional(annex)?),
         "libraries-svr4" => Object::Libraries,
         _ => return Ok(None),
     };
-    let (_annex, window) = split(rest, ':')?;
     let (offset, length) = pair(window)?;
     Ok(Some(Request::Transfer {
         object,
@@ -388,7 +465,7 @@ fn point(text: &str) -> Parsed<Option<Point>> {
 mod tests {
     use super::*;
 
-    const SAMPLES: [&str; 12] = [
+    const SAMPLES: [&str; 16] = [
         "vCont;r1000,1010:p2a.2b;C0b:p2a.-1;c",
         "Z0,7f00,1;X3,220127X3,220027",
         "z2,1000,4",
@@ -401,6 +478,10 @@ mod tests {
         "qThreadStopInfo2b",
         "qSupported:multiprocess+;swbreak+",
         "x1000,20",
+        "vRun;2f62696e;61",
+        "QCatchSyscalls:1;3b;e7",
+        "qGetTLSAddr:p2a.2b,10,7f00",
+        "qXfer:siginfo:write::4:ab}]",
     ];
 
     #[test]

@@ -1,13 +1,17 @@
-//! The packets that resume, set breakpoints, detach and kill.
+//! The packets that resume, and those that say what is to stop a thread.
+
+use std::collections::BTreeSet;
 
 use super::request::{Part, Point, PointKind, ResumeAction, ThreadPattern, Verb};
 use super::{Answer, Refusal, Session, reply, signals};
-use crate::debuggee::{Action, Order, Plan, Settings, Threads};
-use crate::host::{Access, Exit, Signal, Watch};
-use crate::view::Client;
+use crate::debuggee::{Action, Order, Plan, Settings, ThreadId, Threads};
+use crate::host::{Access, Signal, Watch};
 
 impl Session<'_> {
     pub(super) fn resume(&mut self, actions: Vec<ResumeAction>) -> Answer {
+        if self.non_stop.is_some() {
+            return self.resume_some(actions);
+        }
         let (mut plan, mut deliveries) = (Plan::default(), Vec::new());
         for ResumeAction {
             verb,
@@ -16,19 +20,12 @@ impl Session<'_> {
         } in actions
         {
             let mut threads = self.threads_of(pattern)?;
-            let action = match verb {
-                Verb::Continue => Action::Continue,
-                Verb::Step => Action::Step,
-                Verb::StepRange(range) => Action::StepOutOf(range),
-            };
-            let signal = signal.filter(|number| *number != 0);
+            let action = verb.action().ok_or(Refusal::AllStop)?;
             // A step or a signal that names no thread is for the selected one.
             if action != Action::Continue && !matches!(threads, Threads::One(_)) {
                 threads = Threads::One(self.resolve(pattern)?);
             }
-            if let Some(number) = signal {
-                let signal =
-                    signals::from_wire(number, self.client()).ok_or(Refusal::NoSignal(number))?;
+            if let Some(signal) = self.signal(signal)? {
                 deliveries.push((self.resolve(pattern)?, signal));
             }
             plan.0.push(Order { threads, action });
@@ -97,43 +94,50 @@ impl Session<'_> {
         reply("OK")
     }
 
-    pub(super) fn pass_signals(&mut self, numbers: &[u8]) -> Answer {
-        let client = self.client();
-        let signals = || {
-            numbers
-                .iter()
-                .filter_map(|number| signals::from_wire(*number, client))
-        };
-        self.configure(|settings| settings.passed_signals = signals().collect())
+    /// Has a thread get a signal, in the client's numbering, when it next runs.
+    pub(super) fn deliver(&mut self, id: ThreadId, number: Option<u8>) -> Result<(), Refusal> {
+        if let Some(signal) = self.signal(number)? {
+            self.debuggee().process_mut(id.pid)?.deliver(id.thread, signal);
+        }
+        Ok(())
     }
 
-    /// Changes the settings of every process.
+    fn signal(&self, number: Option<u8>) -> Result<Option<Signal>, Refusal> {
+        let convert = |it| signals::from_wire(it, self.client()).ok_or(Refusal::NoSignal(it));
+        number.filter(|number| *number != 0).map(convert).transpose()
+    }
+
+    /// Those of the client's signals that Linux has.
+    pub(super) fn signal_set(&self, numbers: &[u8]) -> BTreeSet<Signal> {
+        let convert = |number: &u8| signals::from_wire(*number, self.client());
+        numbers.iter().filter_map(convert).collect()
+    }
+
+    /// Changes the settings of every process, and of those to come.
     pub(super) fn configure(&mut self, change: impl Fn(&mut Settings)) -> Answer {
+        change(&mut self.defaults.settings);
         for pid in self.debuggee().pids() {
             change(&mut self.debuggee().process_mut(pid)?.settings);
         }
         reply("OK")
     }
 
-    pub(super) fn detach(&mut self) -> Answer {
+    pub(super) fn catch_system_calls(&mut self, numbers: Option<BTreeSet<u64>>) -> Answer {
         let pid = self.pid()?;
-        self.debuggee().detach(pid);
-        self.forget_process();
+        self.debuggee().process_mut(pid)?.settings.catches.system_calls = numbers;
         reply("OK")
     }
+}
 
-    /// lldb waits to hear of the end, and gdb takes any reply for noise.
-    pub(super) fn kill(&mut self) -> Answer {
-        let pid = self.pid()?;
-        self.debuggee().kill(pid);
-        self.forget_process();
-        Ok((self.client() == Client::Lldb)
-            .then(|| self.exit_reply(pid, Exit::Killed(Signal::KILL)).into()))
-    }
-
-    fn forget_process(&mut self) {
-        self.selected = None;
-        self.view.forget_stop();
+impl Verb {
+    /// What it has a thread do, unless that is to stop.
+    pub(super) fn action(&self) -> Option<Action> {
+        match self {
+            Self::Continue => Some(Action::Continue),
+            Self::Step => Some(Action::Step),
+            Self::StepRange(range) => Some(Action::StepOutOf(range.clone())),
+            Self::Stop => None,
+        }
     }
 }
 

@@ -5,12 +5,20 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::{Answer, Refusal, Session, reply, signals};
 use crate::debuggee::ThreadId;
-use crate::host::{Access, Exit, Pid, Signal};
+use crate::host::{Access, Exit, Fork, Pid, Signal, SystemCall};
 use crate::view::{Cause, Client, FRAME_REGISTERS, Report};
+
+pub(super) fn fork_field(Fork { child, is_vfork }: Fork) -> String {
+    let kind = if is_vfork { "vfork" } else { "fork" };
+    format!("{kind}:p{0:x}.{0:x};", child.0)
+}
 
 impl Session<'_> {
     /// Moves a running debuggee along, and sends its notices and then its stop.
     pub(super) fn report_stop(&mut self) {
+        if self.non_stop.is_some() {
+            return self.notify_stops();
+        }
         if !self.view.is_running() {
             return;
         }
@@ -23,15 +31,15 @@ impl Session<'_> {
             Ok(Some(report)) => {
                 self.selected = None;
                 let body = self.stop_with_text(&report);
-                self.send(body.into());
+                self.channel.send(body.into());
             }
-            Err(error) => self.send_error(&Refusal::View(error)),
+            Err(error) => self.channel.answer(Err(Refusal::View(error))),
         }
     }
 
     /// Both clients print an `O` packet while they wait for a stop.
     fn print(&mut self, text: &str) {
-        self.send(format!("O{}", hex::encode(format!("wavestub: {text}\n"))).into());
+        self.channel.send(format!("O{}", hex::encode(format!("wavestub: {text}\n"))).into());
     }
 
     fn stop_with_text(&mut self, report: &Report) -> String {
@@ -44,6 +52,9 @@ impl Session<'_> {
     }
 
     pub(super) fn stop_reason(&mut self) -> Answer {
+        if self.non_stop.is_some() {
+            return self.all_stops();
+        }
         match self.view.current_stop() {
             Some(report) => reply(self.stop_reply(&report)),
             None => reply("W00"),
@@ -62,6 +73,9 @@ impl Session<'_> {
             | Cause::Breakpoint
             | Cause::Watch(_)
             | Cause::ThreadCreated
+            | Cause::Forked(_)
+            | Cause::VforkDone
+            | Cause::SystemCall(_)
             | Cause::Exec(_) => Signal::TRAP,
         };
         signals::to_wire(signal, self.client())
@@ -84,6 +98,11 @@ impl Session<'_> {
                 Access::Any => format!("awatch:{:x};", watch.address),
             },
             Cause::ThreadCreated => "create:;".into(),
+            Cause::Forked(fork) => fork_field(*fork),
+            Cause::VforkDone => "vforkdone:;".into(),
+            Cause::SystemCall(SystemCall { number, is_entry }) => {
+                format!("syscall_{}:{number:x};", if *is_entry { "entry" } else { "return" })
+            }
             Cause::Exec(path) if self.features.exec_events => {
                 format!("exec:{};", hex::encode(path.as_os_str().as_bytes()))
             }

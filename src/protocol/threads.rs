@@ -22,7 +22,8 @@ impl Session<'_> {
 
     /// The selected thread: the one that last stopped, unless the client has chosen another.
     pub(super) fn thread(&mut self) -> Result<ThreadId, Refusal> {
-        self.selected
+        let selected = self.selected.filter(|id| self.view.debuggee().process(id.pid).is_ok());
+        selected
             .or_else(|| self.view.current_stop().map(|stop| stop.id))
             .ok_or(Refusal::NoThread)
     }
@@ -90,8 +91,16 @@ impl Session<'_> {
         reply(format!("QC{}", self.wire_id(id)))
     }
 
-    pub(super) fn thread_list(&mut self) -> Answer {
+    /// In non-stop mode waves come and go between stops.
+    fn refresh_threads(&mut self) {
         self.view.current_stop();
+        if self.non_stop.is_some() {
+            self.view.refresh_lists(None);
+        }
+    }
+
+    pub(super) fn thread_list(&mut self) -> Answer {
+        self.refresh_threads();
         let ids: Vec<_> = self
             .view
             .threads()
@@ -116,7 +125,7 @@ impl Session<'_> {
     }
 
     pub(super) fn threads_xml(&mut self) -> String {
-        self.view.current_stop();
+        self.refresh_threads();
         let multiprocess = self.features.multiprocess;
         self.view.threads_xml(|id| wire_id(id, multiprocess))
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::debuggee::{Process, Reason, Stop, Thread};
 use crate::gpu::{self, Gpu};
-use crate::host::{Signal, Tid};
+use crate::host::{Placement, Signal, Tid};
 use crate::symbols::value::{self, Source};
 use crate::symbols::{Catalog, Scope, Stopped, unwind};
 
@@ -39,7 +39,13 @@ impl Report {
             .map_or(Vec::new(), |gpu| wave_groups(process, gpu, culprit));
         groups.extend(thread_groups(process, faulted_thread));
         groups.sort_by_key(|group| group.state);
+        // Here the pid of a core belongs to no process, or to another.
+        let placement = (!process.is_dumped()).then(|| Placement::of(process.pid()));
+        let placement = placement.filter(|placement| placement.rank.is_some());
         Self {
+            rank: placement.as_ref().and_then(|placement| placement.rank),
+            step: placement.as_ref().and_then(|placement| placement.step),
+            host: placement.as_ref().map(Placement::host),
             version: VERSION,
             pid: process.pid().0,
             program: thread_name(process, process.pid().leader()),

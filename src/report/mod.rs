@@ -4,9 +4,15 @@
 
 mod gather;
 mod host;
+mod merge;
+mod outline;
 mod text;
+mod tree;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+pub use merge::Merger;
+pub use outline::Outline;
 
 use crate::symbols::value::Value;
 
@@ -20,6 +26,10 @@ pub struct Report {
     pid: i32,
     /// The name of its first thread.
     program: String,
+    /// Its place in a parallel job, if it is in one.
+    rank: Option<u32>,
+    step: Option<u32>,
+    host: Option<String>,
     fault: Option<Fault>,
     /// Groups that faulted come first, then other waves, then host threads.
     groups: Vec<Group>,
@@ -50,7 +60,7 @@ struct Group {
     frames: Vec<Frame>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum State {
     Faulted,
@@ -126,9 +136,13 @@ impl Serialize for Address {
 impl Report {
     /// The report as one line of JSON, or as text; either ends with a newline.
     pub fn render(&self, json: bool) -> String {
-        match json {
-            true => serde_json::to_string(self).expect("every key is a string") + "\n",
-            false => self.to_string(),
-        }
+        render(self, json)
+    }
+}
+
+fn render(report: &(impl Serialize + std::fmt::Display), json: bool) -> String {
+    match json {
+        true => serde_json::to_string(report).expect("every key is a string") + "\n",
+        false => report.to_string(),
     }
 }

@@ -10,7 +10,7 @@ const MOST_NAMED: usize = 8;
 const FRAMES_AT_EACH_END: usize = 32;
 
 /// Text from the debuggee, whose control characters must not reach a terminal.
-struct Plain<T>(T);
+pub(super) struct Plain<T>(pub T);
 
 impl<T: Display> Display for Plain<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -24,7 +24,7 @@ impl<T: Display> Display for Plain<T> {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -42,6 +42,9 @@ fn list(items: &[String]) -> String {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "Process {} ({})", self.pid, Plain(&self.program))?;
+        if let (Some(rank), Some(host)) = (self.rank, &self.host) {
+            write!(f, " of rank {rank} on {}", Plain(host))?;
+        }
         if let Some(fault) = &self.fault {
             write!(f, " got {}: {}", fault.signal, fault.cause)?;
             if let Some(advice) = &fault.advice {

@@ -41,7 +41,7 @@ pub struct Place<'a> {
 }
 
 /// A process's loaded code objects, by id and by address.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Catalog {
     by_id: HashMap<ObjectId, Loaded>,
     by_start: BTreeMap<u64, ObjectId>,

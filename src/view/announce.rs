@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::carrier::Image;
 use super::placeholders::Placeholders;
@@ -38,6 +39,7 @@ enum Key {
     Placeholder(ObjectId),
 }
 
+#[derive(Clone)]
 pub(super) struct Announcer {
     client: Client,
     hook: Vec<u8>,
@@ -45,9 +47,9 @@ pub(super) struct Announcer {
     /// The address of each object's entry, or `None` if it has no image.
     known: HashMap<Key, Option<u64>>,
     /// The registered images, by the addresses of their entries.
-    entries: BTreeMap<u64, Image>,
+    entries: BTreeMap<u64, Rc<Image>>,
     /// lldb reads an entry once more after it is unregistered.
-    retired: Option<(u64, Image)>,
+    retired: Option<(u64, Rc<Image>)>,
     next_entry: u64,
     last_change: (Change, u64),
     /// The loaded objects that gdb has put a breakpoint in.
@@ -164,7 +166,7 @@ impl Announcer {
         let (entry, image) = (self.next_entry, image.ok()?);
         self.next_entry = (entry + ENTRY_SIZE + image.elf.len() as u64).next_multiple_of(PAGE);
         self.known.insert(key, Some(entry));
-        self.entries.insert(entry, image);
+        self.entries.insert(entry, Rc::new(image));
         Some((Change::Register, entry))
     }
 

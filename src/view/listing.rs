@@ -11,7 +11,7 @@ use super::xml::escape;
 use super::{Client, View};
 use crate::debuggee::{Process, Thread, ThreadId};
 use crate::gpu::WaveId;
-use crate::host::Tid;
+use crate::host::{Pid, Tid};
 
 /// A wave's thread number is this plus its id. Linux's thread ids end at 4,194,304.
 const FIRST_WAVE_NUMBER: u64 = 10_000_000;
@@ -88,7 +88,11 @@ impl Listing {
     pub fn refresh(&mut self, process: &Process) {
         let mut passes = self.filter.test(process);
         let wanted = &self.wanted;
-        let mut stays = |wave: &crate::gpu::Wave| passes(wave) || wanted.contains(&wave.id());
+        // The client is the only one that can resume a parked wave.
+        let is_parked = |id: &WaveId| process.parked.contains(&Thread::Wave(*id));
+        let mut stays = |wave: &crate::gpu::Wave| {
+            passes(wave) || is_parked(&wave.id()) || wanted.contains(&wave.id())
+        };
         self.waves
             .retain(|id| process.wave(*id).is_ok_and(&mut stays));
         self.wanted.retain(|id| self.waves.contains(id));
@@ -97,11 +101,13 @@ impl Listing {
                 .waves
                 .iter()
                 .rev()
-                .find(|id| !self.wanted.contains(id))
+                .find(|id| !is_parked(id) && !self.wanted.contains(id))
                 .copied();
-            if let Some(id) = unwanted.or_else(|| self.wanted.pop_front()) {
-                self.waves.remove(&id);
-            }
+            let oldest = || self.wanted.pop_front_if(|id| !is_parked(id));
+            let Some(id) = unwanted.or_else(oldest) else {
+                break;
+            };
+            self.waves.remove(&id);
         }
         let mut all = self.filter.waves(process);
         while self.waves.len() < self.limit
@@ -113,6 +119,15 @@ impl Listing {
 }
 
 impl View<'_> {
+    /// Brings the lists of all processes but one up to date.
+    pub fn refresh_lists(&mut self, except: Option<Pid>) {
+        for pid in self.debuggee.pids() {
+            if let Some((process, shown)) = self.parts(pid).ok().filter(|_| Some(pid) != except) {
+                shown.listing.refresh(process);
+            }
+        }
+    }
+
     /// The threads that the client is shown: each process's host threads, then its listed waves.
     pub fn threads(&mut self) -> Vec<ThreadId> {
         let mut threads = Vec::new();

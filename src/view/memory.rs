@@ -28,6 +28,9 @@ impl View<'_> {
 
     /// Reads as much as can be read from `address`; nothing at all is an error.
     pub fn read_memory(&mut self, id: ThreadId, address: u64, bytes: &mut [u8]) -> Result<usize> {
+        if self.is_for_displaced_step(id, address) {
+            return Err(HostError::Memory(address).into());
+        }
         let address = self.resolve(id, address)?;
         let (process, shown) = self.parts(id.pid)?;
         let length = if announce::SERVED.contains(&address) {

@@ -12,6 +12,7 @@ mod lens;
 mod listing;
 mod memory;
 mod monitor;
+mod non_stop;
 mod objects;
 mod placeholders;
 mod points;
@@ -124,6 +125,19 @@ impl<'d> View<'d> {
         &self.description
     }
 
+    /// A client takes a child to have all that its parent was shown to have.
+    fn show_child(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        let announcer = self.parts(parent)?.1.announcer.clone();
+        self.parts(child)?.1.announcer = announcer;
+        Ok(())
+    }
+
+    /// The process has been detached from or killed.
+    pub fn forget(&mut self, pid: Pid) {
+        self.shown.remove(&pid);
+        self.stops.forget(pid);
+    }
+
     fn parts(&mut self, pid: Pid) -> Result<(&mut Process, &mut Shown)> {
         let process = self.debuggee.process_mut(pid)?;
         let shown = self
@@ -134,16 +148,12 @@ impl<'d> View<'d> {
     }
 }
 
-/// The client has gone: nothing that it asked for may trouble the program or the next client.
 impl Drop for View<'_> {
     fn drop(&mut self) {
         self.debuggee.halt();
         for pid in self.debuggee.pids() {
             if let Ok(process) = self.debuggee.process_mut(pid) {
-                process.remove_all_points();
-                process.settings.passed_signals.clear();
-                process.settings.stop_at_thread_events = false;
-                process.settings.stop_at_code_changes = false;
+                process.forget_client();
             }
         }
     }

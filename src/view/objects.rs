@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::xml::escape;
 use super::{Client, Result, View, announce};
 use crate::debuggee::{Thread, ThreadId};
-use crate::host::Pid;
 use crate::host::libraries::{self, Library};
+use crate::host::{Pid, thread_local};
 
 /// The path at which gdb asks for the hook library.
 const HOOK_PATH: &str = "/wavestub/gpu-code-hook";
@@ -40,6 +40,18 @@ impl View<'_> {
             Thread::Host(tid) => Ok(self.parts(id.pid)?.0.tracee()?.siginfo(tid)?),
             Thread::Wave(_) => Err(super::refused("a wave has no siginfo")),
         }
+    }
+
+    pub fn set_siginfo(&mut self, id: ThreadId, offset: u64, bytes: &[u8]) -> Result<()> {
+        let tid = (id.thread.host()).ok_or_else(|| super::refused("a wave has no siginfo"))?;
+        Ok(self.parts(id.pid)?.0.tracee()?.set_siginfo(tid, offset, bytes)?)
+    }
+
+    /// Where a thread keeps the thread-local variables of the library with this `link_map`.
+    pub fn thread_storage(&self, id: ThreadId, link_map: u64) -> Result<u64> {
+        let refusal = || super::refused("a wave has no thread-local storage");
+        let (host, tid) = (self.debuggee.process(id.pid)?.host(), id.thread.host());
+        Ok(thread_local::block(host, tid.ok_or_else(refusal)?, link_map)?)
     }
 
     /// The shared libraries, in gdb's `library-list-svr4` XML.

@@ -19,7 +19,7 @@ const MOST: u64 = 128;
 /// The addresses set aside for each.
 const SPAN: u64 = 1 << 30;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Placeholders {
     catalog: Catalog,
     /// The placeholders that came from each library that has been looked at.

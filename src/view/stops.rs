@@ -8,7 +8,7 @@ use crate::debuggee::{
     Action, Error, Order, Plan, Process, Reason, Stop, Thread, ThreadId, Threads,
 };
 use crate::gpu::WaveId;
-use crate::host::{Exit, Pid, Signal, Watch};
+use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Watch};
 
 /// What the client is told has happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,9 @@ pub enum Cause {
     Signal(Signal),
     ThreadCreated,
     ThreadExited(Exit),
+    Forked(Fork),
+    VforkDone,
+    SystemCall(SystemCall),
     NoneResumed,
     Exec(PathBuf),
     Exited(Exit),
@@ -76,12 +79,21 @@ pub(super) struct Stops {
     last: Option<Report>,
     /// A stop that needed nothing to run.
     ready: Option<Report>,
-    plan: Plan,
+    pub(super) plan: Plan,
     /// The host thread that seems to have called the hook function.
     at_hook: Option<ThreadId>,
+    /// The one thread that calls it, until the client has heard of every change.
+    announcer: Option<ThreadId>,
 }
 
 impl Stops {
+    pub fn forget(&mut self, pid: Pid) {
+        self.last.take_if(|stop| stop.id.pid == pid);
+        self.ready = None;
+        self.at_hook.take_if(|id| id.pid == pid);
+        self.announcer.take_if(|id| id.pid == pid);
+    }
+
     pub fn is_at_hook(&self, id: ThreadId) -> bool {
         self.at_hook == Some(id)
     }
@@ -98,9 +110,18 @@ impl View<'_> {
         self.stops.last.clone()
     }
 
-    /// The process of the current stop has been detached from or killed.
-    pub fn forget_stop(&mut self) {
-        self.stops = Stops::default();
+    /// Makes a process that has just been launched or attached to the current one.
+    pub fn first_stop(&mut self, pid: Pid) -> Result<Report> {
+        let process = self.debuggee.process(pid)?;
+        let report = Report::new(process.id(process.main_thread()), Cause::Start);
+        self.stops.plan = Plan::continue_all();
+        Ok(self.note_stop(report))
+    }
+
+    /// Makes a stop the current one, with the thread list up to date.
+    pub(super) fn note_stop(&mut self, report: Report) -> Report {
+        let report = self.with_listing(report);
+        self.stops.last.insert(report).clone()
     }
 
     pub fn is_running(&self) -> bool {
@@ -126,14 +147,15 @@ impl View<'_> {
             self.stops.ready = self.current_stop().map(refusal);
             return Ok(());
         }
-        self.stops.ready = self.visit().or_else(|| self.stop_without_running());
+        let last = self.stops.last.as_ref().map(|stop| stop.id);
+        self.stops.ready = self.visit().or_else(|| self.stop_without_running(last?));
         if self.stops.ready.is_some() {
             return Ok(());
         }
         self.run_plan()
     }
 
-    fn run_plan(&mut self) -> Result<()> {
+    pub(super) fn run_plan(&mut self) -> Result<()> {
         let mut plan = self.stops.plan.clone();
         if self.client == Client::Lldb {
             make_steps_follow_lanes(&mut plan);
@@ -142,13 +164,16 @@ impl View<'_> {
     }
 
     /// The next stop of an announcement, or of a wave that has ended already.
-    fn stop_without_running(&mut self) -> Option<Report> {
-        let id = self.stops.last.as_ref()?.id;
+    pub(super) fn stop_without_running(&mut self, id: ThreadId) -> Option<Report> {
         let action = self.stops.plan.action(id).cloned();
-        let was_at_hook = self.stops.at_hook.take().is_some();
+        let non_stop = self.debuggee.process(id.pid).ok()?.settings.non_stop;
+        let was_at_hook = self.stops.at_hook.take_if(|at| *at == id || !non_stop).is_some();
+        if !non_stop {
+            self.stops.announcer = None;
+        }
         let alone = !self.stops.plan.runs_all_of(id.pid);
         let (_, shown) = self.parts(id.pid).ok()?;
-        let ghost = shown.listing.ghost.take();
+        let ghost = (shown.listing.ghost).take_if(|it| id.thread == Thread::Wave(*it) || !non_stop);
         match (id.thread, action?) {
             (Thread::Host(_), Action::Step) => was_at_hook.then(|| Report::new(id, Cause::Step)),
             (Thread::Host(_), _) => self.announce(id),
@@ -163,11 +188,15 @@ impl View<'_> {
 
     /// Shows the thread as having called the hook, if the client has a change to hear of.
     fn announce(&mut self, id: ThreadId) -> Option<Report> {
+        if self.stops.announcer.is_some_and(|other| other != id) {
+            return None;
+        }
+        self.stops.announcer = None;
         let (process, shown) = self.parts(id.pid).ok()?;
         if !(process.settings.stop_at_code_changes && shown.announcer.announce_next(process)) {
             return None;
         }
-        self.stops.at_hook = Some(id);
+        (self.stops.at_hook, self.stops.announcer) = (Some(id), Some(id));
         Some(Report::new(id, Cause::Breakpoint))
     }
 
@@ -185,12 +214,11 @@ impl View<'_> {
                 report
             }
         };
-        self.stops.last = Some(self.with_listing(report));
-        Ok(self.stops.last.clone())
+        Ok(Some(self.note_stop(report)))
     }
 
     /// `None` if the client need not hear of this stop.
-    fn translate(&mut self, Stop { id, reason }: Stop) -> Option<Report> {
+    pub(super) fn translate(&mut self, Stop { id, reason }: Stop) -> Option<Report> {
         let report = |cause| Report::new(id, cause);
         Some(match reason {
             Reason::Started => report(Cause::Start),
@@ -224,13 +252,19 @@ impl View<'_> {
             Reason::WaveEnded => return self.wave_ended(id.pid, id.thread.wave()?, true),
             Reason::ThreadCreated => report(Cause::ThreadCreated),
             Reason::ThreadExited(exit) => report(Cause::ThreadExited(exit)),
+            Reason::Forked(fork) => {
+                self.show_child(id.pid, fork.child).ok()?;
+                report(Cause::Forked(fork))
+            }
+            Reason::VforkDone => report(Cause::VforkDone),
+            Reason::SystemCall(call) => report(Cause::SystemCall(call)),
             Reason::NoneResumed => report(Cause::NoneResumed),
             Reason::Exec => {
-                self.shown.remove(&id.pid);
+                self.forget(id.pid);
                 report(Cause::Exec(self.executable(id.pid).unwrap_or_default()))
             }
             Reason::Exited(exit) => {
-                self.shown.remove(&id.pid);
+                self.forget(id.pid);
                 report(Cause::Exited(exit))
             }
         })
@@ -246,7 +280,7 @@ impl View<'_> {
         let stepped = self.stops.plan.action(id) == Some(&Action::Step);
         let (process, shown) = self.parts(pid).ok()?;
         let text = format!("wave {} has finished", wave.0);
-        if client == Client::Gdb && !alone {
+        if client == Client::Gdb && !alone && !process.settings.non_stop {
             return Some(Report::new(process.id(process.main_thread()), Cause::Pause).saying(text));
         }
         // gdb can crash at a stop on a thread that it did not resume.
@@ -263,6 +297,7 @@ impl View<'_> {
     /// Brings the thread list up to date for this stop.
     fn with_listing(&mut self, mut report: Report) -> Report {
         let (client, plan) = (self.client, self.stops.plan.clone());
+        self.refresh_lists(Some(report.id.pid));
         let Ok((process, shown)) = self.parts(report.id.pid) else {
             return report;
         };

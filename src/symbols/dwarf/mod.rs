@@ -17,7 +17,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use gimli::{DwAt, DwTag};
 
-pub use lines::{Sequence, SourceLine};
+pub use lines::{LineRow, Sequence, SourceLine};
 
 use super::ElfAddress;
 

@@ -1,12 +1,15 @@
 //! Copies a unit's line table to its final addresses.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use gimli::write::{Address, FileId, LineProgram, LineString};
+use wavestub_arch::instruction::Flow;
 
+use super::Dialect;
 use super::dwarf::ENCODING;
-use crate::symbols::Bias;
-use crate::symbols::dwarf::Entry;
+use crate::symbols::dwarf::{Entry, LineRow, Sequence};
+use crate::symbols::{ElfAddress, Loaded};
 
 fn string(path: &Path) -> LineString {
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -17,8 +20,29 @@ fn string(path: &Path) -> LineString {
     })
 }
 
+/// gdb 13 resumes a wave once for each row of a line, so it is spared the rows that only continue
+/// one. A branch's target stays: gdb treats a landing in the middle of a row differently.
+fn merged(loaded: &Loaded, sequence: &Sequence) -> Vec<LineRow> {
+    let branches = loaded.object.instructions(sequence.range());
+    let targets: HashSet<_> = branches
+        .filter_map(|(at, instruction)| match instruction?.flow {
+            Flow::Branch(by) | Flow::BranchIf(_, by) => {
+                Some(ElfAddress(at.0.wrapping_add_signed(by.into())))
+            }
+            _ => None,
+        })
+        .collect();
+    let mut rows = sequence.rows.clone();
+    rows.dedup_by(|row, kept| {
+        // gdb takes code with no line for more of the line before.
+        let continues = row.line == 0 || (row.file, row.line) == (kept.file, kept.line);
+        continues && !row.is_statement && !row.prologue_end && !targets.contains(&row.address)
+    });
+    rows
+}
+
 /// The line program of the unit with this root, and what became of each of its files.
-pub fn rewrite(root: Entry<'_>, bias: Bias) -> (LineProgram, Vec<Option<FileId>>) {
+pub fn rewrite(loaded: &Loaded, root: Entry<'_>, dialect: Dialect) -> (LineProgram, Vec<Option<FileId>>) {
     let home = Path::new(root.text(gimli::DW_AT_comp_dir).unwrap_or_default());
     let name = Path::new(root.name().unwrap_or_default());
     let mut program = LineProgram::new(
@@ -43,8 +67,12 @@ pub fn rewrite(root: Entry<'_>, bias: Bias) -> (LineProgram, Vec<Option<FileId>>
     };
     for sequence in &root.unit().sequences {
         let start = sequence.range().start;
-        program.begin_sequence(Some(Address::Constant(bias.load(start))));
-        for source in &sequence.rows {
+        program.begin_sequence(Some(Address::Constant(loaded.bias.load(start))));
+        let rows = match dialect {
+            Dialect::Gdb => &merged(loaded, sequence),
+            Dialect::Lldb => &sequence.rows,
+        };
+        for source in rows {
             let file = files.get(source.file as usize).copied().flatten();
             let row = program.row();
             row.address_offset = source.address.0 - start.0;

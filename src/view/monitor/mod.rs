@@ -20,6 +20,7 @@ pub(super) use filter::Filter;
 use super::{Cause, Client, Report, Shown, View, thread_number};
 use crate::debuggee::{Process, Thread, ThreadId};
 use crate::gpu::{Wave, WaveId};
+use crate::host::Placement;
 
 /// The longest command that is read.
 const LONGEST_COMMAND: usize = 4096;
@@ -83,6 +84,8 @@ enum Command {
     Set(set::Setting),
     /// Show the settings
     Show,
+    /// End the daemon: detach from attached processes, and kill launched ones
+    Exit,
     /// List the words that can follow these, for a client's completion
     #[command(hide = true, disable_help_flag = true)]
     Complete {
@@ -108,6 +111,7 @@ pub(super) struct State {
     /// The arguments of `set list-filter`, as they were typed.
     list_filter: String,
     disassembly: disassemble::Cache,
+    wants_exit: bool,
 }
 
 /// What one command works on.
@@ -143,8 +147,9 @@ impl Context<'_> {
             Command::Delete { number } => self.delete(number)?,
             Command::Autostep { place } => self.autostep(&place)?,
             Command::Core { .. } => {
-                self.process.write_core(rest.as_ref())?;
-                format!("wrote {rest}\n")
+                let path = Placement::of(self.process.pid()).expand(rest)?;
+                self.process.write_core(path.as_ref())?;
+                format!("wrote {path}\n")
             }
             Command::List { wave } => {
                 self.list(self.process.wave(WaveId(wave))?.id());
@@ -155,6 +160,7 @@ impl Context<'_> {
                 };
                 format!("wave {wave} is listed as thread id {number}{when}\n")
             }
+            Command::Exit => String::new(),
             Command::Complete { words } => words::completions(&words).join("\n") + "\n",
         };
         Ok(Reply::Text(text))
@@ -168,7 +174,7 @@ impl Context<'_> {
 
 impl View<'_> {
     /// Runs a command, and returns what to print. `id` is the thread that the client last read.
-    pub fn monitor(&mut self, id: ThreadId, line: &str) -> String {
+    pub fn monitor(&mut self, id: Option<ThreadId>, line: &str) -> String {
         let (line, json) = words::take_json_flag(line);
         let text = match (self.run_line(id, &line, json), json) {
             (Ok(Reply::Text(text)), false) => text,
@@ -181,7 +187,7 @@ impl View<'_> {
         text.replace(|letter: char| letter.is_control() && letter != '\n', "?")
     }
 
-    fn run_line(&mut self, id: ThreadId, line: &str, json: bool) -> Outcome {
+    fn run_line(&mut self, id: Option<ThreadId>, line: &str, json: bool) -> Outcome {
         if line.len() > LONGEST_COMMAND {
             return Err(format!("a command may have at most {LONGEST_COMMAND} bytes").into());
         }
@@ -195,6 +201,11 @@ impl View<'_> {
                 };
             }
         };
+        if let Command::Exit = command {
+            self.monitor.wants_exit = true;
+            return Ok(Reply::Text(String::new()));
+        }
+        let id = id.ok_or("there is no process; run one, or attach to one")?;
         // gdb reads other threads for `info threads`, and lldb never says which it has selected.
         let meant = (self.monitor.chosen).or_else(|| Some(self.current_stop()?.id));
         let id = meant
@@ -215,6 +226,11 @@ impl View<'_> {
         });
         self.monitor = state;
         reply?
+    }
+
+    /// Whether the user has said `monitor exit`.
+    pub fn wants_exit(&self) -> bool {
+        self.monitor.wants_exit
     }
 
     /// The user has selected this thread in the client.

@@ -102,7 +102,7 @@ impl Rewriter<'_> {
 
     /// Makes a unit with an empty copy of each entry, so that references have their targets.
     fn copy_tree(&mut self, root: Entry<'_>) -> Unit {
-        let (lines, files) = lines::rewrite(root, self.loaded.bias);
+        let (lines, files) = lines::rewrite(self.loaded, root, self.dialect);
         let copy = self.add_unit(lines, files);
         let unit = self.dwarf.units.get_mut(copy.id);
         self.copies.push(Some((copy.id, unit.root())));

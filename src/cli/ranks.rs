@@ -1,0 +1,64 @@
+//! The command line under `srun` and `mpirun`, where every rank gets the same words.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::str::FromStr;
+
+use crate::host::{Placement, PlacementError};
+use crate::link::Comm;
+
+/// Reads a COMM whose name takes the rank or the host, and whose port may be a sum: `:5000+%r`.
+pub fn comm(text: &str) -> Result<Comm, Box<dyn Error + Send + Sync>> {
+    let text = Placement::own().expand(text)?;
+    let summed = || {
+        let (host, port) = text.rsplit_once(':').filter(|_| !text.starts_with("unix:"))?;
+        let (base, offset) = port.split_once('+')?;
+        let [base, offset] = [base, offset].map(|term| term.parse::<u32>().map(u64::from).ok());
+        Some(format!("{host}:{}", base? + offset?))
+    };
+    Ok(summed().as_ref().unwrap_or(&text).parse()?)
+}
+
+/// Checks a file's name now, though it is expanded only at a fault.
+pub fn file_name(text: &str) -> Result<String, PlacementError> {
+    Placement::own().expand(text).map(|_| text.into())
+}
+
+/// A list such as `0,4-7`.
+#[derive(Clone, Debug)]
+pub struct Ranks(Vec<RangeInclusive<u32>>);
+
+impl FromStr for Ranks {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+        };
+        let ranges = text.split(',').map(|part| {
+            range(part).ok_or(format!("{part:?} is not a rank, or a range such as 4-7"))
+        });
+        ranges.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Ranks {
+    /// In a rank that is not listed, becomes the program, so that nothing of the daemon is left.
+    pub fn step_aside(&self, command: &[OsString]) -> Result<(), Box<dyn Error>> {
+        let rank = Placement::own().rank.ok_or(PlacementError::NoRank)?;
+        if self.0.iter().any(|range| range.contains(&rank)) {
+            return Ok(());
+        }
+        let (name, arguments) = command.split_first().ok_or("PROGRAM is missing")?;
+        // As for the chosen ranks, a file here comes before one in PATH.
+        let here = Path::new(".").join(name);
+        let program = if here.is_file() { &here } else { Path::new(name) };
+        let error = Command::new(program).arg0(name).args(arguments).exec();
+        Err(format!("cannot run {}: {error}", name.display()).into())
+    }
+}

@@ -1,0 +1,117 @@
+//! Where a process stands in a parallel job, and names that take its rank and host.
+
+use std::fs;
+
+use super::Pid;
+
+const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
+/// An MPI launcher's variables come first: under Slurm, its ranks also inherit its daemon's.
+const RANK_VARIABLES: [&str; 4] = [OPEN_MPI_RANK, "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// Slurm numbers the batch, extern and interactive steps from here.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// What a launcher has told a process through its environment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub pid: i32,
+    pub job: Option<u32>,
+    /// The Slurm step. Open MPI's ranks have none, as only some of them are in one.
+    pub step: Option<u32>,
+    pub rank: Option<u32>,
+    /// Whether the rank is an MPI launcher's, and not only Slurm's.
+    pub is_mpi: bool,
+    /// Slurm's name for the node.
+    pub node: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlacementError {
+    #[error(
+        "this process has no rank: start it with srun or mpirun, or set one of {}",
+        RANK_VARIABLES.join(", ")
+    )]
+    NoRank,
+    #[error("this process is in no Slurm job, so %j means nothing")]
+    NoJob,
+}
+
+impl Placement {
+    pub fn own() -> Self {
+        Self::of(Pid(std::process::id() as i32))
+    }
+
+    /// Nothing is known of another user's process.
+    pub fn of(pid: Pid) -> Self {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        Self::parse(pid, &String::from_utf8_lossy(&environment))
+    }
+
+    fn parse(pid: Pid, environment: &str) -> Self {
+        let text = |name: &str| {
+            let mut entries = environment.split('\0');
+            entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+        };
+        let number = |name: &str| text(name)?.parse::<u32>().ok();
+        let [launchers @ .., slurm] = RANK_VARIABLES.map(number);
+        let mpi_rank = launchers.into_iter().flatten().next();
+        // A batch script has a SLURM_PROCID too.
+        let step = number("SLURM_STEP_ID").filter(|step| *step < FIRST_SPECIAL_STEP);
+        Self {
+            pid: pid.0,
+            job: number("SLURM_JOB_ID"),
+            step: step.filter(|_| text(OPEN_MPI_RANK).is_none()),
+            rank: mpi_rank.or(step.and(slurm)),
+            is_mpi: mpi_rank.is_some(),
+            node: text("SLURMD_NODENAME").map(Into::into),
+        }
+    }
+
+    /// The node's name in Slurm, or else the host's.
+    pub fn host(&self) -> String {
+        let own = || Some(nix::unistd::gethostname().ok()?.to_string_lossy().into());
+        self.node.clone().or_else(own).unwrap_or_default()
+    }
+
+    /// Replaces `%r`, `%h`, `%j`, `%p` and `%%`. Any other `%` stays, as in an IPv6 zone.
+    pub fn expand(&self, pattern: &str) -> Result<String, PlacementError> {
+        let mut name = String::new();
+        let mut letters = pattern.chars().peekable();
+        while let Some(letter) = letters.next() {
+            match letters.next_if(|next| letter == '%' && "rhjp%".contains(*next)) {
+                Some('r') => name += &self.rank.ok_or(PlacementError::NoRank)?.to_string(),
+                Some('j') => name += &self.job.ok_or(PlacementError::NoJob)?.to_string(),
+                Some('h') => name += &self.host().replace('/', "_"),
+                Some('p') => name += &self.pid.to_string(),
+                _ => name.push(letter),
+            }
+        }
+        Ok(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn placed(environment: &str) -> Placement {
+        Placement::parse(Pid(77), &environment.replace(' ', "\0"))
+    }
+
+    #[test]
+    fn a_launchers_rank_comes_before_its_daemons_and_a_batch_script_has_none() {
+        let rank = |environment| placed(environment).rank;
+        assert_eq!(rank("SLURM_PROCID=1 SLURM_STEP_ID=0 PMI_RANK=9"), Some(9));
+        assert_eq!(rank("SLURM_PROCID=1 SLURM_STEP_ID=0 PMI_RANKS=9"), Some(1));
+        assert_eq!(rank("SLURM_PROCID=0 SLURM_JOB_ID=5"), None);
+        assert_eq!(rank("SLURM_PROCID=0 SLURM_STEP_ID=4294967290"), None);
+    }
+
+    #[test]
+    fn names_are_expanded_once() {
+        let placement = placed("PMIX_RANK=3 SLURM_JOB_ID=12 SLURMD_NODENAME=../%r");
+        let name = placement.expand("%j.%r.%h.%p.%%r.%eth0.%");
+        assert_eq!(name.unwrap(), "12.3..._%r.77.%r.%eth0.%");
+        assert_eq!(placed("").expand("%r"), Err(PlacementError::NoRank));
+        assert_eq!(placed("").expand("%j"), Err(PlacementError::NoJob));
+    }
+}
