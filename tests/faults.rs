@@ -199,11 +199,10 @@ scenarios! {
         for (cause, text) in [
             ("invalid operation", "v_add_f64"),
             ("division by zero", "v_rcp_f32"),
-            ("overflow", "huge, huge"),
+            ("overflow, inexact result", "huge, huge"),
             ("integer division by zero", "v_rcp_iflag_f32"),
             ("denormal input", "0x1p-140f"),
-            ("underflow", "0x1p-100f"),
-            ("inexact result", "0x1p-60f"),
+            ("underflow, inexact result", "0x1p-40f"),
         ] {
             let stop = session.resume();
             stop.assert_signal("SIGFPE");

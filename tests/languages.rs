@@ -50,8 +50,13 @@ scenarios! {
             let [column, row] = position(&mut session);
             assert_eq!(session.integer("n"), 16);
             assert_eq!(session.integer("b[3]"), 1003);
-            assert_eq!(session.integer("tile_a[0][5]"), 16 * row + 5);
-            assert_eq!(session.integer("tile_b[2][0]"), 1000 + (32 + column) % 7);
+            // Optimising, clang declares the tiles only in a copy of the body that never runs.
+            if level == "-O0" {
+                assert_eq!(session.integer("tile_a[0][5]"), 16 * row + 5);
+                assert_eq!(session.integer("tile_b[2][0]"), 1000 + (32 + column) % 7);
+            } else {
+                assert!(session.try_print("tile_a[0][5]").is_err());
+            }
             assert_contains(&session.run_to_exit(0), "total 523794736\n");
         }
     }

@@ -169,12 +169,15 @@ scenarios! {
         for compiler in COMPILERS {
             let mut session = optimised(client, compiler, "in leaf");
             session.focus_lane(5);
-            assert_values(&mut session, &[("small", "15"), ("large", "21474836485")]);
+            assert_values(&mut session, &[("small", "15")]);
             assert_unknown(&mut session, "triple.dropped");
-            // Upstream clang gives a struct in pieces no location at all.
+            // Upstream clang gives a struct in pieces no location, and AMD's only half of `large`.
             let has_pieces = compiler == COMPILERS[1];
-            if has_pieces {
-                assert_values(&mut session, &[("triple.first", "16"), ("triple.last", "45")]);
+            if !has_pieces {
+                assert_values(&mut session, &[("large", "21474836485")]);
+            } else {
+                assert_unknown(&mut session, "large");
+                assert_matches(&session.monitor("print triple"), "first = 16, dropped = <.*>, last = 45");
             }
             if has_pieces && client == Client::Gdb {
                 assert_eq!(session.print("triple"), "{first = 16, dropped = <optimized out>, last = 45}");

@@ -196,7 +196,6 @@ fn wave_groups(process: &Process, gpu: &Gpu, culprit: Option<Thread>) -> Vec<Gro
         let frames = unwind::frames(&stopped, catalog).unwrap_or_default();
         let scope = |frame| Scope {
             wave: &stopped,
-            catalog,
             frame,
             lane: lane.0.into(),
         };

@@ -261,6 +261,7 @@ impl CodeObject {
         {
             info.skip(kernel.range.start..kernel.entry);
         }
+        info.flatten_opencl_bodies();
         info.drop_early_rows(|range| {
             let mut all = self.instructions(range).map(|(_, found)| found);
             let is_scalar =

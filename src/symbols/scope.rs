@@ -6,14 +6,13 @@ use super::dwarf::Entry;
 use super::expression::Context;
 use super::variable::Recipe;
 use super::{
-    AccessError, Bias, Catalog, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds,
+    AccessError, Bias, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds,
 };
 
 /// One lane of one frame of a stopped wave.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub wave: &'a dyn WaveState,
-    pub catalog: &'a Catalog,
     pub frame: &'a Frame,
     pub lane: u32,
 }

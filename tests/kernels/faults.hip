@@ -63,8 +63,7 @@ __global__ void arithmetic() {
   UNARY("v_rcp_iflag_f32", zero);
   if (mine) {
     BINARY("v_mul_f32", 0x1p-140f, 0x1p100f);
-    BINARY("v_mul_f32", 0x1p-100f, 0x1p-100f);
-    BINARY("v_add_f32", 1.0f, 0x1p-60f);
+    BINARY("v_mul_f32", 0x1.000002p-100f, 0x1p-40f);
   }
 }
 

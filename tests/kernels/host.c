@@ -72,7 +72,7 @@ static void die_again(int number) {
 }
 
 static int crash_into_handler(void) {
-  signal(SIGSEGV, die_again);
+  sigaction(SIGSEGV, &(struct sigaction){.sa_handler = die_again, .sa_flags = SA_NODEFER}, NULL);
   return crash((int *)32);
 }
 

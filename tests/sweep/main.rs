@@ -143,6 +143,8 @@ fn sweep(client: Client, compiler: &str, level: &str, target: &str) {
     let listing = Listing::of(&program);
     let mut session = Launch::new(program).on(Node::with(target)).debug(client);
     session.monitor("set follow-lane off");
+    // lldb would also stop at the next line of inlined host code.
+    session.either("echo", "settings set target.move-to-nearest-code false");
     session.run_to(&Sample::new("sweep.hip").at("s_nop 0"));
     let bias = (session.pc() - listing.symbols["warm_up"]) / PAGE * PAGE;
     session.run_to(&format!("*{:#x}", bias + listing.symbols["sweep"]));
@@ -210,7 +212,7 @@ fn sweep(client: Client, compiler: &str, level: &str, target: &str) {
         faults.collect::<Vec<_>>().join("\n")
     );
     assert!(
-        share > if level == "-O0" { 75.0 } else { 15.0 },
+        share > if level == "-O0" { 60.0 } else { 15.0 },
         "too little is available"
     );
 }

@@ -50,13 +50,14 @@ impl DebugInfo {
         Some((&unit.files, &unit.sequences[index]))
     }
 
-    /// The source line of the instruction at `address`.
+    /// The source line of the instruction at `address`. As in gdb, code with no line of its own
+    /// belongs to the line before it.
     pub fn line_at(&self, address: ElfAddress) -> Option<SourceLine<'_>> {
         let (files, Sequence { rows, .. }) = self.sequence_at(address)?;
-        let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
-        let file = files.get(row.file as usize)?;
-        (row.line != 0).then_some(SourceLine {
-            file,
+        let before = &rows[..rows.partition_point(|row| row.address <= address)];
+        let row = before.iter().rfind(|row| row.line != 0)?;
+        Some(SourceLine {
+            file: files.get(row.file as usize)?,
             line: row.line,
         })
     }

@@ -1,13 +1,35 @@
-//! Mends line tables where a compiler's own would put a breakpoint in the wrong place.
+//! Mends what a compiler wrote, where that would misplace a breakpoint or hide a variable.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::DebugInfo;
+use super::{DebugInfo, Entry};
 use super::lines::{LineRow, Sequence};
 use crate::symbols::ElfAddress;
 
+/// Clang compiles an OpenCL kernel's body as a function of this name, which the kernel calls.
+const OPENCL_BODY: &str = "__clang_ocl_kern_imp_";
+
 impl DebugInfo {
+    /// Makes each OpenCL kernel's inlined body a mere block of the kernel. The optimiser drops the
+    /// body's parameters, while the kernel's own can be had from its launch.
+    pub fn flatten_opencl_bodies(&mut self) {
+        let is_body = |entry: &Entry<'_>| {
+            let name = entry.text(gimli::DW_AT_linkage_name);
+            let body_of = name.and_then(|name| name.strip_prefix(OPENCL_BODY));
+            entry.tag() == gimli::DW_TAG_inlined_subroutine
+                && body_of.is_some()
+                && body_of == entry.parent().and_then(Entry::name)
+        };
+        for id in self.entries().filter(is_body).map(Entry::id).collect::<Vec<_>>() {
+            let node = &mut self.nodes[id.index()];
+            let own = &mut self.attributes[node.attributes.start as usize..node.attributes.end as usize];
+            own.sort_by_key(|(name, _)| *name != gimli::DW_AT_ranges);
+            node.attributes.end = node.attributes.end.min(node.attributes.start + 1);
+            node.tag = gimli::DW_TAG_lexical_block;
+        }
+    }
+
     /// Drops the rows of constants that were loaded long before the line that first needs them.
     ///
     /// Even unoptimised, LLVM leaves such a move in the middle of an earlier line. A breakpoint

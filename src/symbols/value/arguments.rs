@@ -89,7 +89,6 @@ pub fn arguments(wave: &dyn WaveState, catalog: &Catalog) -> Option<Vec<(String,
     let source = AtLaunch {
         scope: Scope {
             wave,
-            catalog,
             frame: &frame,
             lane: 0,
         },

@@ -83,13 +83,11 @@ impl<'a> Bound<'a> {
     fn start(&self, lane: u32) -> (Evaluator<'a, '_>, NodeId) {
         let &Self {
             wave,
-            catalog,
             frame,
             ..
         } = self;
         let scope = Scope {
             wave,
-            catalog,
             frame,
             lane,
         };

@@ -12,8 +12,6 @@ use crate::symbols::metadata::Argument;
 const MOST_BYTES: u64 = 1 << 16;
 /// A larger source file is not read.
 const MOST_SOURCE_BYTES: u64 = 16 << 20;
-/// Clang compiles an OpenCL kernel's body as a function of this name, which the kernel calls.
-const OPENCL_BODY: &str = "__clang_ocl_kern_imp_";
 
 /// What one object's parameters are judged by.
 #[derive(Debug, Default)]
@@ -81,11 +79,8 @@ pub fn argument(object: &CodeObject, parameter: Entry<'_>) -> Option<Argument> {
     if !kernel.is_kernel || parameter.tag() != gimli::DW_TAG_formal_parameter {
         return None;
     }
-    let owner = parameter.parent()?;
-    let body_of = owner
-        .text(gimli::DW_AT_linkage_name)
-        .and_then(|name| name.strip_prefix(OPENCL_BODY));
-    if owner.tag() != gimli::DW_TAG_subprogram && body_of != Some(&kernel.name) {
+    // Those of an inlined call are not the kernel's.
+    if parameter.ancestors().any(|scope| scope.tag() == gimli::DW_TAG_inlined_subroutine) {
         return None;
     }
     let declared = parameter.origins().last()?;

@@ -6,6 +6,7 @@
 mod assignment;
 mod kernarg;
 mod probe;
+mod scheduling;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -119,7 +120,7 @@ impl CodeObject {
                 })?;
             probe::classify(expression, variable, symbol, self.target()?.family)
         };
-        let listed = match (location, symbol) {
+        let mut listed = match (location, symbol) {
             (Some(Attribute::Expression(code)), _) => match (study(code), symbol) {
                 (Some(global @ Recipe::Global(_)), _) => return Whereabouts::Always(global),
                 // Each kernel lays out LDS anew, so one offset serves only a kernel's own variables.
@@ -134,8 +135,13 @@ impl CodeObject {
             _ => Vec::new(),
         };
         let Some(symbol) = symbol else {
-            return nowhere();
+            // Otherwise a client would show the host's stand-in for it.
+            let name = variable.text(gimli::DW_AT_linkage_name).or(variable.name());
+            let name = name.filter(|_| is_defined_global(variable));
+            let own = name.and_then(|name| self.variables().iter().find(|it| it.name == name));
+            return own.map_or_else(nowhere, |it| Whereabouts::Always(Recipe::Global(it.range.start)));
         };
+        listed.retain(|(code, recipe)| !self.is_stale_work_item(variable, symbol, code, recipe));
         let mut found = self.believable(symbol, listed);
         if let Some(argument) = kernarg::argument(self, variable) {
             found.sort_by_key(|(code, _)| code.start);
@@ -194,6 +200,9 @@ impl CodeObject {
                 ),
                 other => (matches!(other, Recipe::Stack(_)), false),
             };
+            if self.precedes_definition(&code, &recipe) {
+                continue;
+            }
             let mut parts = vec![code];
             if needs_frame {
                 parts = intersect(&parts, &self.stretches(function).framed);
@@ -228,6 +237,12 @@ impl CodeObject {
         });
         stretches.clone()
     }
+}
+
+fn is_defined_global(variable: Entry<'_>) -> bool {
+    variable.tag() == gimli::DW_TAG_variable
+        && variable.own(gimli::DW_AT_declaration).is_none()
+        && variable.ancestors().all(|scope| scope.tag() != gimli::DW_TAG_subprogram)
 }
 
 /// What the sorted `parts` leave of `whole`.

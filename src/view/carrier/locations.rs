@@ -59,6 +59,8 @@ pub fn place(
         match recipe {
             // The client has DW_AT_const_value.
             Recipe::Constant(_) => return None,
+            // lldb shows 0 for a part that it cannot read, and for an empty piece.
+            _ if dialect == Dialect::Lldb && holes(recipe).is_some() => return None,
             Recipe::Global(address) => code.op_addr(Address::Constant(loaded.bias.load(*address))),
             _ if slots::is_narrow_pointer(variable) => code = in_frame(stack::SLOTS, slot?),
             Recipe::Stack(offset) => code.op_fbreg((*offset).into()),
@@ -71,7 +73,7 @@ pub fn place(
                 code.op_deref();
             }
             Recipe::Computed { .. } | Recipe::Argument(_) => {
-                code = match holes(recipe, dialect) {
+                code = match holes(recipe) {
                     Some(holes) => around_holes(slot?, variable.ty()?.size()?, holes),
                     None => in_frame(stack::SLOTS, slot?),
                 };
@@ -84,7 +86,7 @@ pub fn place(
         Whereabouts::During(stretches) => {
             let in_pieces = stretches
                 .iter()
-                .any(|(_, recipe)| holes(recipe, dialect).is_some());
+                .any(|(_, recipe)| holes(recipe).is_some() && dialect == Dialect::Gdb);
             let mut merged: Vec<(Range<u64>, Expression)> = Vec::new();
             for (code, recipe) in stretches {
                 let code = loaded.bias.load(code.start)..loaded.bias.load(code.end);
@@ -109,11 +111,10 @@ pub fn place(
     }
 }
 
-/// The holes that a client is told of. lldb shows an empty piece as 0, so there a hole is only
-/// a read that comes up short.
-fn holes(recipe: &Recipe, dialect: Dialect) -> Option<&[Range<u64>]> {
+/// The bytes that are optimised out, if only some are.
+fn holes(recipe: &Recipe) -> Option<&[Range<u64>]> {
     match recipe {
-        Recipe::Computed { holes, .. } if !holes.is_empty() && dialect == Dialect::Gdb => {
+        Recipe::Computed { holes, .. } if !holes.is_empty() => {
             Some(holes)
         }
         _ => None,

@@ -164,6 +164,10 @@ impl Windows {
                 if region == Region::Typed(space) {
                     view.show_memory(space, start, &mut value);
                 }
+                // lldb makes no use of a line that is cut short.
+                if offset % LINE_BYTES == 0 && length as u64 == LINE_BYTES {
+                    value.resize((offset - start) as usize + length, 0);
+                }
                 (value, offset - start)
             }
             Region::Kernarg => {
@@ -295,7 +299,6 @@ impl View<'_> {
     pub fn scope<'a>(&'a self, frame: &'a Frame) -> Scope<'a> {
         Scope {
             wave: &self.wave,
-            catalog: self.catalog,
             frame,
             lane: self.window.lane,
         }

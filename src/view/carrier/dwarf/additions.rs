@@ -37,25 +37,25 @@ impl Rewriter<'_> {
     /// A copy of a type in which every scalar is volatile, for a variable in pieces.
     ///
     /// gdb 13 dies when it converts a member of such a variable to a type that is equal to its
-    /// own, as arithmetic does; no volatile type is. Beneath the `variable`, the copy is found
-    /// by nothing else. Only a type with a bounded number of scalars is ever in pieces.
+    /// own, as arithmetic does; no volatile type is. Having no name, the copy is found by
+    /// nothing else. Only a type with a bounded number of scalars is ever in pieces.
     pub(super) fn volatile_copy(
         &mut self,
         ty: Entry<'_>,
         unit: &Unit,
-        variable: UnitEntryId,
     ) -> Option<UnitEntryId> {
+        let root = self.dwarf.units.get(unit.id).root();
         let whole = ty.peeled()?;
         if !whole.is_record() && whole.tag() != gimli::DW_TAG_array_type {
             let attributes = vec![(gimli::DW_AT_type, self.reference(ty, unit)?)];
-            return Some(self.add(unit, variable, gimli::DW_TAG_volatile_type, attributes));
+            return Some(self.add(unit, root, gimli::DW_TAG_volatile_type, attributes));
         }
-        let copy = self.with_volatile_type(whole, unit, variable, variable);
+        let copy = self.with_volatile_type(whole, unit, root);
         let bounds = whole
             .children()
             .filter(|child| child.tag() == gimli::DW_TAG_subrange_type);
         for child in whole.members().chain(bounds) {
-            self.with_volatile_type(child, unit, copy, variable);
+            self.with_volatile_type(child, unit, copy);
         }
         Some(copy)
     }
@@ -65,15 +65,15 @@ impl Rewriter<'_> {
         entry: Entry<'_>,
         unit: &Unit,
         parent: UnitEntryId,
-        variable: UnitEntryId,
     ) -> UnitEntryId {
         let mut attributes = self.attributes(entry, unit);
+        attributes.retain(|(name, _)| *name != gimli::DW_AT_name || !entry.is_record());
         let has_elements =
             entry.element_count() != Some(0) && entry.tag() != gimli::DW_TAG_subrange_type;
         let ty = entry
             .ty()
             .filter(|_| has_elements && !super::holds_narrow_pointer(entry));
-        let ty = ty.and_then(|ty| self.volatile_copy(ty, unit, variable));
+        let ty = ty.and_then(|ty| self.volatile_copy(ty, unit));
         attributes.extend(ty.map(|ty| (gimli::DW_AT_type, AttributeValue::UnitRef(ty))));
         self.add(unit, parent, entry.tag(), attributes)
     }

@@ -144,7 +144,7 @@ impl Rewriter<'_> {
                         let ty = entry
                             .ty()
                             .filter(|_| in_pieces)
-                            .and_then(|ty| self.volatile_copy(ty, unit, copy));
+                            .and_then(|ty| self.volatile_copy(ty, unit));
                         attributes
                             .extend(ty.map(|ty| (gimli::DW_AT_type, AttributeValue::UnitRef(ty))));
                     }
