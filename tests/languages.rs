@@ -1,6 +1,6 @@
 //! Kernels from every language and kind of build that the docs name.
 
-use wavestub_harness::{Client, Launch, Sample, Session, assert_contains, gpu, scenarios};
+use wavestub_harness::{Client, Launch, Sample, Session, assert_contains, assert_matches, gpu, scenarios};
 
 /// Debugs a host program that loads `code` at run time and launches `kernel`.
 fn launch(client: Client, code: &Sample, kernel: &str) -> Session {
@@ -49,7 +49,7 @@ scenarios! {
             session.focus_lane(0);
             let [column, row] = position(&mut session);
             assert_eq!(session.integer("n"), 16);
-            assert_eq!(session.integer("b[3]"), 1003);
+            assert_matches(&session.either("p b[3]", "frame variable b[3]"), r"= 1003\b");
             // Optimising, clang declares the tiles only in a copy of the body that never runs.
             if level == "-O0" {
                 assert_eq!(session.integer("tile_a[0][5]"), 16 * row + 5);

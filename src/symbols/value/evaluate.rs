@@ -51,7 +51,6 @@ pub struct Bound<'a> {
     expression: &'a Expression,
     meanings: Vec<Meaning<'a>>,
     wave: &'a dyn WaveState,
-    catalog: &'a Catalog,
     frame: &'a Frame,
 }
 
@@ -73,7 +72,6 @@ impl Expression {
             expression: self,
             meanings,
             wave,
-            catalog,
             frame,
         })
     }

@@ -144,6 +144,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
+    /// Waits until it has said `Listening on port` so many times.
+    #[track_caller]
+    pub fn wait_for_listening(&self, times: usize) {
+        let has_said = |log: &str| (log.matches("Listening on").count() >= times).then_some(());
+        self.process.stderr.wait("it listens again", has_said);
+    }
+
     /// Starts any command that says `Listening on port N`, and waits for that.
     #[track_caller]
     pub fn start(command: &Command) -> Self {

@@ -75,26 +75,43 @@ impl Session {
     /// Like [`Self::connect`], with exactly these flags of the client as its set-up.
     #[track_caller]
     pub fn connect_with(client: Client, flags: &[&str], program: &Path, daemon: Daemon) -> Self {
+        let connect = client.pick("target remote", "gdb-remote");
+        let connect = format!("{connect} localhost:{}", daemon.port);
+        let mut session = Self::open(client, flags, Some(program), daemon);
+        assert_matches(
+            &session.command(&connect),
+            client.pick(r"^0x[0-9a-f]+ in |^#0 |\) at ", r"Process \d+ stopped"),
+        );
+        session
+    }
+
+    /// Starts `client` with these flags, and leaves the connecting to the caller.
+    #[track_caller]
+    pub fn open(client: Client, flags: &[&str], program: Option<&Path>, daemon: Daemon) -> Self {
         let mut command = client.command();
         command.args(flags);
         // These only fit the client to a pipe: no wrapping, and no prompt until a command is over.
         command.args(client.pick(&["-iex", "set width 0", "-iex", "set prompt"][..], &[]));
-        let debugger = Process::spawn_merged(command.arg(program));
-        let connect = client.pick("target remote", "gdb-remote");
-        let connect = format!("{connect} localhost:{}", daemon.port);
         let mut session = Self {
             client,
-            debugger,
+            debugger: Process::spawn_merged(command.args(program)),
             daemon,
             answer_start: 0,
         };
         session.either("echo", "script lldb.debugger.SetAsync(False)");
-        let answer = session.command(&connect);
-        assert_matches(
-            &answer,
-            client.pick(r"^0x[0-9a-f]+ in |^#0 |\) at ", r"Process \d+ stopped"),
-        );
         session
+    }
+
+    /// Kills the client, as a broken link would, and gives the daemon.
+    pub fn lose_client(self) -> Daemon {
+        self.debugger.signal("SIGKILL");
+        self.daemon
+    }
+
+    /// Waits for a match of `pattern` in the transcript: for what a client prints by itself.
+    #[track_caller]
+    pub fn wait_for(&self, pattern: &str) -> String {
+        self.debugger.stdout.wait_for(pattern)
     }
 
     /// Types a command of this client, or several on separate lines, and returns all it printed.
