@@ -37,7 +37,10 @@ impl Mi {
     fn ask(&mut self, command: &str) -> String {
         self.token += 1;
         self.gdb.write(&format!("{}{command}\n", self.token));
-        let record = self.gdb.stdout.wait_for(&format!(r"^{}\^(.*)\n", self.token));
+        let record = self
+            .gdb
+            .stdout
+            .wait_for(&format!(r"^{}\^(.*)\n", self.token));
         assert!(!record.starts_with("error"), "{command}: {record}");
         record
     }
@@ -86,7 +89,10 @@ fn gdb_serves_an_ide_over_mi() {
 
     mi.ask("-break-delete 1");
     let stop = mi.run(&format!("-exec-next --thread {thread}"));
-    let next = format!(r#"end-stepping-range.*line="{}".*thread-id="{thread}""#, line + 1);
+    let next = format!(
+        r#"end-stepping-range.*line="{}".*thread-id="{thread}""#,
+        line + 1
+    );
     assert_matches(&stop, &next);
     let product = mi.ask(&format!("-data-evaluate-expression {here} product"));
     assert_eq!(product, format!(r#"done,value="{}""#, 2 * i));
@@ -121,7 +127,12 @@ impl Dap {
         wait_until(what, || {
             let text = self.adapter.stdout.text();
             let bodies = text.split("\r\n\r\n").skip(1);
-            let parse = |body| serde_json::Deserializer::from_str(body).into_iter().next()?.ok();
+            let parse = |body| {
+                serde_json::Deserializer::from_str(body)
+                    .into_iter()
+                    .next()?
+                    .ok()
+            };
             let mut messages = bodies.filter_map(parse).enumerate().skip(first);
             messages.find(|(_, message)| fits(message))
         })
@@ -190,7 +201,10 @@ fn lldb_serves_an_ide_over_dap() {
     assert_matches(name.as_str().unwrap(), r"wave \d+ saxpy");
     let frame = dap.top_frame(thread);
     assert_contains(frame["name"].as_str().unwrap(), "saxpy");
-    assert_eq!((&frame["line"], dap.local(&frame, "n")), (&json!(line), 256));
+    assert_eq!(
+        (&frame["line"], dap.local(&frame, "n")),
+        (&json!(line), 256)
+    );
     let i = dap.local(&frame, "i") + 5;
     let command = "`register write lane 5";
     let request = json!({"expression": command, "context": "repl", "frameId": frame["id"]});
@@ -199,7 +213,10 @@ fn lldb_serves_an_ide_over_dap() {
     dap.ask("setBreakpoints", breakpoints(json!([])));
     dap.ask("next", json!({"threadId": thread}));
     let stop = dap.event("stopped");
-    assert_eq!((&stop["reason"], &stop["threadId"]), (&json!("step"), thread));
+    assert_eq!(
+        (&stop["reason"], &stop["threadId"]),
+        (&json!("step"), thread)
+    );
     let frame = dap.top_frame(thread);
     assert_eq!(frame["line"], line + 1);
     assert_eq!(dap.local(&frame, "product"), 2 * i);

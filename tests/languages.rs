@@ -1,6 +1,8 @@
 //! Kernels from every language and kind of build that the docs name.
 
-use wavestub_harness::{Client, Launch, Sample, Session, assert_contains, assert_matches, gpu, scenarios};
+use wavestub_harness::{
+    Client, Launch, Sample, Session, assert_contains, assert_matches, gpu, scenarios,
+};
 
 /// Debugs a host program that loads `code` at run time and launches `kernel`.
 fn launch(client: Client, code: &Sample, kernel: &str) -> Session {

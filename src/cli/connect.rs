@@ -11,9 +11,9 @@ use clap::Args;
 
 use super::job::Reach;
 use super::{Outcome, ranks};
+use crate::cluster::Message;
 use crate::cluster::relay::{self, Ends};
 use crate::cluster::slurm::{self, Job, JobName};
-use crate::cluster::Message;
 use crate::link::Comm;
 
 /// Reach one rank of a running Slurm job: in gdb, `target remote | wavestub connect …`
@@ -41,7 +41,10 @@ impl Connect {
         let stop_stalling = listener.is_none().then(stall_gdb);
         let job = self.reach.find(&self.job)?;
         let (node, rank) = job.locate(self.rank)?;
-        eprintln!("Rank {} of job {} is process {} on {node}", rank.rank, job.id, rank.pid);
+        eprintln!(
+            "Rank {} of job {} is process {} on {node}",
+            rank.rank, job.id, rank.pid
+        );
         let (mut srun, output) = link(&job, &node, rank.pid)?;
         let input = srun.stdin.take().expect("it is piped");
         let client = listener.map(|mut listener| {

@@ -97,13 +97,20 @@ impl Server {
             on_lost_client: self.on_lost_client,
         };
         let defaults = Defaults { launch, settings };
-        Ok(exit_code(link::serve(listener, &mut debuggee, defaults, policy)))
+        Ok(exit_code(link::serve(
+            listener,
+            &mut debuggee,
+            defaults,
+            policy,
+        )))
     }
 }
 
 /// The daemon's status, after the signal that ended it, if any.
 pub fn exit_code(signal: Option<Signal>) -> ExitCode {
-    signal.map_or(ExitCode::SUCCESS, |signal| ExitCode::from(128 + signal.0 as u8))
+    signal.map_or(ExitCode::SUCCESS, |signal| {
+        ExitCode::from(128 + signal.0 as u8)
+    })
 }
 
 fn parse_pid(words: &[OsString]) -> Result<Pid, String> {

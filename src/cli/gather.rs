@@ -58,15 +58,17 @@ pub fn from_files(paths: &[PathBuf]) -> Result<Merger, Box<dyn Error>> {
             }
         };
         for (number, line) in (1..).zip(input.lines()) {
-            let mut add = |line: io::Result<String>| -> Result<(), Box<dyn Error>> {
-                let line = line?;
-                let line = line.trim_start_matches('\u{feff}').trim();
-                if line.is_empty() {
-                    return Ok(());
-                }
-                let outline = serde_json::from_str(line);
-                Ok(merger.add(outline.map_err(|it| format!("this is no report in JSON: {it}"))?)?)
-            };
+            let mut add =
+                |line: io::Result<String>| -> Result<(), Box<dyn Error>> {
+                    let line = line?;
+                    let line = line.trim_start_matches('\u{feff}').trim();
+                    if line.is_empty() {
+                        return Ok(());
+                    }
+                    let outline = serde_json::from_str(line);
+                    Ok(merger
+                        .add(outline.map_err(|it| format!("this is no report in JSON: {it}"))?)?)
+                };
             add(line).map_err(|error| format!("{name}:{number}: {error}"))?;
         }
     }
@@ -99,7 +101,10 @@ impl Progress {
         if in_place || is_first || is_last || self.shown.elapsed() >= Duration::from_secs(1) {
             self.shown = Instant::now();
             let end = if in_place && !is_last { '\r' } else { '\n' };
-            eprint!("{} of {} nodes, {} ranks{end}", self.nodes, self.all_nodes, self.ranks);
+            eprint!(
+                "{} of {} nodes, {} ranks{end}",
+                self.nodes, self.all_nodes, self.ranks
+            );
         }
     }
 }

@@ -51,7 +51,9 @@ pub struct Reader(UnixStream);
 
 impl Reader {
     pub fn send(mut self, report: &Report) {
-        let _ = self.0.write_all((report.render(true) + &report.render(false)).as_bytes());
+        let _ = self
+            .0
+            .write_all((report.render(true) + &report.render(false)).as_bytes());
     }
 }
 
@@ -65,7 +67,9 @@ pub fn ask(pid: Pid, json: bool) -> Option<io::Result<String>> {
         let mut both = String::new();
         let end = stream.read_to_string(&mut both).ok().and(both.find('\n'));
         let end = end.ok_or_else(|| {
-            io::Error::other(format!("`wavestub run` has process {pid}, and gave no report on it"))
+            io::Error::other(format!(
+                "`wavestub run` has process {pid}, and gave no report on it"
+            ))
         })?;
         let text = both.split_off(end + 1);
         Ok(if json { both } else { text })

@@ -27,7 +27,11 @@ pub struct Reach {
 impl Reach {
     pub fn find(self, name: &JobName) -> Result<Job, Box<dyn Error>> {
         let program = self.node_path.map_or_else(std::env::current_exe, Ok)?;
-        Ok(Job::find(name, program, Duration::from_secs(self.timeout.into()))?)
+        Ok(Job::find(
+            name,
+            program,
+            Duration::from_secs(self.timeout.into()),
+        )?)
     }
 }
 

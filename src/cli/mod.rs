@@ -98,7 +98,12 @@ pub fn main() -> ExitCode {
 }
 
 fn start_logging(debug: bool) {
-    let mut builder = env_logger::Builder::from_env(Env::new().default_filter_or("wavestub=warn"));
+    let mut builder = env_logger::Builder::new();
+    // RUST_LOG adds to the messages that every user gets.
+    builder.parse_env(Env::new());
+    if !std::env::var("RUST_LOG").is_ok_and(|it| it.split(',').any(|part| !part.contains("::"))) {
+        builder.filter_module("wavestub", LevelFilter::Warn);
+    }
     builder.filter_module(PLAIN, LevelFilter::Warn);
     if debug {
         builder.filter_module("wavestub", LevelFilter::Debug);

@@ -15,7 +15,9 @@ use crate::link::Comm;
 pub fn comm(text: &str) -> Result<Comm, Box<dyn Error + Send + Sync>> {
     let text = Placement::own().expand(text)?;
     let summed = || {
-        let (host, port) = text.rsplit_once(':').filter(|_| !text.starts_with("unix:"))?;
+        let (host, port) = text
+            .rsplit_once(':')
+            .filter(|_| !text.starts_with("unix:"))?;
         let (base, offset) = port.split_once('+')?;
         let [base, offset] = [base, offset].map(|term| term.parse::<u32>().map(u64::from).ok());
         Some(format!("{host}:{}", base? + offset?))
@@ -57,7 +59,11 @@ impl Ranks {
         let (name, arguments) = command.split_first().ok_or("PROGRAM is missing")?;
         // As for the chosen ranks, a file here comes before one in PATH.
         let here = Path::new(".").join(name);
-        let program = if here.is_file() { &here } else { Path::new(name) };
+        let program = if here.is_file() {
+            &here
+        } else {
+            Path::new(name)
+        };
         let error = Command::new(program).arg0(name).args(arguments).exec();
         Err(format!("cannot run {}: {error}", name.display()).into())
     }

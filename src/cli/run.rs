@@ -38,7 +38,12 @@ pub struct Run {
     #[arg(long, value_name = "COMM", value_parser = ranks::comm)]
     wait: Option<Comm>,
     /// Let these machines connect; an address other than loopback needs it
-    #[arg(long, value_name = "HOST-OR-CIDR", value_delimiter = ',', requires = "wait")]
+    #[arg(
+        long,
+        value_name = "HOST-OR-CIDR",
+        value_delimiter = ',',
+        requires = "wait"
+    )]
     allow: Vec<Allowed>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
@@ -76,7 +81,12 @@ impl Run {
                     Some(Ok(listener)) => {
                         drop(hatch);
                         let (defaults, policy) = (Defaults { launch, settings }, Policy::default());
-                        return Ok(exit_code(link::serve(listener, &mut debuggee, defaults, policy)));
+                        return Ok(exit_code(link::serve(
+                            listener,
+                            &mut debuggee,
+                            defaults,
+                            policy,
+                        )));
                     }
                     Some(Err(error)) => log::warn!("{error}"),
                     None => {}

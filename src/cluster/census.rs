@@ -64,7 +64,12 @@ impl Candidate {
     /// Of a rank's processes, the lowest stands for it.
     fn precedence(&self) -> impl Ord + use<> {
         let is_wrapper = WRAPPERS.contains(&self.name.as_str());
-        (is_wrapper, !self.uses_a_gpu(), self.started, self.placement.pid)
+        (
+            is_wrapper,
+            !self.uses_a_gpu(),
+            self.started,
+            self.placement.pid,
+        )
     }
 }
 

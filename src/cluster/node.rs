@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::{env, fs, thread};
@@ -47,8 +48,13 @@ fn look_at(rank: Rank) -> Message {
             .output()?;
         if !output.status.success() {
             let errors = String::from_utf8_lossy(&output.stderr);
-            let last = errors.lines().last().map(|line| line.trim_start_matches("wavestub: "));
-            return Err(io::Error::other(last.map_or(output.status.to_string(), Into::into)));
+            let last = errors
+                .lines()
+                .last()
+                .map(|line| line.trim_start_matches("wavestub: "));
+            return Err(io::Error::other(
+                last.map_or(output.status.to_string(), Into::into),
+            ));
         }
         Ok(serde_json::from_slice(&output.stdout)?)
     };
@@ -90,16 +96,26 @@ fn waiting_daemon(pid: Pid, tracer: Pid) -> io::Result<OwnedFd> {
     let sockets: HashSet<String> = (descriptors.into_iter().flatten().flatten())
         .filter_map(|entry| {
             let target = fs::read_link(entry.path()).ok().filter(|_| is_ours)?;
-            Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.into())
+            Some(
+                target
+                    .to_str()?
+                    .strip_prefix("socket:[")?
+                    .strip_suffix(']')?
+                    .into(),
+            )
         })
         .collect();
     let table = |name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default();
     let unix = |row: &str| {
         const LISTENING: &str = "00010000";
-        let (fields, path) = row.split_at(row.find('/')?);
-        let fields: Vec<_> = fields.split_whitespace().collect();
-        let is_it = fields.len() == 7 && fields[3] == LISTENING && sockets.contains(fields[6]);
-        is_it.then(|| UnixStream::connect(path).ok())?.map(OwnedFd::from)
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let is_it = *fields.get(3)? == LISTENING && sockets.contains(*fields.get(6)?);
+        // The name may hold spaces, and may be relative.
+        let name = row.split_once(&format!(" {} ", fields.get(6)?))?.1;
+        let path = Path::new(&format!("/proc/{tracer}/cwd")).join(name);
+        is_it
+            .then(|| UnixStream::connect(path).ok())?
+            .map(OwnedFd::from)
     };
     let tcp = |row: &str| {
         const LISTENING: &str = "0A";

@@ -79,7 +79,10 @@ fn pump(plain: Ends, lines: Ends, mut on_first: Option<impl FnOnce()>) -> nix::R
             wanted(&to_plain, lines.0, plain.1),
         ];
         owes_line &= to_lines.is_empty() && last_data.elapsed() < IDLE;
-        match poll(&mut descriptors, PollTimeout::from(owes_line.then_some(PATIENCE))) {
+        match poll(
+            &mut descriptors,
+            PollTimeout::from(owes_line.then_some(PATIENCE)),
+        ) {
             Ok(0) => to_lines.push(b'\n'),
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno),

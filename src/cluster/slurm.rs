@@ -19,7 +19,12 @@ const AT_ONCE: usize = 32;
 /// The longest line from a node.
 const MOST_LINE_BYTES: u64 = 64 << 20;
 /// The variables that say how to reach Slurm. Its others describe the job that we may be in.
-const KEPT_VARIABLES: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
+const KEPT_VARIABLES: [&str; 4] = [
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_CLUSTERS",
+    "SLURM_JWT",
+];
 
 /// A job as Slurm's commands name it: `12`, an array's `12_3`, or either with a step, as `12.0`.
 #[derive(Clone, Debug)]
@@ -65,7 +70,9 @@ fn slurm(name: &str) -> Command {
     let mut command = Command::new(name);
     for (variable, _) in env::vars_os() {
         let text = variable.to_string_lossy();
-        let is_slurms = ["SLURM_", "SRUN_", "SQUEUE_"].iter().any(|it| text.starts_with(it));
+        let is_slurms = ["SLURM_", "SRUN_", "SQUEUE_"]
+            .iter()
+            .any(|it| text.starts_with(it));
         if is_slurms && !KEPT_VARIABLES.contains(&&*text) {
             command.env_remove(&variable);
         }
@@ -97,19 +104,32 @@ impl Job {
     pub fn find(name: &JobName, program: PathBuf, patience: Duration) -> Result<Self, String> {
         let job = &name.job;
         let arguments = ["--noheader", "--format=%A %T %N", "--jobs", job];
-        let rows = output_of("squeue", &arguments).map_err(|cause| format!("job {job}: {cause}"))?;
-        let rows: Vec<Vec<_>> = (rows.lines().map(|row| row.split_whitespace().collect())).collect();
+        let rows =
+            output_of("squeue", &arguments).map_err(|cause| format!("job {job}: {cause}"))?;
+        let rows: Vec<Vec<_>> =
+            (rows.lines().map(|row| row.split_whitespace().collect())).collect();
         let (id, list) = match &rows[..] {
             [] => return Err(format!("job {job} is not running")),
             [row] => match row[..] {
                 [id, "RUNNING", list] => (id, list),
-                _ => return Err(format!("job {job} is not running, but {}", row[1..].join(" "))),
+                _ => {
+                    return Err(format!(
+                        "job {job} is not running, but {}",
+                        row[1..].join(" ")
+                    ));
+                }
             },
-            _ => return Err(format!("job {job} has several parts: name one as squeue does")),
+            _ => {
+                return Err(format!(
+                    "job {job} has several parts: name one as squeue does"
+                ));
+            }
         };
         let nodes = output_of("scontrol", &["show", "hostnames", list])?;
         Ok(Self {
-            id: id.parse().map_err(|_| format!("squeue gave {id:?} for a job"))?,
+            id: id
+                .parse()
+                .map_err(|_| format!("squeue gave {id:?} for a job"))?,
             nodes: nodes.lines().map(Into::into).collect(),
             step: name.step,
             program,
@@ -122,8 +142,20 @@ impl Job {
         let mut command = slurm("srun");
         command
             .args([format!("--jobid={}", self.id), format!("--nodelist={node}")])
-            .args(["--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none"])
-            .args(["--quiet", "--chdir=/", "--export=ALL", "--job-name", STEP_NAME])
+            .args([
+                "--overlap",
+                "--nodes=1",
+                "--ntasks=1",
+                "--cpu-bind=none",
+                "--mpi=none",
+            ])
+            .args([
+                "--quiet",
+                "--chdir=/",
+                "--export=ALL",
+                "--job-name",
+                STEP_NAME,
+            ])
             .arg(&self.program)
             .arg("node")
             .args(words)
@@ -235,7 +267,10 @@ impl Job {
         }
         let id = self.id;
         match &found[..] {
-            [] => Err(format!("job {id} has no rank {wanted} running{}", silent.concat())),
+            [] => Err(format!(
+                "job {id} has no rank {wanted} running{}",
+                silent.concat()
+            )),
             [one] => Ok(one.clone()),
             several => {
                 let step = several.iter().find_map(|(_, rank)| rank.step).unwrap_or(0);

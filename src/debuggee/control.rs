@@ -58,7 +58,8 @@ impl Process {
 
     pub(super) fn start(&mut self, plan: &Plan) -> Result<(), Error> {
         self.tracee()?.catches = self.settings.catches.clone();
-        let stays = |stop: &Stop| plan.order(stop.id).is_none() || self.parked.contains(&stop.id.thread);
+        let stays =
+            |stop: &Stop| plan.order(stop.id).is_none() || self.parked.contains(&stop.id.thread);
         self.exception = self.exception.take().filter(stays);
         let forwarded = std::mem::take(&mut self.run.forwarded);
         self.run = Run {
@@ -101,9 +102,12 @@ impl Process {
         let all_run = self.run.lead.is_none() && self.run.plan.runs_all_of(self.pid());
         if all_run {
             // Whatever is still pending is stale, or it would have been reported.
-            self.pending.retain(|thread, _| self.parked.contains(thread));
+            self.pending
+                .retain(|thread, _| self.parked.contains(thread));
             let parked = self.parked.iter().filter_map(|thread| thread.wave());
-            self.run.wave_actions.extend(parked.map(|wave| (wave, gpu::Action::Stay)));
+            self.run
+                .wave_actions
+                .extend(parked.map(|wave| (wave, gpu::Action::Stay)));
         }
         self.run.other_waves = Some(if all_run {
             Others::Continue
@@ -368,10 +372,13 @@ impl Process {
     pub(super) fn interruption(&self) -> Option<Stop> {
         let named = self.run.plan.named(self.pid()).map(|(thread, _)| thread);
         let hosts = self.host().threads().into_iter().map(Thread::Host);
-        let mut candidates = self.lead_history.attended.into_iter().chain(named).chain(hosts);
-        let ran = |thread: &Thread| {
-            self.is_alive(*thread) && self.action(*thread).is_some()
-        };
+        let mut candidates = self
+            .lead_history
+            .attended
+            .into_iter()
+            .chain(named)
+            .chain(hosts);
+        let ran = |thread: &Thread| self.is_alive(*thread) && self.action(*thread).is_some();
         Some(Stop {
             id: self.id(candidates.find(ran)?),
             reason: Reason::Interrupted,

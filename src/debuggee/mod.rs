@@ -238,7 +238,8 @@ impl Debuggee {
         self.halt();
         if let Some(mut process) = self.processes.remove(&pid) {
             process.detach();
-            self.released.extend((!process.was_attached()).then_some(pid));
+            self.released
+                .extend((!process.was_attached()).then_some(pid));
         }
     }
 

@@ -63,6 +63,12 @@ impl Process {
         self.points.client.contains_key(&address)
     }
 
+    /// The client's breakpoints in host code.
+    pub fn host_breakpoints(&self) -> Vec<u64> {
+        let all = self.points.client.keys().copied();
+        all.filter(|address| !self.is_gpu_code(*address)).collect()
+    }
+
     /// Inserts a breakpoint, or gives one new conditions.
     pub fn insert_breakpoint(
         &mut self,

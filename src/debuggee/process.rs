@@ -109,7 +109,8 @@ impl Process {
         self.remove_all_points();
         self.settings.forget_client();
         self.parked.clear();
-        self.pending.retain(|_, it| !matches!(it, Reason::Forked(_) | Reason::VforkDone));
+        self.pending
+            .retain(|_, it| !matches!(it, Reason::Forked(_) | Reason::VforkDone));
         self.host.control(Tracee::disown_children);
     }
 

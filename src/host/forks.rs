@@ -22,7 +22,11 @@ impl Tracee {
             self.threads.insert(child, Thread::default());
             self.events.push(HostEvent::ThreadCreated(child));
             self.absorb(child, first_stop);
-        } else if if is_vfork { self.catches.vforks } else { self.catches.forks } {
+        } else if if is_vfork {
+            self.catches.vforks
+        } else {
+            self.catches.forks
+        } {
             let child = Pid(child.0);
             let fork = Fork { child, is_vfork };
             self.children.push((parent, fork));

@@ -71,10 +71,11 @@ impl Tracee {
             libc::SYS_vfork,
         ];
         self.threads().into_iter().find(|tid| {
-            !self.threads[tid].in_call && registers::read_general(*tid).is_ok_and(|general| {
-                let unfinished = general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
-                !(unfinished && spawns.contains(&(general[slot::ORIG_RAX] as i64)))
-            })
+            !self.threads[tid].in_call
+                && registers::read_general(*tid).is_ok_and(|general| {
+                    let unfinished = general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
+                    !(unfinished && spawns.contains(&(general[slot::ORIG_RAX] as i64)))
+                })
         })
     }
 

@@ -170,7 +170,14 @@ fn run_to_entry(pid: Pid, mut execs: usize) -> io::Result<Option<Exit>> {
             Some(Status::Event(libc::PTRACE_EVENT_EXEC, _)) => {
                 execs -= 1;
                 let is_last = execs == 0;
-                (if is_last { Restart::ToSystemCall } else { Restart::Continue }, None)
+                (
+                    if is_last {
+                        Restart::ToSystemCall
+                    } else {
+                        Restart::Continue
+                    },
+                    None,
+                )
             }
             // What a shell or a wrapper starts is not ours to debug.
             Some(Status::Event(

@@ -77,7 +77,9 @@ pub fn handles(pid: Pid, signal: Signal) -> bool {
 pub fn tracer(pid: Pid) -> Option<Pid> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let field = status.lines().find_map(|it| it.strip_prefix("TracerPid:"))?;
+    let field = status
+        .lines()
+        .find_map(|it| it.strip_prefix("TracerPid:"))?;
     field.trim().parse().ok().filter(|pid| *pid != 0).map(Pid)
 }
 

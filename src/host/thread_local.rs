@@ -40,8 +40,14 @@ pub fn block(host: &dyn HostState, tid: Tid, link_map: u64) -> Result<u64, HostE
 
 /// The offsets of `l_tls_modid` and `l_tls_offset`. Before glibc 2.34, libpthread describes them.
 fn link_map_fields(host: &dyn HostState) -> Option<[u64; 2]> {
-    let is_glibc = |name: &str| ["/libc.so", "/libpthread.so"].iter().any(|it| name.contains(it));
-    let mut glibc = libraries::loaded(host).into_iter().filter(|it| is_glibc(&it.name));
+    let is_glibc = |name: &str| {
+        ["/libc.so", "/libpthread.so"]
+            .iter()
+            .any(|it| name.contains(it))
+    };
+    let mut glibc = libraries::loaded(host)
+        .into_iter()
+        .filter(|it| is_glibc(&it.name));
     glibc.find_map(|library| {
         let bytes = map_file(library.name.as_ref()).ok()?;
         let file = object::File::parse(&*bytes).ok()?;

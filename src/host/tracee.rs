@@ -11,7 +11,8 @@ use super::debug_registers::DebugRegisters;
 use super::ptrace::{self, Restart};
 use super::registers::{self, slot};
 use super::{
-    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch, procfs,
+    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch,
+    procfs,
 };
 use crate::gpu::ProcessMemory;
 
@@ -313,8 +314,11 @@ impl Tracee {
     /// Writes a part of that `siginfo_t`.
     pub fn set_siginfo(&mut self, tid: Tid, offset: u64, bytes: &[u8]) -> Result<(), HostError> {
         let mut info = ptrace::siginfo(tid).map_err(|_| HostError::NotStopped(tid))?;
-        let part = info.get_mut(offset as usize..).and_then(|it| it.get_mut(..bytes.len()));
-        part.ok_or(HostError::Memory(offset))?.copy_from_slice(bytes);
+        let part = info
+            .get_mut(offset as usize..)
+            .and_then(|it| it.get_mut(..bytes.len()));
+        part.ok_or(HostError::Memory(offset))?
+            .copy_from_slice(bytes);
         ptrace::set_siginfo(tid, info).map_err(failed_to("write the signal's information"))
     }
 

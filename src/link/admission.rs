@@ -19,16 +19,23 @@ impl FromStr for Allowed {
     fn from_str(text: &str) -> Result<Self, String> {
         let networks: Vec<_> = match text.contains('/') {
             true => text.parse().into_iter().collect(),
-            false => super::comm::resolve(text).into_iter().map(IpNet::from).collect(),
+            false => super::comm::resolve(text)
+                .into_iter()
+                .map(IpNet::from)
+                .collect(),
         };
         let refusal = || format!("{text:?} is no known host, and no network such as 10.1.0.0/16");
-        (!networks.is_empty()).then_some(Self(networks)).ok_or_else(refusal)
+        (!networks.is_empty())
+            .then_some(Self(networks))
+            .ok_or_else(refusal)
     }
 }
 
 fn admit_user(user: u32) -> Result<(), String> {
     let is_ours = user == 0 || user == geteuid().as_raw();
-    is_ours.then_some(()).ok_or(format!("it belongs to user {user}"))
+    is_ours
+        .then_some(())
+        .ok_or(format!("it belongs to user {user}"))
 }
 
 pub fn admit_unix(stream: &UnixStream) -> Result<(), String> {
@@ -38,7 +45,9 @@ pub fn admit_unix(stream: &UnixStream) -> Result<(), String> {
 
 /// A peer on this machine must be our own user or root, whatever else is allowed.
 pub fn admit_tcp(stream: &TcpStream, allowed: &[Allowed]) -> Result<(), String> {
-    let ends = stream.peer_addr().and_then(|peer| Ok([peer, stream.local_addr()?]));
+    let ends = stream
+        .peer_addr()
+        .and_then(|peer| Ok([peer, stream.local_addr()?]));
     let [peer, own] = ends.map_err(|error| error.to_string())?.map(canonical);
     // Only an address of this machine can be bound.
     if peer.ip().is_loopback() || std::net::UdpSocket::bind((peer.ip(), 0)).is_ok() {
@@ -78,5 +87,8 @@ pub fn table_address(text: &str) -> Option<SocketAddr> {
         Ok(short) => IpAddr::from(short),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?),
     };
-    Some(canonical(SocketAddr::new(address, u16::from_str_radix(port, 16).ok()?)))
+    Some(canonical(SocketAddr::new(
+        address,
+        u16::from_str_radix(port, 16).ok()?,
+    )))
 }

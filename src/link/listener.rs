@@ -46,7 +46,9 @@ impl Comm {
     pub fn listen(&self, allowed: &[Allowed]) -> io::Result<Listener> {
         self.check(allowed)?;
         Ok(match self {
-            Self::Tcp(addresses, port) => Listener::Tcp(bind_all(addresses, *port)?, allowed.into()),
+            Self::Tcp(addresses, port) => {
+                Listener::Tcp(bind_all(addresses, *port)?, allowed.into())
+            }
             Self::Unix(path) => {
                 let listener = bind_unix(path).map_err(cannot_listen(path.display()))?;
                 Listener::Unix(listener, std::path::absolute(path)?)
@@ -73,19 +75,25 @@ fn bind_all(addresses: &[IpAddr], wanted: u16) -> io::Result<Vec<TcpListener>> {
                 }
                 Err(error) if !listeners.is_empty() && error.kind() != ErrorKind::AddrInUse => {}
                 Err(error) => {
-                    return Err(cannot_listen(std::net::SocketAddr::new(address, port))(error));
+                    return Err(cannot_listen(std::net::SocketAddr::new(address, port))(
+                        error,
+                    ));
                 }
             }
         }
         Ok(listeners)
     };
     let retries = if wanted == 0 { 8 } else { 0 };
-    (0..retries).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
+    (0..retries)
+        .find_map(|_| attempt().ok())
+        .map_or_else(attempt, Ok)
 }
 
 fn bind_unix(path: &Path) -> io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused) {
+    if is_socket
+        && UnixStream::connect(path).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    {
         fs::remove_file(path)?;
     }
     let mask = umask(Mode::from_bits_truncate(0o177));
@@ -137,7 +145,10 @@ impl Listener {
             ),
             (_, Address::Socket(path)) => {
                 let path = path.display();
-                (path.to_string(), format!("{ours}. In gdb: target remote {path}"))
+                (
+                    path.to_string(),
+                    format!("{ours}. In gdb: target remote {path}"),
+                )
             }
             (_, Address::None) => return log::warn!(target: PLAIN, "Remote debugging using stdio"),
         };
@@ -164,12 +175,18 @@ impl Listener {
                 let (stream, peer) = listeners.iter().find_map(|it| it.accept().ok())?;
                 let admitted = admission::admit_tcp(&stream, allowed);
                 let peer = format!("host {}, port {}", peer.ip().to_canonical(), peer.port());
-                (peer, admitted.map(|()| tune(&stream).and_then(|()| Stream::of_socket(stream))))
+                (
+                    peer,
+                    admitted.map(|()| tune(&stream).and_then(|()| Stream::of_socket(stream))),
+                )
             }
             Self::Unix(listener, path) => {
                 let (stream, _) = listener.accept().ok()?;
                 let admitted = admission::admit_unix(&stream);
-                (path.display().to_string(), admitted.map(|()| Stream::of_socket(stream)))
+                (
+                    path.display().to_string(),
+                    admitted.map(|()| Stream::of_socket(stream)),
+                )
             }
             Self::Stdio(stream) => return stream.take(),
         };
@@ -197,7 +214,11 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &(SILENCE_SECONDS / 2))?;
     setsockopt(stream, sockopt::TcpKeepInterval, &(SILENCE_SECONDS / 8))?;
-    Ok(setsockopt(stream, sockopt::TcpUserTimeout, &(SILENCE_SECONDS * 1000))?)
+    Ok(setsockopt(
+        stream,
+        sockopt::TcpUserTimeout,
+        &(SILENCE_SECONDS * 1000),
+    )?)
 }
 
 impl Drop for Listener {

@@ -23,7 +23,10 @@ impl Lobby {
 
     /// The guests' first, then the listener's. With none, nobody can come any more.
     pub fn interests(&self) -> Vec<PollFd<'_>> {
-        let guests = self.guests.iter().map(|(stream, guest)| stream.interest(&guest.channel));
+        let guests = self
+            .guests
+            .iter()
+            .map(|(stream, guest)| stream.interest(&guest.channel));
         guests.chain(self.listener.interests()).collect()
     }
 
@@ -35,7 +38,8 @@ impl Lobby {
         }
         let (address, mut ready) = (self.listener.address(), ready.iter());
         for (mut stream, mut guest) in std::mem::take(&mut self.guests) {
-            let mut is_open = ready.next() != Some(&true) || stream.serve(&mut guest.channel).is_ok();
+            let mut is_open =
+                ready.next() != Some(&true) || stream.serve(&mut guest.channel).is_ok();
             let is_debugger = loop {
                 let is_debugger = is_open && guest.advance(debuggee, &address);
                 let had_output = !guest.channel.output.is_empty();

@@ -62,7 +62,11 @@ fn wind_up(debuggee: &mut Debuggee) -> Result<(), End> {
         debuggee.detach(pid);
     }
     while debuggee.has_released_child() {
-        debuggee.sleep(&[]).signal.map(End::Signal).map_or(Ok(()), Err)?;
+        debuggee
+            .sleep(&[])
+            .signal
+            .map(End::Signal)
+            .map_or(Ok(()), Err)?;
     }
     Ok(())
 }
@@ -91,7 +95,11 @@ impl Server {
                 let is_held = process.is_dumped() || process.current_stop().is_fatal();
                 wanted.unwrap_or(process.was_attached() || was_running) && !is_held
             };
-            self.running = debuggee.processes().filter(runs).map(Process::pid).collect();
+            self.running = debuggee
+                .processes()
+                .filter(runs)
+                .map(Process::pid)
+                .collect();
             self.lobby.listener.announce(false);
         }
         Ok(())
@@ -102,7 +110,10 @@ impl Server {
         can_come && (self.policy.multi || debuggee.processes().next().is_some())
     }
 
-    fn await_debugger(&mut self, debuggee: &mut Debuggee) -> Result<Option<(Stream, Channel)>, End> {
+    fn await_debugger(
+        &mut self,
+        debuggee: &mut Debuggee,
+    ) -> Result<Option<(Stream, Channel)>, End> {
         loop {
             self.tend(debuggee);
             debuggee.has_released_child();
@@ -136,7 +147,8 @@ impl Server {
                     threads: Threads::Process(*pid),
                     action: Action::Continue,
                 };
-                if let Err(error) = debuggee.resume(&Plan(self.running.iter().map(order).collect())) {
+                if let Err(error) = debuggee.resume(&Plan(self.running.iter().map(order).collect()))
+                {
                     return log::warn!("{error}");
                 }
             }

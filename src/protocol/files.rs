@@ -73,7 +73,11 @@ impl Arguments<'_> {
 
 impl Files {
     /// Answers what follows `vFile:`. `served` gives the files that exist only in the daemon.
-    pub fn answer(&mut self, packet: &[u8], served: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+    pub fn answer(
+        &mut self,
+        packet: &[u8],
+        served: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> Vec<u8> {
         let Some(colon) = memchr::memchr(b':', packet) else {
             return Vec::new();
         };
@@ -139,7 +143,8 @@ impl Files {
                 let pid = arguments.number()?;
                 let [ours, theirs] = ["self".into(), pid.to_string()]
                     .map(|process| fs::read_link(format!("/proc/{process}/ns/mnt")).ok());
-                self.root = (theirs.is_some() && theirs != ours).then(|| format!("/proc/{pid}/root"));
+                self.root =
+                    (theirs.is_some() && theirs != ours).then(|| format!("/proc/{pid}/root"));
                 result(0)
             }
             _ => Vec::new(),
@@ -203,7 +208,8 @@ pub(super) fn digest(path: &Path) -> Option<String> {
 
 /// The protocol's `struct stat`.
 fn status(it: &Metadata) -> Vec<u8> {
-    let [device, inode, links, special] = [it.dev(), it.ino(), it.nlink(), it.rdev()].map(|n| n as u32);
+    let [device, inode, links, special] =
+        [it.dev(), it.ino(), it.nlink(), it.rdev()].map(|n| n as u32);
     pack(
         [device, inode, it.mode(), links, it.uid(), it.gid(), special],
         [it.len(), it.blksize(), it.blocks()],

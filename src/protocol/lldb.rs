@@ -17,13 +17,25 @@ pub(super) const TRIPLE: &str = "x86_64-pc-linux-gnu";
 const MOST_SAVED: usize = 1024;
 
 fn machine() -> String {
-    format!("triple:{};ostype:linux;endian:little;ptrsize:8;", hex::encode(TRIPLE))
+    format!(
+        "triple:{};ostype:linux;endian:little;ptrsize:8;",
+        hex::encode(TRIPLE)
+    )
+}
+
+pub(super) fn json_body(value: &Value) -> Vec<u8> {
+    let mut body = Vec::new();
+    frame::put_escaped(&mut body, value.to_string().as_bytes());
+    body
 }
 
 pub(super) fn host_info() -> String {
     let name = nix::unistd::gethostname().unwrap_or_default();
     let name = hex::encode(name.as_encoded_bytes());
-    format!("{}hostname:{name};watchpoint_exceptions_received:after;", machine())
+    format!(
+        "{}hostname:{name};watchpoint_exceptions_received:after;",
+        machine()
+    )
 }
 
 impl Session<'_> {
@@ -56,9 +68,7 @@ impl Session<'_> {
                     .threads_in(pid)
                     .into_iter()
                     .map(|id| self.thread_info(id, &stop));
-                let mut body = Vec::new();
-                frame::put_escaped(&mut body, Value::from_iter(threads).to_string().as_bytes());
-                reply(body)
+                reply(json_body(&Value::from_iter(threads)))
             }
             LldbRequest::MemoryRegion(address) => {
                 let pid = self.pid()?;
@@ -206,7 +216,10 @@ fn reason(report: &Report) -> Option<(&'static str, Option<String>)> {
         Cause::Exec(_) => ("exec", None),
         Cause::Forked(fork) => {
             let child = fork.child;
-            (if fork.is_vfork { "vfork" } else { "fork" }, Some(format!("{child} {child}")))
+            (
+                if fork.is_vfork { "vfork" } else { "fork" },
+                Some(format!("{child} {child}")),
+            )
         }
         Cause::VforkDone => ("vforkdone", None),
         Cause::ThreadCreated | Cause::ThreadExited(_) | Cause::SystemCall(_) | Cause::Exited(_) => {

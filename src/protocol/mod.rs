@@ -194,7 +194,11 @@ impl<'d> Session<'d> {
             }
             Request::ProgramSignals(numbers) => {
                 let passed = self.signal_set(&numbers);
-                let others = || (1..=Signal::LAST.0).map(Signal).filter(|it| !passed.contains(it));
+                let others = || {
+                    (1..=Signal::LAST.0)
+                        .map(Signal)
+                        .filter(|it| !passed.contains(it))
+                };
                 self.configure(|settings| settings.withheld_signals = others().collect())
             }
             Request::CatchSystemCalls(numbers) => self.catch_system_calls(numbers),
@@ -226,12 +230,20 @@ impl<'d> Session<'d> {
             Request::FirstThreads => self.thread_list(),
             Request::MoreThreads => reply("l"),
             Request::ThreadExtraInfo(pattern) => self.thread_extra_info(pattern),
-            Request::ThreadStorage { thread, offset, link_map } => {
+            Request::ThreadStorage {
+                thread,
+                offset,
+                link_map,
+            } => {
                 let id = self.resolve(thread)?;
                 let block = self.view.thread_storage(id, link_map)?;
                 reply(format!("{:x}", block.wrapping_add(offset)))
             }
-            Request::Transfer { object, offset, length } => self.transfer(object, offset, length),
+            Request::Transfer {
+                object,
+                offset,
+                length,
+            } => self.transfer(object, offset, length),
             Request::WriteSiginfo(offset, bytes) => {
                 let id = self.thread()?;
                 self.view.set_siginfo(id, offset, &bytes)?;
@@ -239,7 +251,10 @@ impl<'d> Session<'d> {
             }
             Request::File(packet) => {
                 let pid = self.pid().ok();
-                reply(self.files.answer(packet, |path| self.view.served_file(pid?, path)))
+                reply(
+                    self.files
+                        .answer(packet, |path| self.view.served_file(pid?, path)),
+                )
             }
             Request::ReadBinary { address, length } => self.read_binary(address, length),
             Request::ResumeVerbs => reply("vCont;c;C;s;S;t;r"),

@@ -35,9 +35,13 @@ impl Session<'_> {
 
     /// Whether a request can be met while other threads run: it only reads, and not from a GPU.
     pub(super) fn is_passive(&mut self, request: &Request) -> bool {
-        let on_host = self.thread().is_ok_and(|id| matches!(id.thread, Thread::Host(_)));
+        let on_host = self
+            .thread()
+            .is_ok_and(|id| matches!(id.thread, Thread::Host(_)));
         match request {
-            Request::NextStop | Request::File(_) | Request::SelectThread(_) | Request::Unknown => true,
+            Request::NextStop | Request::File(_) | Request::SelectThread(_) | Request::Unknown => {
+                true
+            }
             Request::ReadBinary { .. } => on_host,
             Request::Inspect { packet, .. } => on_host && b"gmp".contains(&packet[0]),
             _ => false,
@@ -54,7 +58,10 @@ impl Session<'_> {
             Cause::NoneResumed | Cause::ThreadExited(_) | Cause::Exited(_) => {}
             Cause::Forked(fork) => {
                 let thread = Thread::Host(fork.child.leader());
-                self.view.park(ThreadId { pid: fork.child, thread });
+                self.view.park(ThreadId {
+                    pid: fork.child,
+                    thread,
+                });
                 self.view.park(report.id);
             }
             _ => self.view.park(report.id),
@@ -69,7 +76,9 @@ impl Session<'_> {
     pub(super) fn drop_queued_stops(&mut self, pid: Pid) {
         if let Some(state) = &mut self.non_stop {
             let mut keep = state.is_sent;
-            state.queue.retain(|(id, _)| std::mem::take(&mut keep) || id.pid != pid);
+            state
+                .queue
+                .retain(|(id, _)| std::mem::take(&mut keep) || id.pid != pid);
         }
     }
 
@@ -125,7 +134,9 @@ impl Session<'_> {
         };
         let mut others = self.view.threads();
         others.retain(|id| *id != current.id && self.view.is_parked(*id));
-        let later = others.into_iter().map(|id| (id, self.stop_reply(&Report::new(id, Cause::Pause))));
+        let later = others
+            .into_iter()
+            .map(|id| (id, self.stop_reply(&Report::new(id, Cause::Pause))));
         let later = later.collect();
         let body = self.stop_reply(&current);
         self.non_stop = Some(NonStop {
@@ -140,7 +151,12 @@ impl Session<'_> {
     pub(super) fn resume_some(&mut self, actions: Vec<ResumeAction>) -> Answer {
         self.view.refresh_lists(None);
         let mut undecided = self.view.threads();
-        for ResumeAction { verb, signal, threads } in actions {
+        for ResumeAction {
+            verb,
+            signal,
+            threads,
+        } in actions
+        {
             let named: Vec<_> = match self.threads_of(threads)? {
                 Threads::All => std::mem::take(&mut undecided),
                 Threads::Process(pid) => undecided.extract_if(.., |id| id.pid == pid).collect(),

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::channel::{Channel, ErrorForm, Incoming};
 use super::files::{self, Files};
-use super::lldb::{TRIPLE, host_info};
+use super::lldb::{TRIPLE, host_info, json_body};
 use super::request::number;
 use super::{Answer, Refusal, reply};
 use crate::debuggee::Debuggee;
@@ -65,7 +65,9 @@ impl Guest {
         let text = str::from_utf8(packet).ok()?;
         let (name, rest) = text.split_once([':', ';']).unwrap_or((text, ""));
         let done = |outcome: io::Result<()>| {
-            let code = outcome.err().map(|it| it.raw_os_error().unwrap_or(libc::EINVAL));
+            let code = outcome
+                .err()
+                .map(|it| it.raw_os_error().unwrap_or(libc::EINVAL));
             reply(format!("F{:x}", code.unwrap_or(0)))
         };
         Some(match name {
@@ -78,12 +80,19 @@ impl Guest {
                 reply("OK")
             }
             "qHostInfo" => reply(host_info()),
-            "qGetWorkingDir" => reply(hex::encode(env::current_dir().unwrap_or_default().as_os_str().as_bytes())),
-            "qQueryGDBServer" => reply(match (debuggee.processes().next(), address) {
-                (Some(_), Address::Port(port)) => json!([{"port": port}]).to_string(),
-                (Some(_), Address::Socket(path)) => json!([{"socket_name": path.to_string_lossy()}]).to_string(),
-                _ => "[]".into(),
-            }),
+            "qGetWorkingDir" => reply(hex::encode(
+                env::current_dir()
+                    .unwrap_or_default()
+                    .as_os_str()
+                    .as_bytes(),
+            )),
+            "qQueryGDBServer" => reply(json_body(&match (debuggee.processes().next(), address) {
+                (Some(_), Address::Port(port)) => json!([{"port": port}]),
+                (Some(_), Address::Socket(path)) => {
+                    json!([{"socket_name": path.to_string_lossy()}])
+                }
+                _ => json!([]),
+            })),
             "qLaunchGDBServer" => match address {
                 Address::Port(port) => reply(format!("pid:0;port:{port};")),
                 Address::Socket(path) => {
@@ -132,7 +141,10 @@ fn describe(pid: Pid) -> Option<String> {
     let program = procfs::executable(pid.leader()).ok()?;
     let owner = fs::metadata(format!("/proc/{pid}")).ok()?;
     let (user, group) = (owner.uid(), owner.gid());
-    let (name, triple) = (hex::encode(program.as_os_str().as_bytes()), hex::encode(TRIPLE));
+    let (name, triple) = (
+        hex::encode(program.as_os_str().as_bytes()),
+        hex::encode(TRIPLE),
+    );
     Some(format!(
         "pid:{pid};uid:{user};gid:{group};euid:{user};egid:{group};name:{name};triple:{triple};"
     ))
@@ -154,7 +166,12 @@ fn processes(criteria: &str) -> Vec<String> {
         };
         is_named && field("pid:").is_none_or(|it| it == pid.to_string())
     };
-    procfs::processes().into_iter().rev().filter(fits).filter_map(describe).collect()
+    procfs::processes()
+        .into_iter()
+        .rev()
+        .filter(fits)
+        .filter_map(describe)
+        .collect()
 }
 
 /// What lldb needs to find a file in its cache, or else to fetch it.
@@ -165,7 +182,14 @@ pub(super) fn module_info(path: &Path) -> Option<String> {
         Ok(Some(id)) => format!("uuid:{};", hex::encode(hex::encode(id))),
         _ => format!("md5:{};", hex::encode(files::digest(path)?)),
     };
-    let (triple, name) = (hex::encode(TRIPLE), hex::encode(path.as_os_str().as_bytes()));
-    let _ = write!(body, "triple:{triple};file_path:{name};file_offset:0;file_size:{:x};", bytes.len());
+    let (triple, name) = (
+        hex::encode(TRIPLE),
+        hex::encode(path.as_os_str().as_bytes()),
+    );
+    let _ = write!(
+        body,
+        "triple:{triple};file_path:{name};file_offset:0;file_size:{:x};",
+        bytes.len()
+    );
     Some(body)
 }

@@ -29,7 +29,9 @@ impl Session<'_> {
             Setup::Variable(entry) => {
                 let mut parts = entry.splitn(2, |byte| *byte == b'=');
                 let mut next = || Some(OsString::from_vec(parts.next()?.to_vec()));
-                launch.environment.insert(next().unwrap_or_default(), next());
+                launch
+                    .environment
+                    .insert(next().unwrap_or_default(), next());
             }
         }
         reply("OK")

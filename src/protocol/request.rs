@@ -297,7 +297,11 @@ impl<'a> Request<'a> {
             "qGetTLSAddr" => {
                 let (thread, rest) = split(rest, ',')?;
                 let (thread, (offset, link_map)) = (pattern(thread)?, pair(rest)?);
-                Self::ThreadStorage { thread, offset, link_map }
+                Self::ThreadStorage {
+                    thread,
+                    offset,
+                    link_map,
+                }
             }
             "qC" => Self::CurrentThread,
             "qfThreadInfo" => Self::FirstThreads,
@@ -390,7 +394,12 @@ fn verb(text: &str) -> Parsed<(Verb, Option<u8>)> {
             pair(range).map(|(start, end)| Verb::StepRange(start..end))?,
             None,
         ),
-        _ => return Err(malformed("one of c, C, s, S, r and t, with no address", text)),
+        _ => {
+            return Err(malformed(
+                "one of c, C, s, S, r and t, with no address",
+                text,
+            ));
+        }
     })
 }
 

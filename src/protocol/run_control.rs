@@ -97,14 +97,19 @@ impl Session<'_> {
     /// Has a thread get a signal, in the client's numbering, when it next runs.
     pub(super) fn deliver(&mut self, id: ThreadId, number: Option<u8>) -> Result<(), Refusal> {
         if let Some(signal) = self.signal(number)? {
-            self.debuggee().process_mut(id.pid)?.deliver(id.thread, signal);
+            self.debuggee()
+                .process_mut(id.pid)?
+                .deliver(id.thread, signal);
         }
         Ok(())
     }
 
     fn signal(&self, number: Option<u8>) -> Result<Option<Signal>, Refusal> {
         let convert = |it| signals::from_wire(it, self.client()).ok_or(Refusal::NoSignal(it));
-        number.filter(|number| *number != 0).map(convert).transpose()
+        number
+            .filter(|number| *number != 0)
+            .map(convert)
+            .transpose()
     }
 
     /// Those of the client's signals that Linux has.
@@ -124,7 +129,11 @@ impl Session<'_> {
 
     pub(super) fn catch_system_calls(&mut self, numbers: Option<BTreeSet<u64>>) -> Answer {
         let pid = self.pid()?;
-        self.debuggee().process_mut(pid)?.settings.catches.system_calls = numbers;
+        self.debuggee()
+            .process_mut(pid)?
+            .settings
+            .catches
+            .system_calls = numbers;
         reply("OK")
     }
 }

@@ -39,7 +39,8 @@ impl Session<'_> {
 
     /// Both clients print an `O` packet while they wait for a stop.
     fn print(&mut self, text: &str) {
-        self.channel.send(format!("O{}", hex::encode(format!("wavestub: {text}\n"))).into());
+        self.channel
+            .send(format!("O{}", hex::encode(format!("wavestub: {text}\n"))).into());
     }
 
     fn stop_with_text(&mut self, report: &Report) -> String {
@@ -57,6 +58,8 @@ impl Session<'_> {
         }
         match self.view.current_stop() {
             Some(report) => reply(self.stop_reply(&report)),
+            // lldb would take this for the end of a process.
+            None if self.client() == Client::Lldb => Err(Refusal::NoThread),
             None => reply("W00"),
         }
     }
@@ -101,7 +104,10 @@ impl Session<'_> {
             Cause::Forked(fork) => fork_field(*fork),
             Cause::VforkDone => "vforkdone:;".into(),
             Cause::SystemCall(SystemCall { number, is_entry }) => {
-                format!("syscall_{}:{number:x};", if *is_entry { "entry" } else { "return" })
+                format!(
+                    "syscall_{}:{number:x};",
+                    if *is_entry { "entry" } else { "return" }
+                )
             }
             Cause::Exec(path) if self.features.exec_events => {
                 format!("exec:{};", hex::encode(path.as_os_str().as_bytes()))

@@ -4,7 +4,7 @@ use super::request::{Part, ThreadPattern};
 use super::{Answer, Refusal, Session, reply};
 use crate::debuggee::{ThreadId, Threads};
 use crate::host::Pid;
-use crate::view::{thread_from_number, thread_number};
+use crate::view::{Client, thread_from_number, thread_number};
 
 pub(super) fn wire_id(id: ThreadId, multiprocess: bool) -> String {
     let number = thread_number(id.thread);
@@ -22,7 +22,9 @@ impl Session<'_> {
 
     /// The selected thread: the one that last stopped, unless the client has chosen another.
     pub(super) fn thread(&mut self) -> Result<ThreadId, Refusal> {
-        let selected = self.selected.filter(|id| self.view.debuggee().process(id.pid).is_ok());
+        let selected = self
+            .selected
+            .filter(|id| self.view.debuggee().process(id.pid).is_ok());
         selected
             .or_else(|| self.view.current_stop().map(|stop| stop.id))
             .ok_or(Refusal::NoThread)
@@ -107,10 +109,11 @@ impl Session<'_> {
             .into_iter()
             .map(|id| self.wire_id(id))
             .collect();
-        reply(if ids.is_empty() {
-            "l".into()
-        } else {
-            format!("m{}", ids.join(","))
+        reply(match (ids.is_empty(), self.client()) {
+            // lldb would take an empty list for that of a bare machine with one thread.
+            (true, Client::Lldb) => "OK".into(),
+            (true, Client::Gdb) => "l".into(),
+            (false, _) => format!("m{}", ids.join(",")),
         })
     }
 

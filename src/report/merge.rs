@@ -98,7 +98,11 @@ impl Forest {
         self.hosts.insert(rank, outline.host.unwrap_or_default());
         let mut paths = BTreeSet::new();
         for group in outline.groups {
-            let root = if group.waves.is_some() { WAVES } else { THREADS };
+            let root = if group.waves.is_some() {
+                WAVES
+            } else {
+                THREADS
+            };
             let count = group.waves.or(group.threads).map_or(0, |count| count.0);
             let mut frames: Vec<_> = group.frames.into_iter().rev().map(portable).collect();
             frames.dedup_by(|inner, outer| inner.function.is_none() && inner == outer);
@@ -111,7 +115,11 @@ impl Forest {
                 }
             };
             let (mut node, mut path) = (root, vec![root]);
-            for label in frames.into_iter().map(Label::Frame).chain(note.map(Label::Note)) {
+            for label in frames
+                .into_iter()
+                .map(Label::Frame)
+                .chain(note.map(Label::Note))
+            {
                 let counts = !matches!(label, Label::Frame(Spot { line: None, .. }));
                 node = self.child(node, label);
                 let reached = &mut self.nodes[node];
@@ -223,7 +231,9 @@ impl Merger {
     pub fn add(&mut self, outline: Outline) -> Result<(), String> {
         if outline.version != VERSION {
             let version = outline.version;
-            return Err(format!("the report has version {version}, and only {VERSION} is known"));
+            return Err(format!(
+                "the report has version {version}, and only {VERSION} is known"
+            ));
         }
         let rank = (outline.rank).ok_or("the report is of a process that has no rank")?;
         let forest = self.steps.entry(outline.step).or_default();
@@ -236,17 +246,26 @@ impl Merger {
 
     /// Notes that these ranks of a node, or if there are none the whole node, gave no snapshot.
     pub fn miss(&mut self, node: &str, ranks: Vec<u32>, cause: String) {
-        self.missing.entry((node.into(), cause)).or_default().extend(ranks);
+        self.missing
+            .entry((node.into(), cause))
+            .or_default()
+            .extend(ranks);
     }
 
     /// Nothing, if no rank was added or missed.
     pub fn finish(self) -> Option<Merged> {
-        let steps = self.steps.into_iter().map(|(step, forest)| forest.finish(step));
-        let missing = self.missing.into_iter().map(|((node, cause), ranks)| Missing {
-            node,
-            ranks: sorted(ranks),
-            cause,
-        });
+        let steps = self
+            .steps
+            .into_iter()
+            .map(|(step, forest)| forest.finish(step));
+        let missing = self
+            .missing
+            .into_iter()
+            .map(|((node, cause), ranks)| Missing {
+                node,
+                ranks: sorted(ranks),
+                cause,
+            });
         Some(Merged {
             version: VERSION,
             steps: steps.collect(),

@@ -31,7 +31,12 @@ impl Display for Merged {
             if !missing.ranks.is_empty() {
                 write!(f, "{} of ", named(&missing.ranks))?;
             }
-            writeln!(f, "node {}: {}", Plain(&missing.node), Plain(&missing.cause))?;
+            writeln!(
+                f,
+                "node {}: {}",
+                Plain(&missing.node),
+                Plain(&missing.cause)
+            )?;
         }
         for (index, step) in self.steps.iter().enumerate() {
             if index > 0 || !self.missing.is_empty() {
@@ -49,7 +54,12 @@ impl Display for Step {
             Some(step) => write!(f, "Step {step}: ")?,
             None => f.write_str("Job: ")?,
         }
-        writeln!(f, "{} on {}", named(&self.ranks), counted(self.hosts.len(), "node"))?;
+        writeln!(
+            f,
+            "{} on {}",
+            named(&self.ranks),
+            counted(self.hosts.len(), "node")
+        )?;
         f.write_str("\nAt the same source lines:\n")?;
         for ranks in self.alike.iter().take(MOST_SHOWN) {
             write!(f, "  {}", named(ranks))?;
@@ -60,9 +70,16 @@ impl Display for Step {
             }
         }
         if self.alike.len() > MOST_SHOWN {
-            writeln!(f, "  and {}", counted(self.alike.len() - MOST_SHOWN, "more set"))?;
+            writeln!(
+                f,
+                "  and {}",
+                counted(self.alike.len() - MOST_SHOWN, "more set")
+            )?;
         }
-        let trees = [("Waves", "wave", &self.waves), ("Host threads", "thread", &self.threads)];
+        let trees = [
+            ("Waves", "wave", &self.waves),
+            ("Host threads", "thread", &self.threads),
+        ];
         for (title, noun, branches) in trees {
             if !branches.is_empty() {
                 writeln!(f, "\n{title}")?;
@@ -76,7 +93,11 @@ impl Display for Step {
 fn draw(f: &mut Formatter<'_>, branches: &[Branch], noun: &str, margin: &str) -> fmt::Result {
     for (index, branch) in branches.iter().enumerate() {
         let is_last = index + 1 == branches.len();
-        let (fork, stem) = if is_last { ("`- ", "   ") } else { ("+- ", "|  ") };
+        let (fork, stem) = if is_last {
+            ("`- ", "   ")
+        } else {
+            ("+- ", "|  ")
+        };
         let members = counted(branch.count as usize, noun);
         write!(f, "{margin}{fork}{}, {members}", named(&branch.ranks))?;
         match &branch.note {

@@ -5,9 +5,7 @@ use wavestub_arch::{AddressSpace, Register};
 use super::dwarf::Entry;
 use super::expression::Context;
 use super::variable::Recipe;
-use super::{
-    AccessError, Bias, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds,
-};
+use super::{AccessError, Bias, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds};
 
 /// One lane of one frame of a stopped wave.
 #[derive(Clone, Copy)]

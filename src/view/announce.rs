@@ -80,6 +80,13 @@ impl Announcer {
         announcer
     }
 
+    /// Empties the list, so that everything is announced anew.
+    pub fn withdraw_all(&mut self) {
+        self.known.clear();
+        self.entries.clear();
+        self.last_change = (Change::None, 0);
+    }
+
     pub fn follow_libraries(&mut self, process: &mut Process, libraries: &[Library]) {
         self.placeholders.follow_libraries(process, libraries);
     }

@@ -173,8 +173,14 @@ fn put_register(
         bits, kind, group, ..
     }: &Run,
 ) {
+    // lldb finds thread-local variables through the register that has this role.
+    let role = if name == "fs_base" {
+        r#" generic="tp""#
+    } else {
+        ""
+    };
     let _ = writeln!(
         text,
-        r#"<reg name="{name}" bitsize="{bits}" type="{kind}" regnum="{number}" group="{group}"/>"#
+        r#"<reg name="{name}" bitsize="{bits}" type="{kind}" regnum="{number}" group="{group}"{role}/>"#
     );
 }

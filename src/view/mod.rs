@@ -129,6 +129,22 @@ impl<'d> View<'d> {
     fn show_child(&mut self, parent: Pid, child: Pid) -> Result<()> {
         let announcer = self.parts(parent)?.1.announcer.clone();
         self.parts(child)?.1.announcer = announcer;
+        // gdb puts breakpoints in a child that it follows, but lldb counts on their being copied.
+        if self.client == Client::Lldb {
+            for address in self.debuggee.process(parent)?.host_breakpoints() {
+                self.insert_breakpoint(child, address, &[])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After an exec, gdb reads the list of code objects before it has found the hook library. So
+    /// it is to hear of each one.
+    fn show_new_program(&mut self, pid: Pid) -> Result<()> {
+        self.forget(pid);
+        if self.client == Client::Gdb {
+            self.parts(pid)?.1.announcer.withdraw_all();
+        }
         Ok(())
     }
 

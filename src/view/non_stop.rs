@@ -22,12 +22,18 @@ impl View<'_> {
         if let Ok(process) = self.debuggee.process_mut(id.pid) {
             process.parked.insert(id.thread);
         }
-        self.stops.plan.0.retain(|order| order.threads != Threads::One(id));
+        self.stops
+            .plan
+            .0
+            .retain(|order| order.threads != Threads::One(id));
     }
 
     /// Parks a thread that was running, and gives the stop that it had, or a plain one.
     pub fn stop_thread(&mut self, id: ThreadId) -> Report {
-        let pending = self.debuggee.take_stop_of(id).and_then(|stop| self.translate(stop));
+        let pending = self
+            .debuggee
+            .take_stop_of(id)
+            .and_then(|stop| self.translate(stop));
         let cause = match self.is_alive(id) {
             true => Cause::Pause,
             false => Cause::ThreadExited(Exit::Code(0)),
@@ -47,7 +53,11 @@ impl View<'_> {
         if !is_step {
             self.stops.plan.0.remove(0);
         }
-        self.debuggee.process_mut(id.pid).ok()?.parked.remove(&id.thread);
+        self.debuggee
+            .process_mut(id.pid)
+            .ok()?
+            .parked
+            .remove(&id.thread);
         None
     }
 
@@ -68,7 +78,11 @@ impl View<'_> {
             }
         }
         // A process whose threads have all gone has yet to report its end.
-        for process in self.debuggee.processes().filter(|it| it.host().threads().is_empty()) {
+        for process in self
+            .debuggee
+            .processes()
+            .filter(|it| it.host().threads().is_empty())
+        {
             let (threads, action) = (Threads::Process(process.pid()), Action::Continue);
             plan.0.push(Order { threads, action });
         }

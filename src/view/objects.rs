@@ -44,14 +44,22 @@ impl View<'_> {
 
     pub fn set_siginfo(&mut self, id: ThreadId, offset: u64, bytes: &[u8]) -> Result<()> {
         let tid = (id.thread.host()).ok_or_else(|| super::refused("a wave has no siginfo"))?;
-        Ok(self.parts(id.pid)?.0.tracee()?.set_siginfo(tid, offset, bytes)?)
+        Ok(self
+            .parts(id.pid)?
+            .0
+            .tracee()?
+            .set_siginfo(tid, offset, bytes)?)
     }
 
     /// Where a thread keeps the thread-local variables of the library with this `link_map`.
     pub fn thread_storage(&self, id: ThreadId, link_map: u64) -> Result<u64> {
         let refusal = || super::refused("a wave has no thread-local storage");
         let (host, tid) = (self.debuggee.process(id.pid)?.host(), id.thread.host());
-        Ok(thread_local::block(host, tid.ok_or_else(refusal)?, link_map)?)
+        Ok(thread_local::block(
+            host,
+            tid.ok_or_else(refusal)?,
+            link_map,
+        )?)
     }
 
     /// The shared libraries, in gdb's `library-list-svr4` XML.

@@ -12,7 +12,7 @@ use object::Object;
 use super::{announce, carrier};
 use crate::debuggee::Process;
 use crate::host::{self, libraries::Library};
-use crate::symbols::{Bias, Catalog, Loaded, ObjectId, ObjectError, bundle};
+use crate::symbols::{Bias, Catalog, Loaded, ObjectError, ObjectId, bundle};
 
 /// gdb takes up to 20 ms for each object, so later ones wait until they are loaded.
 const MOST: u64 = 128;
@@ -92,7 +92,9 @@ impl Placeholders {
     }
 
     fn free_id(&self) -> Option<ObjectId> {
-        (0..MOST).map(ObjectId).find(|id| self.catalog.get(*id).is_none())
+        (0..MOST)
+            .map(ObjectId)
+            .find(|id| self.catalog.get(*id).is_none())
     }
 
     /// Returns whether the object fits in its span.

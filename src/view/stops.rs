@@ -167,7 +167,11 @@ impl View<'_> {
     pub(super) fn stop_without_running(&mut self, id: ThreadId) -> Option<Report> {
         let action = self.stops.plan.action(id).cloned();
         let non_stop = self.debuggee.process(id.pid).ok()?.settings.non_stop;
-        let was_at_hook = self.stops.at_hook.take_if(|at| *at == id || !non_stop).is_some();
+        let was_at_hook = self
+            .stops
+            .at_hook
+            .take_if(|at| *at == id || !non_stop)
+            .is_some();
         if !non_stop {
             self.stops.announcer = None;
         }
@@ -260,7 +264,7 @@ impl View<'_> {
             Reason::SystemCall(call) => report(Cause::SystemCall(call)),
             Reason::NoneResumed => report(Cause::NoneResumed),
             Reason::Exec => {
-                self.forget(id.pid);
+                self.show_new_program(id.pid).ok()?;
                 report(Cause::Exec(self.executable(id.pid).unwrap_or_default()))
             }
             Reason::Exited(exit) => {

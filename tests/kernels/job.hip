@@ -1,4 +1,4 @@
-// A job that checks itself, and goes on until a file exists. Usage: job FILE [fault|hang]
+// A job that checks itself, and goes on until a file exists. Usage: job FILE [fault|hang|idle]
 #include "sample.h"
 
 #include <sys/prctl.h>
@@ -39,7 +39,7 @@ int main(int argc, char **argv) {
       std::printf("job %d runs\n", getpid());
       std::fflush(stdout);
     }
-    while (hangs && access(argv[1], F_OK))
+    while ((hangs || !std::strcmp(mode, "idle")) && access(argv[1], F_OK))
       usleep(20000);
     flags[1] = 1;
     usleep(2000);

@@ -36,7 +36,7 @@ scenarios! {
         let path_text = path.display();
         session.either(
             &format!("target remote {path_text}"),
-            &format!("process connect 'unix-connect://{path_text}'"),
+            &format!("process connect -p gdb-remote 'unix-connect://{path_text}'"),
         );
         session.run_to("in_both");
         session.run_to_exit(51);
@@ -47,7 +47,7 @@ scenarios! {
         let daemon = Daemon::start(wavestub(&["[::1]:0"]).arg(family().build()).arg("leaf"));
         let place = format!("[::1]:{}", daemon.port);
         let mut session = Session::open(client, client.pick(LOCAL, &[]), Some(&family().build()), daemon);
-        session.either(&format!("target remote {place}"), &format!("process connect connect://{place}"));
+        session.either(&format!("target remote {place}"), &format!("gdb-remote {place}"));
         session.run_to_exit(51);
     }
 
@@ -66,13 +66,25 @@ scenarios! {
 }
 
 #[test]
-fn standard_streams_carry_a_session_with_no_copy_of_the_program() {
+fn the_client_needs_no_copy_of_the_program() {
+    let daemon = on_host(&["leaf"]).start();
+    let connect = format!("target remote localhost:{}", daemon.port);
+    let gdb = batch(&[&connect, "break in_both", "continue", "continue"]);
+    assert_matches(
+        &gdb.stdout,
+        r"(?s)from target:/.*family.*in_both \(who=50\).*code 063",
+    );
+}
+
+#[test]
+fn standard_streams_carry_a_session() {
     let saxpy = Sample::new("saxpy.hip");
     let mut node = Node::default().command(binary("wavestub"));
     node.arg("-").arg(saxpy.build());
     let words = [node.get_program()].into_iter().chain(node.get_args());
     let words: Vec<_> = words.map(|word| word.to_str().unwrap()).collect();
     let gdb = batch(&[
+        "set sysroot /",
         &format!("target remote | {}", words.join(" ")),
         &format!("break {}", saxpy.at("y[i] = product")),
         "continue",
@@ -80,7 +92,10 @@ fn standard_streams_carry_a_session_with_no_copy_of_the_program() {
         "delete",
         "continue",
     ]);
-    assert_matches(&gdb.stdout, r"(?s)wave .* hit Breakpoint 1.*= 256\n.*exited normally");
+    assert_matches(
+        &gdb.stdout,
+        r"(?s)wave .* hit Breakpoint 1.*= 256\n.*exited normally",
+    );
     assert_contains(&gdb.stderr, "256 of 256 right");
 }
 
@@ -92,8 +107,16 @@ fn files_go_both_ways() {
     fastrand::Rng::with_seed(5).fill(&mut bytes);
     fs::write(&first, &bytes).unwrap();
     let mut session = on_host(&[]).debug(Client::Gdb);
-    session.command(&format!("remote put {} {}", first.display(), remote.display()));
-    session.command(&format!("remote get {} {}", remote.display(), back.display()));
+    session.command(&format!(
+        "remote put {} {}",
+        first.display(),
+        remote.display()
+    ));
+    session.command(&format!(
+        "remote get {} {}",
+        remote.display(),
+        back.display()
+    ));
     assert!(fs::read(back).unwrap() == bytes);
     let delete = format!("remote delete {}", remote.display());
     session.command(&delete);
@@ -104,7 +127,10 @@ fn files_go_both_ways() {
 fn another_user_is_refused_and_the_owner_is_told_how_to_connect() {
     let daemon = on_host(&["leaf"]).start();
     let port = daemon.port;
-    daemon.process.stderr.wait_for(&format!("user and root.*target remote localhost:{port}"));
+    daemon
+        .process
+        .stderr
+        .wait_for(&format!("user and root.*target remote localhost:{port}"));
     for address in ["127.0.0.1", "::1"] {
         let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
         let mut stranger = Command::new(if is_root { "env" } else { "sudo" });
@@ -139,6 +165,9 @@ fn another_machine_gets_in_only_if_it_is_allowed() {
     let mut command = Command::new("unshare");
     command.args(["--net", "--map-root-user", "sh", "-c", script, "sh"]);
     let outcome = run(command.arg(binary("wavestub")).arg(family().build()));
-    assert_matches(&outcome.stderr, r"(?s)not encrypted.*host 10.9.0.2, .*no --allow.*from host 10.9.0.70");
+    assert_matches(
+        &outcome.stderr,
+        r"(?s)not encrypted.*host 10.9.0.2, .*no --allow.*from host 10.9.0.70",
+    );
     assert_eq!(outcome.stdout.matches("exited with code 063").count(), 1);
 }

@@ -55,7 +55,10 @@ impl Job {
         let folder = tempfile::tempdir().unwrap();
         let mut command = Node::default().command("sh");
         let mut shell = Process::spawn(command.current_dir(&folder).env("HSA_ENABLE_DEBUG", "1"));
-        shell.write(&format!("{} end {mode} &\n", Self::sample().build().display()));
+        shell.write(&format!(
+            "{} end {mode} &\n",
+            Self::sample().build().display()
+        ));
         Self {
             pid: shell.stdout.wait_for(r"job (\d+) runs"),
             shell,
@@ -76,7 +79,9 @@ impl Job {
             log.display()
         ));
         let mut follow = Command::new("sh");
-        follow.args(["-c", r#"exec tail -n+1 -f -s0.05 "$0" >&2"#]).arg(log);
+        follow
+            .args(["-c", r#"exec tail -n+1 -f -s0.05 "$0" >&2"#])
+            .arg(log);
         let daemon = Daemon::start(&follow);
         let pid = daemon.process.stderr.wait_for(r"daemon (\d+)\n");
         (daemon, pid)
@@ -84,7 +89,10 @@ impl Job {
 
     fn attach(&mut self, client: Client, flags: &str) -> (Session, String) {
         let (daemon, pid) = self.daemon(&format!("{flags} --attach :0 PID"));
-        (Session::connect(client, &Self::sample().build(), daemon), pid)
+        (
+            Session::connect(client, &Self::sample().build(), daemon),
+            pid,
+        )
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -99,7 +107,10 @@ impl Job {
     #[track_caller]
     fn assert_right(&self) {
         self.release();
-        assert_eq!(self.shell.stdout.wait_for(r"job ends with (\d+) wrong"), "0");
+        assert_eq!(
+            self.shell.stdout.wait_for(r"job ends with (\d+) wrong"),
+            "0"
+        );
     }
 }
 

@@ -18,8 +18,13 @@ fn connect(program: &Sample, daemon: Daemon) -> Session {
 fn await_stopped(session: &mut Session, text: &str, count: usize) -> Vec<String> {
     wait_until("the threads have stopped", || {
         let list = session.command("info threads");
-        let rows = list.lines().filter(|row| row.contains(text) && !row.contains("(running)"));
-        let numbers: Vec<_> = rows.flat_map(|row| captures(row, r"^[* ] (\d+) ")).map(String::from).collect();
+        let rows = list
+            .lines()
+            .filter(|row| row.contains(text) && !row.contains("(running)"));
+        let numbers: Vec<_> = rows
+            .flat_map(|row| captures(row, r"^[* ] (\d+) "))
+            .map(String::from)
+            .collect();
         (numbers.len() == count).then_some(numbers)
     })
 }
@@ -31,7 +36,9 @@ fn one_host_thread_stops_and_steps_while_another_runs() {
     let stopped = await_stopped(&mut session, "tick", 1).remove(0);
     session.command(&format!("thread {stopped}"));
     let (own, other) = (session.integer("counts[1]"), session.integer("counts[0]"));
-    wait_until("the other has counted", || (session.integer("counts[0]") > other + 2).then_some(()));
+    wait_until("the other has counted", || {
+        (session.integer("counts[0]") > other + 2).then_some(())
+    });
     assert_eq!(session.integer("counts[1]"), own);
     session.command("next");
     assert_eq!(session.integer("counts[1]"), own + 1);
@@ -58,7 +65,13 @@ fn each_wave_stops_once_and_goes_on_alone_while_the_host_runs() {
     session.command("continue &");
     await_stopped(&mut session, "wave ", count - 1);
     session.command(&format!("thread {}", waves[1]));
-    assert_eq!((session.integer("cells[i]"), session.integer(&format!("cells[{index}]"))), (0, 1));
+    assert_eq!(
+        (
+            session.integer("cells[i]"),
+            session.integer(&format!("cells[{index}]"))
+        ),
+        (0, 1)
+    );
     assert_eq!(session.hits(breakpoint), count as u64);
     session.command("continue -a &");
     session.wait_for("exited normally");

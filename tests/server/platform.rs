@@ -12,7 +12,10 @@ use crate::Job;
 fn connect(daemon: Daemon, cache: &Path) -> Session {
     let port = daemon.port;
     let mut session = Session::open(Client::Lldb, &[], None, daemon);
-    session.command(&format!("settings set platform.module-cache-directory {}", cache.display()));
+    session.command(&format!(
+        "settings set platform.module-cache-directory {}",
+        cache.display()
+    ));
     session.command("platform select remote-linux");
     let answer = session.command(&format!("platform connect connect://localhost:{port}"));
     assert_contains(&answer, "Connected: yes");
@@ -25,7 +28,10 @@ fn connecting_finds_the_waiting_process_and_fetches_its_program() {
     let mut session = connect(Launch::new(saxpy.build()).start(), cache.path());
     session.run_to(&saxpy.at("y[i] = product"));
     assert_eq!(session.integer("n"), 256);
-    assert_contains(&session.command("image list"), &cache.path().display().to_string());
+    assert_contains(
+        &session.command("image list"),
+        &cache.path().display().to_string(),
+    );
     assert_contains(&session.run_to_exit(0), "256 of 256 right");
 }
 
@@ -49,7 +55,10 @@ fn a_program_is_sent_over_and_launched() {
 fn a_process_is_listed_and_attached_to() {
     let mut job = Job::start("hang");
     let mut session = connect(job.daemon("--multi :0").0, &job.path("cache"));
-    assert_matches(&session.command("platform process list -n job"), &format!(r"^{} .* job", job.pid));
+    assert_matches(
+        &session.command("platform process list -n job"),
+        &format!(r"^{} .* job", job.pid),
+    );
     session.command(&format!("process attach --pid {}", job.pid));
     let wave = session.waves().remove(0);
     session.select(&wave);

@@ -8,7 +8,10 @@ use wavestub_harness::{
 use crate::{Job, extended, family, on_host, wavestub};
 
 fn follow_child(session: &mut Session) {
-    session.either("set follow-fork-mode child", "settings set target.process.follow-fork-mode child");
+    session.either(
+        "set follow-fork-mode child",
+        "settings set target.process.follow-fork-mode child",
+    );
 }
 
 fn saxpy() -> Sample {
@@ -45,7 +48,7 @@ scenarios! {
         session.either("catch exec", "echo");
         assert_contains(&session.resume().text, "exec");
         session.run_to(&saxpy().at("y[i] = product"));
-        assert_eq!((session.thread().is_wave(), session.integer("n")), (true, 256));
+        assert_eq!(session.integer("n + blockDim.x"), 256 + 128);
         assert_eq!(session.run_to_exit(0), "saxpy: 256 of 256 right\nchild gave 0\n");
     }
 
@@ -55,6 +58,9 @@ scenarios! {
         assert_eq!(session.integer("own"), 100 + session.integer("index"));
         let main = session.threads().remove(0);
         session.select(&main);
+        // lldb looks for the variable's storage in the selected frame's library.
+        let depth = session.backtrace().iter().position(|frame| frame.function == "main");
+        session.select_frame(depth.unwrap());
         assert_eq!(session.integer("own"), 7);
     }
 
@@ -76,7 +82,10 @@ fn both_sides_of_a_fork_can_be_kept() {
     session.command("set detach-on-fork off\nset schedule-multiple on\nbreak in_both");
     session.resume();
     assert_eq!(session.integer("who"), 40);
-    assert_eq!(captures(&session.command("info inferiors"), r"process \d+").len(), 2);
+    assert_eq!(
+        captures(&session.command("info inferiors"), r"process \d+").len(),
+        2
+    );
     assert_contains(&session.command("continue"), "exited with code 051");
     session.command("inferior 1\ncontinue");
     assert_eq!(session.integer("who"), 0);
@@ -88,7 +97,10 @@ fn programs_run_and_restart_with_the_clients_arguments_environment_and_folder() 
     assert_matches(&session.command("run"), "No executable|failed");
     assert_contains(&session.monitor("info waves"), "there is no process");
     let program = family().build();
-    session.command(&format!("file {0}\nset remote exec-file {0}", program.display()));
+    session.command(&format!(
+        "file {0}\nset remote exec-file {0}",
+        program.display()
+    ));
     session.command("set environment FAMILY a=b c\nset cwd /usr\nrun 'two words' '$HOME' \"it's\"");
     session.command("unset environment FAMILY\nset cwd /etc\nset disable-randomization off");
     session.command("set startup-with-shell off\nbreak describe\nrun first\nrun second\ncontinue");
@@ -104,7 +116,14 @@ fn programs_run_and_restart_with_the_clients_arguments_environment_and_folder() 
 
 #[test]
 fn a_wrapper_and_a_shell_start_the_program() {
-    let flags = ["--startup-with-shell", "--no-disable-randomization", "--wrapper", "env", "FAMILY=x y", "--"];
+    let flags = [
+        "--startup-with-shell",
+        "--no-disable-randomization",
+        "--wrapper",
+        "env",
+        "FAMILY=x y",
+        "--",
+    ];
     let mut session = on_host(&["*", "'"]).flags(flags).debug(Client::Gdb);
     session.run_to("describe");
     assert_matches(&session.run_to_exit(0), r"with x y, fixed 0:\[\*\]\['\]");
@@ -117,8 +136,11 @@ fn one_session_has_a_launched_and_an_attached_process_each_with_its_waves() {
     let mut job = Job::start("hang");
     let mut session = extended(job.daemon("--multi :0").0);
     session.command(&format!("attach {}", job.pid));
-    session.command(&format!("add-inferior -exec {0}\ninferior 2\nset remote exec-file {0}", saxpy().build().display()));
-    session.command("starti");
+    session.command(&format!(
+        "add-inferior -exec {0}\ninferior 2\nset remote exec-file {0}",
+        saxpy().build().display()
+    ));
+    session.command("start");
     session.command(&format!("break {}\ncontinue", saxpy().at("y[i] = product")));
     assert_eq!(session.integer("n"), 256);
     let threads = session.command("info threads");
@@ -134,8 +156,14 @@ fn system_calls_are_caught() {
     let mut session = on_host(&["call"]).debug(Client::Gdb);
     session.command("catch syscall getppid");
     assert_contains(&session.command("continue"), "call to syscall getppid");
-    assert_contains(&session.command("continue"), "returned from syscall getppid");
-    assert_eq!(session.register("rax"), u64::from(session.daemon.process.pid()));
+    assert_contains(
+        &session.command("continue"),
+        "returned from syscall getppid",
+    );
+    assert_eq!(
+        session.register("rax"),
+        u64::from(session.daemon.process.pid())
+    );
     assert_eq!(session.resume().reason, Reason::Exited(0));
 }
 
@@ -153,7 +181,10 @@ fn a_signals_information_can_be_changed_and_a_detach_delivers_it() {
 fn ranks_that_are_not_chosen_just_run() {
     let rank = |number: &str| {
         let mut command = Node::bare().command(binary("wavestub"));
-        command.args(["--ranks", "1-2", ":0"]).arg(family().build()).arg("leaf");
+        command
+            .args(["--ranks", "1-2", ":0"])
+            .arg(family().build())
+            .arg("leaf");
         command.env("PMI_RANK", number);
         command
     };

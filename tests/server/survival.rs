@@ -116,16 +116,27 @@ fn a_job_can_exec_while_its_waves_are_stopped() {
     let mut session = launch.debug(Client::Gdb);
     session.run_to(&Job::sample().at("cells[i] += step"));
     rounds(&mut session);
-    let call = format!(r#"call (int)execl("{}", "family", "leaf", 0)"#, family().build().display());
-    assert_contains(&session.command(&format!("set scheduler-locking on\ncatch exec\n{call}")), "is executing new program");
+    let call = format!(
+        r#"call (int)execl("{}", "family", "leaf", 0)"#,
+        family().build().display()
+    );
+    assert_contains(
+        &session.command(&format!("set scheduler-locking on\ncatch exec\n{call}")),
+        "is executing new program",
+    );
     assert_eq!(session.resume().reason, Reason::Exited(51));
 }
 
 /// The resident KiB and the open descriptors of a process.
 fn footprint(pid: &str) -> (u64, usize) {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let memory = assert_matches(&status, r"RssAnon:\s+(\d+)").parse().unwrap();
-    (memory, fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count())
+    let memory = assert_matches(&status, r"RssAnon:\s+(\d+)")
+        .parse()
+        .unwrap();
+    (
+        memory,
+        fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+    )
 }
 
 #[test]
@@ -135,8 +146,10 @@ fn rounds_of_attach_break_step_and_leave_cost_nothing() {
     let mut session = crate::extended(daemon);
     session.command(&format!("attach {}", job.pid));
     let place = Job::sample().at("cells[i] += step");
-    let on_gpu = assert_matches(&session.command(&format!("break {place}")), r"at 0x(\w+)").to_owned();
-    let on_host = assert_matches(&session.command("break between_rounds"), r"at 0x(\w+)").to_owned();
+    let on_gpu =
+        assert_matches(&session.command(&format!("break {place}")), r"at 0x(\w+)").to_owned();
+    let on_host =
+        assert_matches(&session.command("break between_rounds"), r"at 0x(\w+)").to_owned();
     session.command("detach");
     let daemon = session.lose_client();
 
@@ -147,7 +160,14 @@ fn rounds_of_attach_break_step_and_leave_cost_nothing() {
         daemon.wait_for_listening(round + 1);
         let mut remote = Remote::connect(&daemon);
         remote.request("qSupported:multiprocess+;swbreak+");
-        assert_matches(&remote.request(if attached { "?".into() } else { format!("vAttach;{pid}") }), "^T");
+        assert_matches(
+            &remote.request(if attached {
+                "?".into()
+            } else {
+                format!("vAttach;{pid}")
+            }),
+            "^T",
+        );
         let address = random.choice([&on_gpu, &on_gpu, &on_host]).unwrap();
         assert_eq!(remote.request(format!("Z0,{address},1")), "OK");
         let stop = remote.request("vCont;c");
@@ -156,7 +176,10 @@ fn rounds_of_attach_break_step_and_leave_cost_nothing() {
             early = footprint(&daemon_pid);
         } else if round == count {
             let (memory, descriptors) = footprint(&daemon_pid);
-            assert!(memory < early.0 + 2048 && descriptors == early.1, "{early:?} to {memory}, {descriptors}");
+            assert!(
+                memory < early.0 + 2048 && descriptors == early.1,
+                "{early:?} to {memory}, {descriptors}"
+            );
         }
         if address == &on_host {
             remote.request(format!("z0,{address},1"));

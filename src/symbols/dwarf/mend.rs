@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{DebugInfo, Entry};
 use super::lines::{LineRow, Sequence};
+use super::{DebugInfo, Entry};
 use crate::symbols::ElfAddress;
 
 /// Clang compiles an OpenCL kernel's body as a function of this name, which the kernel calls.
@@ -21,9 +21,15 @@ impl DebugInfo {
                 && body_of.is_some()
                 && body_of == entry.parent().and_then(Entry::name)
         };
-        for id in self.entries().filter(is_body).map(Entry::id).collect::<Vec<_>>() {
+        for id in self
+            .entries()
+            .filter(is_body)
+            .map(Entry::id)
+            .collect::<Vec<_>>()
+        {
             let node = &mut self.nodes[id.index()];
-            let own = &mut self.attributes[node.attributes.start as usize..node.attributes.end as usize];
+            let own =
+                &mut self.attributes[node.attributes.start as usize..node.attributes.end as usize];
             own.sort_by_key(|(name, _)| *name != gimli::DW_AT_ranges);
             node.attributes.end = node.attributes.end.min(node.attributes.start + 1);
             node.tag = gimli::DW_TAG_lexical_block;

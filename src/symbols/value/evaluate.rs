@@ -79,16 +79,8 @@ impl Expression {
 
 impl<'a> Bound<'a> {
     fn start(&self, lane: u32) -> (Evaluator<'a, '_>, NodeId) {
-        let &Self {
-            wave,
-            frame,
-            ..
-        } = self;
-        let scope = Scope {
-            wave,
-            frame,
-            lane,
-        };
+        let &Self { wave, frame, .. } = self;
+        let scope = Scope { wave, frame, lane };
         (
             Evaluator { bound: self, scope },
             NodeId(self.expression.nodes.len() - 1),

@@ -80,7 +80,10 @@ pub fn argument(object: &CodeObject, parameter: Entry<'_>) -> Option<Argument> {
         return None;
     }
     // Those of an inlined call are not the kernel's.
-    if parameter.ancestors().any(|scope| scope.tag() == gimli::DW_TAG_inlined_subroutine) {
+    if parameter
+        .ancestors()
+        .any(|scope| scope.tag() == gimli::DW_TAG_inlined_subroutine)
+    {
         return None;
     }
     let declared = parameter.origins().last()?;

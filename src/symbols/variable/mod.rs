@@ -139,7 +139,9 @@ impl CodeObject {
             let name = variable.text(gimli::DW_AT_linkage_name).or(variable.name());
             let name = name.filter(|_| is_defined_global(variable));
             let own = name.and_then(|name| self.variables().iter().find(|it| it.name == name));
-            return own.map_or_else(nowhere, |it| Whereabouts::Always(Recipe::Global(it.range.start)));
+            return own.map_or_else(nowhere, |it| {
+                Whereabouts::Always(Recipe::Global(it.range.start))
+            });
         };
         listed.retain(|(code, recipe)| !self.is_stale_work_item(variable, symbol, code, recipe));
         let mut found = self.believable(symbol, listed);
@@ -242,7 +244,9 @@ impl CodeObject {
 fn is_defined_global(variable: Entry<'_>) -> bool {
     variable.tag() == gimli::DW_TAG_variable
         && variable.own(gimli::DW_AT_declaration).is_none()
-        && variable.ancestors().all(|scope| scope.tag() != gimli::DW_TAG_subprogram)
+        && variable
+            .ancestors()
+            .all(|scope| scope.tag() != gimli::DW_TAG_subprogram)
 }
 
 /// What the sorted `parts` leave of `whole`.

@@ -34,9 +34,13 @@ impl CodeObject {
         };
         let is_input = |it| matches!(it, Register::Vector(n) if u16::from(n) < WORK_ITEM_REGISTERS);
         // Only the kernel's first straight run is looked at; the scheduler moves nothing further.
-        let before = self.instructions(function.entry..code.start).take(MOST_LOOKED_AT + 1);
+        let before = self
+            .instructions(function.entry..code.start)
+            .take(MOST_LOOKED_AT + 1);
         let before: Vec<_> = before.collect();
-        let is_straight = before.iter().all(|(_, it)| it.is_some_and(|it| it.flow == Flow::Next));
+        let is_straight = before
+            .iter()
+            .all(|(_, it)| it.is_some_and(|it| it.flow == Flow::Next));
         let writes = |at: &ElfAddress| self.overwrites(*at..code.start, recipe, is_input);
         function.is_kernel
             && is_straight
@@ -53,6 +57,8 @@ impl CodeObject {
         };
         let effect = || Effect::of(self.target()?.family, 64, self.code(code)?);
         let mut written = effect().into_iter().flat_map(|effect| effect.vectors());
-        written.any(|it| wanted(it.register()) && expression.registers().any(|read| read == it.register()))
+        written.any(|it| {
+            wanted(it.register()) && expression.registers().any(|read| read == it.register())
+        })
     }
 }

@@ -42,7 +42,11 @@ fn merged(loaded: &Loaded, sequence: &Sequence) -> Vec<LineRow> {
 }
 
 /// The line program of the unit with this root, and what became of each of its files.
-pub fn rewrite(loaded: &Loaded, root: Entry<'_>, dialect: Dialect) -> (LineProgram, Vec<Option<FileId>>) {
+pub fn rewrite(
+    loaded: &Loaded,
+    root: Entry<'_>,
+    dialect: Dialect,
+) -> (LineProgram, Vec<Option<FileId>>) {
     let home = Path::new(root.text(gimli::DW_AT_comp_dir).unwrap_or_default());
     let name = Path::new(root.name().unwrap_or_default());
     let mut program = LineProgram::new(

@@ -114,9 +114,7 @@ pub fn place(
 /// The bytes that are optimised out, if only some are.
 fn holes(recipe: &Recipe) -> Option<&[Range<u64>]> {
     match recipe {
-        Recipe::Computed { holes, .. } if !holes.is_empty() => {
-            Some(holes)
-        }
+        Recipe::Computed { holes, .. } if !holes.is_empty() => Some(holes),
         _ => None,
     }
 }

@@ -39,11 +39,7 @@ impl Rewriter<'_> {
     /// gdb 13 dies when it converts a member of such a variable to a type that is equal to its
     /// own, as arithmetic does; no volatile type is. Having no name, the copy is found by
     /// nothing else. Only a type with a bounded number of scalars is ever in pieces.
-    pub(super) fn volatile_copy(
-        &mut self,
-        ty: Entry<'_>,
-        unit: &Unit,
-    ) -> Option<UnitEntryId> {
+    pub(super) fn volatile_copy(&mut self, ty: Entry<'_>, unit: &Unit) -> Option<UnitEntryId> {
         let root = self.dwarf.units.get(unit.id).root();
         let whole = ty.peeled()?;
         if !whole.is_record() && whole.tag() != gimli::DW_TAG_array_type {

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Starts Slurm with two nodes, in the current folder. It is for root, in namespaces of its own.
+# Usage: start.sh SERVERS, the folder in which scripts/setup has unpacked Slurm.
+set -euo pipefail
+
+servers=$1
+plugins=$servers/usr/lib/x86_64-linux-gnu/slurm-wlm
+export PATH=$servers/usr/bin:$servers/usr/sbin:$PATH:/usr/sbin
+export SLURM_CONF=$PWD/slurm.conf LD_LIBRARY_PATH=$plugins
+# Slurm takes a machine with only 127.0.0.1 for one with no IPv4.
+ip link set lo up
+ip address add 127.0.0.2/8 dev lo
+hostname cluster
+echo "127.0.0.2 cluster localhost" >hosts
+mount --bind hosts /etc/hosts
+
+echo CgroupPlugin=cgroup/v1 >cgroup.conf
+cat >slurm.conf <<END
+ClusterName=test
+SlurmctldHost=cluster
+AuthType=auth/none
+CredType=cred/none
+PluginDir=$plugins
+SlurmUser=root
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+StateSaveLocation=$PWD/state
+SlurmdSpoolDir=$PWD/spool-%n
+SlurmctldPidFile=$PWD/control.pid
+SlurmdPidFile=$PWD/%n.pid
+NodeName=first NodeAddr=cluster NodeHostname=cluster Port=17001 CPUs=32
+NodeName=second NodeAddr=cluster NodeHostname=cluster Port=17002 CPUs=32
+PartitionName=all Nodes=ALL Default=YES
+END
+mkdir state spool-first spool-second
+slurmctld-wlm -D &
+for node in first second; do
+    slurmd-wlm -D -N $node -d "$servers/usr/sbin/slurmstepd-wlm" &
+done
+until [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]; do sleep 0.1; done
+export -p >environment
+echo "the cluster is up"
+wait
