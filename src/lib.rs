@@ -1,6 +1,13 @@
-//! A gdbserver for AMD GPUs. Imports point down this list of modules, never up:
-//! `cli`, `cluster`, `link`, `protocol`, `view`, `report`, `debuggee`, `symbols`, `host`, `gpu`.
+//! A debugger's view of AMD GPUs, through the Linux driver and with no ROCm library.
+//!
+//! Start with [`Debugger`]. `examples/trace.rs` is a whole tool.
 
+// Imports point down this list, never up: cli, selftest, api, cluster, link, protocol, view,
+// report, debuggee, symbols, host, gpu.
+
+#![warn(missing_docs)]
+
+mod api;
 mod cli;
 mod cluster;
 mod debuggee;
@@ -9,9 +16,12 @@ mod host;
 mod link;
 mod protocol;
 mod report;
+mod selftest;
 mod symbols;
 mod view;
 
+pub use api::{Agent, Debugger, Error, Event, Space, Wave};
+#[doc(hidden)]
 pub use cli::main;
 
 /// The log target of lines that stand bare on standard error, as gdbserver's do: tools wait for

@@ -2,12 +2,14 @@
 
 mod connect;
 mod debug;
+mod doctor;
 mod gather;
 mod hatch;
 mod job;
 mod ranks;
 mod run;
 mod script;
+mod selftest;
 mod snapshot;
 
 use std::error::Error;
@@ -32,7 +34,7 @@ wavestub [OPTIONS] COMM PROGRAM [ARGS]...
 
 /// A gdbserver for AMD GPUs: debug host threads and GPU waves with stock gdb or lldb.
 #[derive(Parser)]
-#[command(version, override_usage = USAGE)]
+#[command(name = "wavestub", version, override_usage = USAGE)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Cli {
     #[command(subcommand)]
@@ -50,7 +52,12 @@ enum Task {
     Run(run::Run),
     Snapshot(snapshot::Snapshot),
     Connect(connect::Connect),
+    /// Check that this node is fit for debugging, and give the cure for what is not
+    Doctor,
+    Selftest(selftest::Selftest),
     Script(script::Script),
+    #[command(hide = true)]
+    SelftestKernel,
     #[command(hide = true)]
     Decode(crate::symbols::disassembly::Decode),
     #[command(hide = true, subcommand)]
@@ -88,6 +95,9 @@ pub fn main() -> ExitCode {
         Some(Task::Script(script)) => script.execute(),
         Some(Task::Decode(decode)) => decode.execute().map(|()| ExitCode::SUCCESS),
         Some(Task::Connect(connect)) => connect.execute(),
+        Some(Task::Doctor) => doctor::execute(),
+        Some(Task::Selftest(selftest)) => selftest.execute(),
+        Some(Task::SelftestKernel) => crate::selftest::subject::run().map(|()| ExitCode::SUCCESS),
         Some(Task::Node(node)) => node.execute(),
         None => cli.server.execute(),
     };

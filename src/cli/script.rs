@@ -1,29 +1,42 @@
-//! `wavestub script`.
+//! `wavestub script`: files for other programs.
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use super::Outcome;
+use clap::CommandFactory;
+use clap_complete::Shell;
 
-/// Print optional Python that gives gdb or lldb native GPU commands
+use super::{Cli, Outcome, print};
+
+/// Print optional Python that gives gdb or lldb native GPU commands, completions or the man page
 #[derive(clap::Args)]
 pub(super) struct Script {
-    client: Client,
+    reader: Reader,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Client {
+enum Reader {
     Gdb,
     Lldb,
+    Bash,
+    Zsh,
+    Fish,
+    Man,
 }
 
 impl Script {
     pub(super) fn execute(self) -> Outcome {
-        let text = match self.client {
-            Client::Gdb => include_str!("../../clients/wavestub_gdb.py"),
-            Client::Lldb => include_str!("../../clients/wavestub_lldb.py"),
-        };
-        std::io::stdout().write_all(text.as_bytes())?;
+        let (mut command, mut text) = (Cli::command(), Vec::new());
+        let mut complete =
+            |shell| clap_complete::generate(shell, &mut command, "wavestub", &mut text);
+        match self.reader {
+            Reader::Gdb => text.extend(include_bytes!("../../clients/wavestub_gdb.py")),
+            Reader::Lldb => text.extend(include_bytes!("../../clients/wavestub_lldb.py")),
+            Reader::Bash => complete(Shell::Bash),
+            Reader::Zsh => complete(Shell::Zsh),
+            Reader::Fish => complete(Shell::Fish),
+            Reader::Man => clap_mangen::Man::new(command).render(&mut text)?,
+        }
+        print(&String::from_utf8_lossy(&text))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -24,7 +24,7 @@ mod wave_events;
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use wavestub_arch::Target;
@@ -67,22 +67,37 @@ pub struct Wakeup {
 /// Every process that the daemon debugs.
 pub struct Debuggee {
     signals: Signals,
+    longest_sleep: Option<Duration>,
     processes: BTreeMap<Pid, Process>,
-    /// Programs that we started and have since detached from.
-    released: Vec<Pid>,
+    /// Processes that we have detached from, and whether we started each. One whose first thread
+    /// had ended stays ours to collect either way.
+    released: Vec<(Pid, bool)>,
     running: bool,
     interrupted: bool,
 }
 
 impl Debuggee {
     pub fn new() -> Result<Self, Error> {
-        Ok(Self {
-            signals: Signals::open()?,
+        Ok(Self::with(Signals::open()?, None))
+    }
+
+    /// For use inside another program, whose other threads may take a child's signal.
+    pub fn embedded() -> Result<Self, Error> {
+        Ok(Self::with(
+            Signals::of_children()?,
+            Some(Duration::from_millis(10)),
+        ))
+    }
+
+    fn with(signals: Signals, longest_sleep: Option<Duration>) -> Self {
+        Self {
+            signals,
+            longest_sleep,
             processes: BTreeMap::new(),
             released: Vec::new(),
             running: false,
             interrupted: false,
-        })
+        }
     }
 
     /// Starts a program, stopped before its first instruction.
@@ -203,13 +218,18 @@ impl Debuggee {
     /// Sleeps until there may be work for [`Self::poll`], or one of `also` is ready.
     pub fn sleep(&mut self, also: &[PollFd]) -> Wakeup {
         let running = || self.processes().filter(|_| self.running);
-        let timeout = running().filter_map(Process::next_work).min().map(|at| {
-            let left = at.saturating_duration_since(Instant::now());
-            left.as_micros()
-                .div_ceil(1000)
-                .try_into()
-                .unwrap_or(u16::MAX)
-        });
+        let latest = self.longest_sleep.map(|longest| Instant::now() + longest);
+        let timeout = running()
+            .filter_map(Process::next_work)
+            .chain(latest)
+            .min()
+            .map(|at| {
+                let left = at.saturating_duration_since(Instant::now());
+                left.as_micros()
+                    .div_ceil(1000)
+                    .try_into()
+                    .unwrap_or(u16::MAX)
+            });
         let notifiers = running().filter_map(|process| process.gpu().ok()?.notifier());
         let ours = [self.signals.as_fd()].into_iter().chain(notifiers);
         let ours = ours.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -238,16 +258,17 @@ impl Debuggee {
         self.halt();
         if let Some(mut process) = self.processes.remove(&pid) {
             process.detach();
-            self.released
-                .extend((!process.was_attached()).then_some(pid));
+            self.released.push((pid, !process.was_attached()));
         }
     }
 
     /// Whether a program that we started runs on by itself. A launcher that saw the daemon end
     /// would take the job for finished, and kill it.
     pub fn has_released_child(&mut self) -> bool {
-        self.released.retain(|pid| crate::host::child_runs(*pid));
-        !self.released.is_empty()
+        let is_released = |pid: &Pid| !self.processes.contains_key(pid);
+        self.released
+            .retain(|(pid, _)| is_released(pid) && crate::host::child_runs(*pid));
+        self.released.iter().any(|(_, is_ours)| *is_ours)
     }
 
     /// Kills a process and waits for its end.

@@ -13,9 +13,9 @@ const PCI_IDS: [&str; 2] = ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.id
 /// More XCCs than any device has.
 const MAX_XCCS: u32 = 64;
 
-/// The targets of the node's GPUs, each once. They are known before any program starts.
-pub fn node_targets() -> Vec<&'static Target> {
-    let mut targets = Vec::new();
+/// One numeric property of each of the topology's nodes that has it.
+fn node_properties(name: &str) -> Vec<u32> {
+    let mut values = Vec::new();
     for node in 0.. {
         let properties =
             match fs::read_to_string(format!("{TOPOLOGY_PATH}/nodes/{node}/properties")) {
@@ -24,17 +24,36 @@ pub fn node_targets() -> Vec<&'static Target> {
                 Err(error) if error.raw_os_error() == Some(libc::EPERM) && node < 1024 => continue,
                 Err(_) => break,
             };
-        let target = (properties.lines())
-            .find_map(|line| {
-                line.strip_prefix("gfx_target_version ")?
-                    .trim()
-                    .parse()
-                    .ok()
-            })
-            .and_then(|version| Target::from_version(GfxVersion(version)));
+        let value = |line: &str| {
+            line.strip_prefix(name)?
+                .strip_prefix(' ')?
+                .trim()
+                .parse::<u32>()
+                .ok()
+        };
+        values.extend(properties.lines().find_map(value));
+    }
+    values
+}
+
+/// The targets of the node's GPUs, each once. They are known before any program starts.
+pub fn node_targets() -> Vec<&'static Target> {
+    let mut targets = Vec::new();
+    for version in node_properties("gfx_target_version") {
+        let target = Target::from_version(GfxVersion(version));
         targets.extend(target.filter(|target| !targets.contains(target)));
     }
     targets
+}
+
+/// The device files through which a program reaches the node's GPUs.
+pub fn render_nodes() -> Vec<String> {
+    let minors = node_properties("drm_render_minor")
+        .into_iter()
+        .filter(|minor| *minor != 0);
+    minors
+        .map(|minor| format!("/dev/dri/renderD{minor}"))
+        .collect()
 }
 
 /// A GPU, as one process sees it.
@@ -71,7 +90,7 @@ impl Agent {
     }
 
     /// The target, or why the GPU cannot be debugged.
-    pub(super) fn support(&self) -> Result<&'static Target, &'static str> {
+    pub fn support(&self) -> Result<&'static Target, &'static str> {
         let capability = self.device.capability;
         if !capability.contains(Capability::DEBUG) {
             Err("the driver has no debug support for it")

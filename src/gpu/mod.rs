@@ -43,7 +43,7 @@ use std::collections::BTreeMap;
 
 use wavestub_kfd::QueueId;
 
-pub use agent::{Agent, node_targets};
+pub use agent::{Agent, node_targets, render_nodes};
 pub use code_object::CodeObject;
 pub use core_file::{CoreFile, Note};
 pub use core_writer::write_core;
@@ -97,6 +97,12 @@ impl Gpu {
             recorded: BTreeMap::new(),
             events: Vec::new(),
         }
+    }
+
+    /// The major and minor version of the driver's interface, for a live process.
+    pub fn driver_version(&self) -> Option<(u32, u32)> {
+        let version = self.driver.as_ref()?.version;
+        Some((version.major_version, version.minor_version))
     }
 
     /// The process's GPUs, whether they can be debugged or not.

@@ -56,7 +56,7 @@ impl Launch {
         let (gate, gate_opener) = pipe()?;
         let (failure, failure_writer) = pipe()?;
 
-        // SAFETY: the daemon has one thread, so the child may use all of libc until it execs.
+        // SAFETY: until it execs, the child takes no lock that another thread could hold.
         let pid = match unsafe { unistd::fork() }.map_err(failed_to("fork"))? {
             ForkResult::Parent { child } => Pid(child.as_raw()),
             ForkResult::Child => {
@@ -137,7 +137,10 @@ impl Launch {
             let fixed = personality::get()
                 .and_then(|persona| personality::set(persona | Persona::ADDR_NO_RANDOMIZE));
             if let Err(errno) = fixed {
-                log::warn!("warning: cannot turn off address randomisation: {errno}");
+                let text = "wavestub: warning: cannot turn off address randomisation: ";
+                for part in [text, errno.desc(), "\n"] {
+                    let _ = unistd::write(io::stderr(), part.as_bytes());
+                }
             }
         }
         let moved = recipe.directory.as_ref().map_or(Ok(()), unistd::fchdir);

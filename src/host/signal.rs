@@ -51,17 +51,18 @@ pub struct Signals(SignalFd);
 impl Signals {
     /// Blocks the signals and opens the descriptor. Call it before any other thread starts.
     pub fn open() -> Result<Self, HostError> {
-        let set: SigSet = [
-            Named::SIGCHLD,
-            Named::SIGHUP,
-            Named::SIGINT,
-            Named::SIGQUIT,
-            Named::SIGTERM,
-            Named::SIGUSR1,
-            Named::SIGUSR2,
-        ]
-        .into_iter()
-        .collect();
+        use Named::*;
+        Self::of(SigSet::from_iter([
+            SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+        ]))
+    }
+
+    /// Like [`Self::open`], but leaves requests to end to the program that we are a part of.
+    pub fn of_children() -> Result<Self, HostError> {
+        Self::of(Named::SIGCHLD.into())
+    }
+
+    fn of(set: SigSet) -> Result<Self, HostError> {
         set.thread_block().map_err(failed_to("block signals"))?;
         SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
             .map(Self)

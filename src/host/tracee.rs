@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::breakpoints::Breakpoints;
 use super::debug_registers::DebugRegisters;
-use super::ptrace::{self, Restart};
+use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::{
     Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch,
@@ -392,7 +392,16 @@ impl Tracee {
             if thread.watches != DebugRegisters::default() {
                 let _ = DebugRegisters::default().apply(tid);
             }
-            let _ = ptrace::restart(tid, Restart::Detach, thread.signal);
+            // A dying thread cannot be detached. Left uncollected, it would hide the process's end
+            // from its parent. The leader is not collected before the others.
+            let is_dying = thread.exiting || !thread.running;
+            if ptrace::restart(tid, Restart::Detach, thread.signal).is_err()
+                && is_dying
+                && tid != self.pid.leader()
+                && let Ok(Some(Status::Event(..))) = ptrace::wait(tid, true)
+            {
+                let _ = ptrace::restart(tid, Restart::Detach, None);
+            }
         }
     }
 }

@@ -1,0 +1,100 @@
+//! `wavestub doctor`: whether this node is fit for debugging.
+
+use std::fs::{self, File};
+
+use nix::sys::personality::{self, Persona};
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::Outcome;
+use crate::gpu::{self, Gpu};
+use crate::host::{HostState, Launch, Signals, Tracee};
+use crate::selftest::Checks;
+
+/// gdb keeps a file open for each library that it reads through us.
+const FEWEST_DESCRIPTORS: u64 = 256;
+
+pub fn execute() -> Outcome {
+    let mut checks = Checks::default();
+    checks.record("ptrace policy", ptrace_policy());
+    checks.record("address randomisation", randomisation());
+    checks.record("open files", descriptors());
+    for path in gpu::render_nodes() {
+        let opened = File::options()
+            .read(true)
+            .write(true)
+            .open(&path)
+            .map(|_| "");
+        let cure = "join the group that owns it, or give the container --device /dev/dri";
+        checks.record(path, opened.map_err(|error| format!("{error}: {cure}")));
+    }
+    // The driver answers only for a traced process. This one never runs an instruction.
+    let _signals = Signals::of_children()?;
+    let tracee = Tracee::launch(&Launch {
+        command: vec![std::env::current_exe()?.into()],
+        randomise: true,
+        ..Launch::default()
+    });
+    checks.record("tracing a program", tracee.as_ref().map(|_| ""));
+    if let Ok(mut tracee) = tracee {
+        check_gpus(
+            &mut checks,
+            Gpu::attach(nix::unistd::Pid::from_raw(tracee.pid().0)),
+        );
+        tracee.kill();
+    }
+    Ok(checks.exit_code())
+}
+
+fn check_gpus(checks: &mut Checks, gpu: gpu::Result<Gpu>) {
+    let version = |gpu: &Gpu| {
+        let (major, minor) = gpu.driver_version().unwrap_or_default();
+        format!("interface {major}.{minor}")
+    };
+    checks.record("driver", gpu.as_ref().map(version));
+    let Ok(gpu) = gpu else { return };
+    for agent in gpu.agents() {
+        checks.record(
+            agent,
+            agent
+                .support()
+                .map(|_| "it and its firmware can be debugged"),
+        );
+    }
+    if gpu.agents().is_empty() {
+        let cure = "none is visible: ask the scheduler for one, or give the container /dev/dri";
+        checks.record("GPUs", Err::<&str, _>(cure));
+    }
+}
+
+fn ptrace_policy() -> Result<&'static str, &'static str> {
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match (scope.trim(), nix::unistd::geteuid().is_root()) {
+        ("3", _) => Err("kernel.yama.ptrace_scope is 3, which forbids it: lower that and reboot"),
+        ("2", false) => Err("only root may trace: run `sysctl kernel.yama.ptrace_scope=0`"),
+        ("1", false) => Ok("launching works; for --attach, snapshot and connect, run \
+             `sysctl kernel.yama.ptrace_scope=0` or have the job call prctl(PR_SET_PTRACER)"),
+        _ => Ok("launching and attaching are allowed"),
+    }
+}
+
+fn randomisation() -> Result<&'static str, String> {
+    let turned_off = personality::get().and_then(|before| {
+        personality::set(before | Persona::ADDR_NO_RANDOMIZE)?;
+        personality::set(before)
+    });
+    turned_off.map(|_| "it can be turned off").map_err(|errno| {
+        format!(
+            "it cannot be turned off ({errno}): give the container --security-opt \
+             seccomp=unconfined, or use --no-disable-randomization"
+        )
+    })
+}
+
+fn descriptors() -> Result<String, String> {
+    match getrlimit(Resource::RLIMIT_NOFILE).map_err(|errno| errno.to_string())? {
+        (most @ FEWEST_DESCRIPTORS.., _) => Ok(format!("up to {most}")),
+        (most, _) => Err(format!(
+            "only {most}: run `ulimit -n {FEWEST_DESCRIPTORS}`, or more"
+        )),
+    }
+}

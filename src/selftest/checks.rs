@@ -1,0 +1,26 @@
+//! A list of checks, printed as they are made.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+#[derive(Default)]
+pub struct Checks {
+    failed: usize,
+}
+
+impl Checks {
+    /// Prints what was found, or what is wrong.
+    pub fn record(&mut self, what: impl Display, outcome: Result<impl Display, impl Display>) {
+        self.failed += usize::from(outcome.is_err());
+        let line = match outcome {
+            Ok(found) => format!("ok      {what}: {found}"),
+            Err(cause) => format!("FAILED  {what}: {cause}"),
+        };
+        let _ = writeln!(io::stdout(), "{}", line.trim_end_matches(": "));
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(u8::from(self.failed > 0))
+    }
+}
