@@ -106,8 +106,6 @@ def serving(server: Words, program: Path) -> Iterator[tuple[Remote, int]]:
         with until("the server to listen", connect) as link:
             remote = Remote(link)
             yield remote, job.debugger
-            link.sendall(b"$k#6b")
-            link.recv(64)
 
 
 def measure(server: Words, program: Path, symbols: dict[str, int]) -> dict[str, float]:

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from bench.clients import debug
-from bench.rig import HERE, HIPCC, build, wavesim
+from bench.rig import HIPCC, ROOT, build, wavesim
 from bench.table import Row
 
-MODULE = HERE / "module.hip"
+KERNELS = ROOT / "tests/kernels"
+MODULE = KERNELS / "numbered.hip"
 
 
 def added_seconds(client: str, *arguments: object) -> float:
     """The CPU time of the daemon and the client: what a run with no debugger does not spend."""
-    program = build(HIPCC, HERE / "modules.hip", "-g", "-O1")
+    program = build(HIPCC, KERNELS / "modules.hip", "-g", "-O1")
     with debug(client, wavesim("gfx90a"), program, *arguments) as session:
         if session.is_gdb:
             session.command("set breakpoint pending on")

@@ -6,14 +6,13 @@ Save this as a .py file and `command script import` it, for instance from ~/.lld
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 import lldb
 
 # A wave's thread id is this plus its number.
 FIRST_WAVE = 10_000_000
-EXAMINE_CODE = re.compile(r"(?:-G *|/)(\d*)i +(.+)")
+LONGEST_WORD = 4096
 
 
 class CommandError(Exception):
@@ -32,19 +31,29 @@ class Command:
     def __call__(
         self,
         _debugger: lldb.SBDebugger,
-        argument: str,
+        arguments: lldb.SBStructuredData,
         _context: lldb.SBExecutionContext,
         result: lldb.SBCommandReturnObject,
     ) -> None:
         """Run the command for lldb."""
+        items = map(arguments.GetItemAtIndex, range(arguments.GetSize()))
+        argument = " ".join(item.GetStringValue(LONGEST_WORD) for item in items)
         try:
-            result.AppendMessage(self.run(argument.strip()).rstrip("\n"))
+            result.AppendMessage(self.run(argument).rstrip("\n"))
         except CommandError as error:
             result.SetError(str(error))
 
     def get_short_help(self) -> str:
         """Return what `help` shows."""
         return self.__doc__ or ""
+
+    def get_options_definition(self) -> dict[str, Any]:
+        """Return no options, so that lldb passes every word on."""
+        return {}
+
+    def get_args_definition(self) -> list[list[dict[str, Any]]]:
+        """Return that any number of words will do."""
+        return [[{"arg_type": lldb.eArgTypeValue, "repeat": "star"}]]
 
     def handle_argument_completion(
         self, words: list[str], position: int, cursor: int
@@ -193,22 +202,6 @@ class Disassemble(Command):
         return self.monitor(f"disassemble {self.thread().GetSelectedFrame().GetPC():#x}")
 
 
-class Examine(Command):
-    """Read memory; x/i shows amdgcn in GPU code."""
-
-    def run(self, argument: str) -> str:
-        """Ask the daemon for instructions, and leave all else to lldb."""
-        if found := EXAMINE_CODE.fullmatch(argument):
-            value = self.thread().GetSelectedFrame().EvaluateExpression(f"(long)({found[2]})")
-            place = f"{value.GetValueAsUnsigned():#x}"
-            try:
-                self.share_selection()
-                return self.monitor(f"disassemble {place} --count {found[1] or 1}")
-            except CommandError:
-                pass
-        return self.execute(f"memory read {argument}")
-
-
 class Until(Command):
     """Run the selected thread to a line of its file: until LINE."""
 
@@ -234,8 +227,9 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _namespace: object) -> None:
     """Add everything to lldb."""
     # Until GPU code loads, a breakpoint on one of its lines would slide into host code.
     debugger.HandleCommand("settings set target.move-to-nearest-code false")
-    for alias in ("x", "di", "dis"):
+    for alias in ("di", "dis"):
         debugger.HandleCommand(f"command unalias {alias}")
-    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "until": Until, "x": Examine}
+    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "until": Until}
     for name, command in (commands | {"di": Disassemble, "dis": Disassemble}).items():
-        debugger.HandleCommand(f"command script add -o -c {__name__}.{command.__name__} {name}")
+        # Only a parsed command can complete its words.
+        debugger.HandleCommand(f"command script add -o -p -c {__name__}.{command.__name__} {name}")

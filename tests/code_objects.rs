@@ -46,6 +46,22 @@ scenarios! {
         assert_eq!(session.quit().stdout, format!("total {}\n", rounds / 2 * 101));
     }
 
+    fn among_many_objects_the_client_hears_of_one_at_its_launch_and_breaks_by_name(client) {
+        let code = Sample::new("numbered.hip").flags(["--genco", "-g0", "-O2", "-DTABLE_BYTES=4"]);
+        let launch = Launch::new(Sample::new("modules.hip").build());
+        let mut session = launch.args(["objects".into(), "60".into(), code.build()]).debug(client);
+        session.allow_pending_breakpoints();
+        let breakpoint = session.break_at("kernel_00000");
+        session.resume_to(breakpoint);
+        assert_eq!(session.frame().function, "kernel_00000");
+        let mut knows = |name: &str| {
+            let answer = session.either(&format!("info address {name}"), &format!("image lookup -s {name}"));
+            answer.contains("0x")
+        };
+        assert!(knows("kernel_00059") && !knows("kernel_00001"));
+        assert_eq!(session.resume().reason, Reason::Exited(0));
+    }
+
     fn a_runtime_that_is_loaded_late_is_debugged(client) {
         let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
         let mut session = Launch::new(Sample::new("host.c").build())

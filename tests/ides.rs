@@ -191,6 +191,8 @@ fn lldb_serves_an_ide_over_dap() {
     let breakpoints = |lines: Value| json!({"source": source, "breakpoints": lines});
     dap.ask("setBreakpoints", breakpoints(json!([{"line": line}])));
     dap.ask("configurationDone", json!({}));
+    // As an IDE does. The first answer is always of the threads at the start.
+    dap.ask("threads", json!({}));
 
     let stop = dap.event("stopped");
     assert_eq!(stop["reason"], "breakpoint", "{stop}");

@@ -43,8 +43,11 @@ scenarios! {
         assert_matches(&session.command("info waves"), r"^\d+ waves, [12] listed");
         assert_contains(&session.command("info dispatches"), "brush={width = 64");
         assert_contains(&session.command("gpu fokus"), "'focus'");
-        assert_contains(&completions(&mut session, "gpu set max-w"), "max-waves");
-        assert_contains(&completions(&mut session, "info waves state ba"), "barrier");
+        // lldb 19 has no completion for scripts.
+        if !session.either("show version", "version").contains("lldb version 19") {
+            assert_contains(&completions(&mut session, "gpu set max-w"), "max-waves");
+            assert_contains(&completions(&mut session, "info waves state ba"), "barrier");
+        }
 
         for block in [3, 0, 2] {
             let answer = session.command(&format!("gpu focus block {block},1 thread 5,4"));
@@ -62,7 +65,7 @@ scenarios! {
 
     fn code_and_registers_fit_the_selected_thread(client) {
         let mut session = stopped(client, 128, "// odd");
-        let code = session.command("x/3i $pc");
+        let code = session.either("x/3i $pc", "gpu disassemble --count 3");
         assert_eq!(captures(&code, r">:\s+(?:[sv]|buffer|scratch)_\w+").len(), 3, "{code}");
         assert_contains(&session.either("disassemble", "di"), "s_swappc_b64");
         let registers = session.command("info registers");

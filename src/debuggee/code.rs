@@ -23,19 +23,22 @@ impl Process {
         self.run.owe_resume();
     }
 
-    /// Brings the catalog up to date with the runtime's list. Returns whether that had changed.
+    /// Brings the catalog up to date with the runtime's list. Returns whether a client is to hear.
     pub(super) fn refresh_code(&mut self) -> bool {
         let Some(changes) = self.with_gpu(Gpu::refresh_code_objects) else {
             return false;
         };
+        let mut is_news = false;
         for object in &changes.removed {
+            is_news |= self.points.dormant.forget(ObjectId(object.id.0)).is_none();
             self.catalog.remove(ObjectId(object.id.0));
             self.points.forget_range(&object.range);
         }
         for object in &changes.added {
             self.add_to_catalog(object);
+            is_news |= !self.defer(ObjectId(object.id.0));
         }
-        !(changes.added.is_empty() && changes.removed.is_empty())
+        is_news
     }
 
     pub(super) fn add_to_catalog(&mut self, object: &CodeObject) {

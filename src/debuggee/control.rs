@@ -69,6 +69,7 @@ impl Process {
             forwarded,
             ..Run::default()
         };
+        self.judge_waiting_waves();
         self.run.lead = self.choose_lead();
         self.release();
         Ok(())
@@ -127,7 +128,8 @@ impl Process {
 
     /// Lets a stopped thread go on with its order, if it has one and nothing to report.
     pub(super) fn keep_going(&mut self, thread: Thread) {
-        if !self.run.active || !self.is_alive(thread) || self.is_pending(thread) {
+        let waits = self.is_pending(thread) || self.points.dormant.holds(thread);
+        if !self.run.active || !self.is_alive(thread) || waits {
             return;
         }
         let Some(action) = self.action(thread) else {

@@ -9,6 +9,7 @@ mod condition;
 mod control;
 mod cores;
 mod describe;
+mod dormant;
 mod hip_errors;
 mod hold;
 mod host_events;

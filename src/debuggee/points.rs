@@ -40,6 +40,7 @@ pub(super) struct Points {
     pub resolved: BTreeMap<u64, Vec<usize>>,
     pub last_number: usize,
     pub kernel_events: super::kernel_events::KernelEvents,
+    pub dormant: super::dormant::Dormant,
     pub hip_errors: super::hip_errors::HipErrors,
     /// While new waves are held: the last wave that is not.
     pub newest_free_wave: Option<WaveId>,
@@ -93,6 +94,7 @@ impl Process {
     pub(super) fn unplant_if_unused(&mut self, address: u64) {
         if self.has_breakpoint(address)
             || self.points.kernel_events.uses(address)
+            || self.points.dormant.uses(address)
             || self.points.hip_errors.uses(address)
             || self.points.resolved.contains_key(&address)
         {
@@ -259,6 +261,7 @@ impl Process {
             self.remove_breakpoint(address);
         }
         self.delete_source_breakpoints();
+        self.wake_all();
         let _ = self.set_kernel_events(false);
         let _ = self.set_on_hip_error(super::OnHipError::Ignore);
         self.points.newest_free_wave = None;

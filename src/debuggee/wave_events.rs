@@ -41,13 +41,16 @@ impl Process {
         }
     }
 
-    fn on_wave_stop(&mut self, id: WaveId) -> Option<Reason> {
+    pub(super) fn on_wave_stop(&mut self, id: WaveId) -> Option<Reason> {
         let wave = self.wave(id).ok()?;
         let (stop, pc) = (wave.stop()?, wave.pc());
         let (reason, lane) = match &stop.reason {
             StopReason::Step if self.step_goes_on(wave) => return None,
             StopReason::Step => return Some(Reason::Stepped),
             StopReason::Breakpoint => {
+                if self.wakes_object(id, pc) {
+                    return None;
+                }
                 let hit = self.wave_hit(id, pc)?;
                 self.lead_history.on_hit(id, pc);
                 hit

@@ -58,6 +58,15 @@ impl Gpu {
         self.while_suspended(|gpu| gpu.set_client_site(address, true))
     }
 
+    /// Like [`Self::insert_breakpoint`], with one suspension for all.
+    pub fn insert_breakpoints(&mut self, addresses: &[u64]) -> Result<()> {
+        self.while_suspended(|gpu| {
+            addresses
+                .iter()
+                .try_for_each(|at| gpu.set_client_site(*at, true))
+        })
+    }
+
     /// Removes the breakpoint at `address`, if there is one.
     pub fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
         if !self.has_breakpoint(address) {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use object::elf::{DT_DEBUG, DT_NULL, PT_DYNAMIC, PT_INTERP, PT_PHDR};
+use object::{Object, ObjectSymbol};
 
 use super::HostState;
 use super::procfs::Auxv;
@@ -29,7 +30,8 @@ pub fn loaded(host: &dyn HostState) -> Vec<Library> {
     let auxv = &host.auxv().unwrap_or_default();
     let mut libraries = Vec::new();
     let mut seen = HashSet::new();
-    let first = r_debug(host, auxv).and_then(|r_debug| words(host, r_debug));
+    let r_debug = r_debug(host, auxv).or_else(|| loaders_own_r_debug(host, auxv));
+    let first = r_debug.and_then(|r_debug| words(host, r_debug));
     let mut link_map = first.map_or(0, |[_version, map]| map);
     while link_map != 0 && seen.insert(link_map) && (seen.len() as u64) < MOST_ENTRIES {
         let Some([bias, name, dynamic, next]) = words(host, link_map) else {
@@ -74,6 +76,18 @@ fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
         .map_while(|index| words::<2>(host, dynamic.wrapping_add(16 * index)))
         .take_while(|[tag, _]| *tag != DT_NULL.0 as u64)
         .find_map(|[tag, value]| (tag == DT_DEBUG.0 as u64 && value != 0).then_some(value))
+}
+
+/// For a process that was started as `ld.so PROGRAM`.
+fn loaders_own_r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
+    auxv.get(libc::AT_BASE).filter(|base| *base == 0)?;
+    let bytes = super::map_file(&host.executable().ok()?).ok()?;
+    let file = object::File::parse(&*bytes).ok()?;
+    let symbol = file
+        .dynamic_symbols()
+        .find(|it| it.name() == Ok("_r_debug"))?;
+    let bias = auxv.get(libc::AT_ENTRY)?.wrapping_sub(file.entry());
+    Some(symbol.address().wrapping_add(bias))
 }
 
 /// The load address of the program's segment of this kind.

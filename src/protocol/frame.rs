@@ -110,6 +110,13 @@ pub fn put_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
+/// Bytes as hexadecimal digits, several times faster than `hex::encode`.
+pub fn hexadecimal(bytes: &[u8]) -> Vec<u8> {
+    let mut digits = vec![0; 2 * bytes.len()];
+    hex::encode_to_slice(bytes, &mut digits).expect("there are two digits for each byte");
+    digits
+}
+
 /// Undoes [`put_escaped`].
 pub fn unescape(escaped: &[u8]) -> Vec<u8> {
     let mut bytes = escaped.iter().copied();

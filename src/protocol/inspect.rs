@@ -1,4 +1,4 @@
-//! Hands gdbstub the packets that name no thread: registers, memory, the description and `monitor`.
+//! Hands gdbstub the packets that name no thread: registers, writes to memory, the description and `monitor`.
 //!
 //! gdbstub treats a bad packet as the end of its session. So each packet gets an engine of its own,
 //! on a connection in memory, and the engine's fatal error becomes a plain error reply.
@@ -24,12 +24,12 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::files::copy_part;
 use super::frame::{self, PACKET_SIZE};
-use super::request::{self, ThreadPattern};
+use super::request::ThreadPattern;
 use super::{Answer, Refusal, Session, reply};
 use crate::debuggee::ThreadId;
 use crate::view::{Client, View, ViewError};
 
-/// Room in the engine's buffer for any reply but that to a long read.
+/// Room in the engine's buffer for any reply but a piece of the description.
 const SMALL_REPLY: usize = 1024;
 /// The most text in one `O` packet, which doubles it.
 const MOST_TEXT: usize = 4096;
@@ -41,13 +41,17 @@ impl Session<'_> {
             Err(refusal) if needs_thread => return Err(refusal),
             found => found.ok(),
         };
-        let (packet, room) = fit(packet)?;
+        let room = if packet.starts_with(b"qXfer:") {
+            PACKET_SIZE / 2
+        } else {
+            SMALL_REPLY
+        };
         let mut target = Inspector {
             view: &mut self.view,
             id,
             failure: None,
         };
-        let replies = run_engine(&mut target, &packet, room).map_err(Refusal::Engine)?;
+        let replies = run_engine(&mut target, packet, room).map_err(Refusal::Engine)?;
         let Inspector { failure, .. } = target;
         match failure {
             // lldb reads `xx` as zeros.
@@ -67,25 +71,6 @@ impl Session<'_> {
         }
         Ok(Some(last.unwrap_or_default()))
     }
-}
-
-/// The packet, with a read cut to what one reply can hold, and the room that its reply needs.
-/// gdbstub would serve a longer read in pieces and join them even after a short one.
-fn fit(packet: &[u8]) -> Result<(Vec<u8>, usize), Refusal> {
-    if let Some(arguments) = packet.strip_prefix(b"m") {
-        let (address, length) = request::pair(&String::from_utf8_lossy(arguments))?;
-        let length = length.min(PACKET_SIZE as u64 / 2);
-        return Ok((format!("m{address:x},{length:x}").into(), length as usize));
-    }
-    let is_long = packet.starts_with(b"qXfer:");
-    Ok((
-        packet.to_vec(),
-        if is_long {
-            PACKET_SIZE / 2
-        } else {
-            SMALL_REPLY
-        },
-    ))
 }
 
 fn run_engine(target: &mut Inspector, packet: &[u8], room: usize) -> Result<Vec<u8>, String> {

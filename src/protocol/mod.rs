@@ -209,6 +209,7 @@ impl<'d> Session<'d> {
             Request::NextStop => self.next_stop(),
             Request::Setup(setup) => self.set_up(setup),
             Request::Run(words) => self.run(words),
+            Request::Restart => self.restart(),
             Request::Attach(pid) => self.attach(pid),
             Request::Attached(pid) => {
                 let pid = self.process_named(pid)?;
@@ -256,7 +257,15 @@ impl<'d> Session<'d> {
                         .answer(packet, |path| self.view.served_file(pid?, path)),
                 )
             }
-            Request::ReadBinary { address, length } => self.read_binary(address, length),
+            Request::ReadMemory {
+                address,
+                length,
+                thread,
+                as_hex,
+            } => {
+                let id = self.named_or_selected(thread)?;
+                self.read_memory(id, address, length, as_hex)
+            }
             Request::ResumeVerbs => reply("vCont;c;C;s;S;t;r"),
             Request::Resume(actions) => self.resume(actions),
             Request::ResumeSelected { verb, signal } => self.resume_selected(verb, signal),
@@ -326,10 +335,14 @@ impl<'d> Session<'d> {
         reply(body)
     }
 
-    fn read_binary(&mut self, address: u64, length: u64) -> Answer {
-        let mut bytes = vec![0; length.min(PACKET_SIZE as u64) as usize];
-        let id = self.thread()?;
+    /// A long read is cut to what one reply can hold.
+    fn read_memory(&mut self, id: ThreadId, address: u64, length: u64, as_hex: bool) -> Answer {
+        let most = if as_hex { PACKET_SIZE / 2 } else { PACKET_SIZE };
+        let mut bytes = vec![0; length.min(most as u64) as usize];
         let length = self.view.read_memory(id, address, &mut bytes)?;
+        if as_hex {
+            return reply(frame::hexadecimal(&bytes[..length]));
+        }
         let mut body = vec![b'b'];
         frame::put_escaped(&mut body, &bytes[..length]);
         reply(body)

@@ -20,6 +20,7 @@ pub(super) struct NonStop {
 
 impl Session<'_> {
     pub(super) fn set_non_stop(&mut self, on: bool) -> Answer {
+        let answer = self.configure(|settings| settings.non_stop = on);
         if on != self.non_stop.is_some() {
             self.non_stop = on.then(NonStop::default);
             self.view.current_stop();
@@ -30,7 +31,7 @@ impl Session<'_> {
                 self.view.park(id);
             }
         }
-        self.configure(|settings| settings.non_stop = on)
+        answer
     }
 
     /// Whether a request can be met while other threads run: it only reads, and not from a GPU.
@@ -42,8 +43,8 @@ impl Session<'_> {
             Request::NextStop | Request::File(_) | Request::SelectThread(_) | Request::Unknown => {
                 true
             }
-            Request::ReadBinary { .. } => on_host,
-            Request::Inspect { packet, .. } => on_host && b"gmp".contains(&packet[0]),
+            Request::ReadMemory { .. } => on_host,
+            Request::Inspect { packet, .. } => on_host && b"gp".contains(&packet[0]),
             _ => false,
         }
     }

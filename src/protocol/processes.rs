@@ -58,6 +58,18 @@ impl Session<'_> {
         reply(self.stop_reply(&report))
     }
 
+    pub(super) fn restart(&mut self) -> Answer {
+        if self.features.extended {
+            for pid in self.debuggee().pids() {
+                self.kill(Some(pid.0 as u64))?;
+            }
+            let words = self.defaults.launch.command.iter();
+            // The client finds out with `?`.
+            let _ = self.run(words.map(|word| word.as_bytes().to_vec()).collect());
+        }
+        Ok((!self.features.extended).then(Vec::new))
+    }
+
     pub(super) fn attach(&mut self, pid: u64) -> Answer {
         let (pid, settings) = (wire_pid(pid)?, self.defaults.settings.clone());
         let attached = self.debuggee().attach(pid, settings);

@@ -124,6 +124,8 @@ pub enum Request<'a> {
     Extended,
     Setup(Setup),
     Run(Vec<Vec<u8>>),
+    /// Runs the last command again, with no reply.
+    Restart,
     Attach(u64),
     ThreadStorage {
         thread: ThreadPattern,
@@ -149,9 +151,11 @@ pub enum Request<'a> {
         offset: u64,
         length: u64,
     },
-    ReadBinary {
+    ReadMemory {
         address: u64,
         length: u64,
+        thread: Option<ThreadPattern>,
+        as_hex: bool,
     },
     ResumeVerbs,
     Resume(Vec<ResumeAction>),
@@ -230,11 +234,17 @@ impl<'a> Request<'a> {
             "Z" => point(rest)?.map_or(Self::Unknown, Self::Insert),
             "z" => point(rest)?.map_or(Self::Unknown, Self::Remove),
             "!" => Self::Extended,
+            "R" => Self::Restart,
             "D" => Self::Detach(optional(rest.split_once(';').unwrap_or_default().1)?),
             "k" => Self::Kill(None),
             "x" => {
                 let (address, length) = pair(rest)?;
-                Self::ReadBinary { address, length }
+                Self::ReadMemory {
+                    address,
+                    length,
+                    thread: None,
+                    as_hex: false,
+                }
             }
             "_" => match rest.split_at_checked(1) {
                 Some(("M", arguments)) => {
@@ -245,7 +255,17 @@ impl<'a> Request<'a> {
                 Some(("m", address)) => Self::Lldb(LldbRequest::Deallocate(number(address)?)),
                 _ => Self::Unknown,
             },
-            "g" | "G" | "p" | "P" | "m" | "M" => {
+            "m" => {
+                let (arguments, thread) = thread_suffix(rest)?;
+                let (address, length) = pair(arguments)?;
+                Self::ReadMemory {
+                    address,
+                    length,
+                    thread,
+                    as_hex: true,
+                }
+            }
+            "g" | "G" | "p" | "P" | "M" => {
                 let (packet, thread) = thread_suffix(text)?;
                 Self::Inspect {
                     packet: packet.as_bytes(),
@@ -356,7 +376,7 @@ fn split(text: &str, separator: char) -> Parsed<(&str, &str)> {
         .ok_or_else(|| malformed("another field", text))
 }
 
-pub fn pair(text: &str) -> Parsed<(u64, u64)> {
+fn pair(text: &str) -> Parsed<(u64, u64)> {
     let (first, second) = split(text, ',')?;
     Ok((number(first)?, number(second)?))
 }

@@ -125,6 +125,10 @@ impl Session<'_> {
             self.stop_signal(&report.cause),
             self.wire_id(id)
         );
+        // After an attach, gdb reads this before it knows the registers' sizes.
+        if self.non_stop.is_some() && report.cause == Cause::Pause {
+            return body;
+        }
         for (number, value) in self.expedited(id) {
             let _ = write!(body, "{number:02x}:{value};");
         }

@@ -76,6 +76,7 @@ impl Announcer {
         if client == Client::Gdb {
             announcer.placeholders.add_executable(process);
         }
+        process.defer_idle_objects();
         while announcer.announce_next(process) {}
         announcer
     }
@@ -141,7 +142,7 @@ impl Announcer {
         }
         if let Some((id, loaded)) = catalog
             .iter()
-            .find(|(id, _)| !known.contains_key(&Key::Real(*id)))
+            .find(|(id, _)| !process.is_dormant(*id) && !known.contains_key(&Key::Real(*id)))
         {
             let twin = self
                 .placeholders

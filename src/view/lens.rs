@@ -65,6 +65,11 @@ impl Lens {
         Ok(registers)
     }
 
+    pub fn coordinates(&self, process: &Process, thread: Thread) -> Option<carrier::Coordinates> {
+        self.windows(process)
+            .coordinates(process.gpu().ok()?, thread.wave()?)
+    }
+
     /// The window address for a generic address of LDS or private memory; any other is unchanged.
     /// lldb's cache would keep one lane's bytes for the next, so it gets no such help.
     pub fn resolve(&self, process: &Process, thread: Thread, lane: Lane, address: u64) -> u64 {

@@ -1,9 +1,10 @@
 //! The client's breakpoints and watchpoints, whose addresses and conditions are the carrier's.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use super::bytecode::{Bytecode, BytecodeError, Machine};
+use super::carrier::Coordinates;
 use super::description::Slot;
 use super::lens::Lens;
 use super::{Result, View, announce, hook, registers};
@@ -74,8 +75,16 @@ struct BytecodeCondition {
 
 impl Condition for BytecodeCondition {
     fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
+        let coordinates = self.lens.coordinates(process, thread);
+        // Set once the condition has been false for a reason that every lane shares.
+        let is_false_in_all = Cell::new(false);
         Verdict::over(lanes, |lane| {
+            if is_false_in_all.get() {
+                return Ok(false);
+            }
             let machine = LaneMachine {
+                coordinates: coordinates.as_ref(),
+                depends_on_lane: Cell::new(false),
                 lens: &self.lens,
                 process,
                 thread,
@@ -83,7 +92,10 @@ impl Condition for BytecodeCondition {
                 registers: OnceCell::new(),
             };
             match self.code.run(&machine) {
-                Ok(value) => Ok(value != 0),
+                Ok(value) => {
+                    is_false_in_all.set(!machine.depends_on_lane.get());
+                    Ok(value != 0)
+                }
                 // gdb sends such code for `$v0[2] == 1`, and then tests the condition rightly itself.
                 Err(BytecodeError::Underflow) => Ok(true),
                 Err(error) => Err(error.to_string()),
@@ -97,11 +109,17 @@ struct LaneMachine<'a> {
     process: &'a Process,
     thread: Thread,
     lane: Lane,
-    registers: OnceCell<Option<HostRegisters>>,
+    registers: OnceCell<Option<Box<HostRegisters>>>,
+    coordinates: Option<&'a Coordinates>,
+    depends_on_lane: Cell<bool>,
 }
 
 impl Machine for LaneMachine<'_> {
     fn register(&self, number: u16) -> Option<u64> {
+        if let Some(coordinates) = self.coordinates.filter(|_| number == Coordinates::REGISTER) {
+            return Some(coordinates.window(self.lane.0.into()));
+        }
+        self.depends_on_lane.set(true);
         let read = |whole| {
             self.lens
                 .registers(self.process, self.thread, self.lane, whole)
@@ -110,7 +128,7 @@ impl Machine for LaneMachine<'_> {
         if usize::from(number) < super::RIP {
             return Some(
                 self.registers
-                    .get_or_init(|| read(false))
+                    .get_or_init(|| read(false).map(Box::new))
                     .as_ref()?
                     .core
                     .regs[usize::from(number)],
@@ -136,6 +154,12 @@ impl Machine for LaneMachine<'_> {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        if let Some(varies) = self.coordinates.and_then(|it| it.read(address, bytes)) {
+            self.depends_on_lane
+                .set(self.depends_on_lane.get() || varies);
+            return Some(());
+        }
+        self.depends_on_lane.set(true);
         let address = self
             .lens
             .resolve(self.process, self.thread, self.lane, address);

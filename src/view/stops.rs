@@ -330,9 +330,10 @@ impl View<'_> {
             if !stayed && process.take_hit(thread).is_some() {
                 report.also_hit.push(id);
             } else if let Some(wave) = thread.wave()
-                && process
-                    .pc(thread)
-                    .is_some_and(|pc| process.has_breakpoint(pc))
+                && (process.awaits_announcement(wave)
+                    || process
+                        .pc(thread)
+                        .is_some_and(|pc| process.has_breakpoint(pc)))
             {
                 shown.listing.hide(wave);
             }

@@ -10,7 +10,7 @@ use super::slots::LINE_BYTES;
 use crate::symbols::{AccessError, Launch, WaveState};
 
 /// Gives a coordinate triple from the launch, the lane and the wave's size.
-type Triple = fn(&Launch, u32, u32) -> Option<[u32; 3]>;
+pub type Triple = fn(&Launch, u32, u32) -> Option<[u32; 3]>;
 
 #[derive(Clone, Copy)]
 enum Builtin {
@@ -37,6 +37,17 @@ const BUILTINS: [(&str, Builtin); 7] = [
     ("__private_lane", Builtin::Space(AddressSpace::PrivateLane)),
     ("__private_wave", Builtin::Space(AddressSpace::PrivateWave)),
 ];
+
+/// The line of `threadIdx`, the only coordinates that differ by lane.
+pub const THREAD_INDEX_LINE: u64 = 0;
+
+/// How to work out the variable on this line, if it holds coordinates.
+pub fn coordinates(line: u64) -> Option<Triple> {
+    match BUILTINS.get(line as usize)?.1 {
+        Builtin::Coordinates(of) => Some(of),
+        Builtin::Space(_) => None,
+    }
+}
 
 /// Whether one of the variables has this name.
 pub fn has(name: &str) -> bool {

@@ -6,6 +6,7 @@
 
 mod address;
 mod builtins;
+mod coordinates;
 mod dwarf;
 mod elf;
 mod lines;
@@ -23,6 +24,7 @@ mod windows;
 use std::ops::Range;
 
 pub use address::is_window;
+pub use coordinates::Coordinates;
 pub use registers::Registers;
 pub use shadow::shadow;
 pub use windows::Windows;

@@ -11,7 +11,7 @@ use super::address::{Handle, REGION_BYTES, Region, Window};
 use super::pointers::{self, Known};
 use super::slots::{self, LINE_BYTES, Slots};
 use super::waves::Waves;
-use super::{Dialect, Error, Registers, builtins, stack};
+use super::{Coordinates, Dialect, Error, Registers, builtins, stack};
 use crate::gpu::{Gpu, Lane, WatchScope, WaveId};
 use crate::symbols::dwarf::Entry;
 use crate::symbols::variable::Recipe;
@@ -77,6 +77,16 @@ impl Windows {
             lane: lane.0.into(),
         };
         Ok(self.view(gpu, catalog, window)?.registers(dialect))
+    }
+
+    /// A wave's coordinates, if they are known.
+    pub fn coordinates(&mut self, gpu: &Gpu, id: WaveId) -> Option<Coordinates> {
+        let wave = Stopped::new(gpu, id).ok()?;
+        Some(Coordinates {
+            handle: self.waves.handle(gpu, id).ok()?,
+            launch: wave.launch()?,
+            lanes: wave.lanes(),
+        })
     }
 
     /// The window address for a generic one that leads into `lane`'s LDS or private memory.
