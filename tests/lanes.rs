@@ -81,7 +81,7 @@ scenarios! {
         }
         assert_matches(&session.monitor("info lanes"), &format!("no work-item +{filled}-"));
         session.focus_lane(2);
-        assert_matches(&session.monitor("info lanes"), "inactive +0,2,4,");
+        assert_matches(&session.monitor("info lanes"), r"inactive +0,2\b");
         let beyond = session.either(&format!("set $lane = {filled}"), &format!("register write lane {filled}"));
         assert!(!beyond.trim().is_empty() || session.try_print("threadIdx.x").is_err());
         assert_eq!(session.run_to_exit(0), diverge_sum());

@@ -141,7 +141,23 @@ fn the_description_holds_the_generated_features_of_the_nodes_gpu() {
 fn random_packets_never_end_the_session() {
     let (daemon, mut remote) = connect(&[]);
     let starts = [
-        "m", "x", "p", "Hg", "T", "z0,", "qXfer:", "vFile:", "qRcmd,", "_m", "q", "j",
+        "m",
+        "x",
+        "p",
+        "Hg",
+        "T",
+        "z0,",
+        "qXfer:",
+        "vFile:",
+        "qRcmd,",
+        "_m",
+        "q",
+        "j",
+        "qGetTLSAddr:",
+        "vFile:pread:",
+        "vFile:fstat:",
+        "qXfer:siginfo:write::",
+        "qAttached:",
     ];
     let letters = b"0123456789abcdef,:;.-p";
     let mut rng = fastrand::Rng::with_seed(3);
@@ -150,5 +166,13 @@ fn random_packets_never_end_the_session() {
         packet.extend((0..rng.usize(..24)).map(|_| rng.choice(letters).unwrap()));
         remote.request(packet);
     }
+    assert_runs_to_its_end(daemon, remote);
+}
+
+#[test]
+fn an_interrupt_between_two_resumes_is_not_lost() {
+    let (daemon, mut remote) = connect(&[]);
+    remote.send_raw(b"\x03");
+    assert_matches(&remote.request("vCont;c"), "^T02");
     assert_runs_to_its_end(daemon, remote);
 }

@@ -69,7 +69,7 @@ scenarios! {
 
     fn a_breakpoint_by_kernel_name_stops_in_a_wave(client) {
         let mut session = launch("sequence", 2).debug(client);
-        session.break_at("scale");
+        session.break_at("treble");
         // The host's launch stub has the kernel's name too.
         while !{ session.resume(); session.thread().is_wave() } {}
         assert_eq!(session.frame().place(), grid().at("int j ="));

@@ -380,7 +380,9 @@ impl Process {
             .into_iter()
             .chain(named)
             .chain(hosts);
-        let ran = |thread: &Thread| self.is_alive(*thread) && self.action(*thread).is_some();
+        let ran = |thread: &Thread| {
+            self.is_alive(*thread) && !self.is_pending(*thread) && self.action(*thread).is_some()
+        };
         Some(Stop {
             id: self.id(candidates.find(ran)?),
             reason: Reason::Interrupted,

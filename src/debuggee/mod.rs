@@ -161,9 +161,9 @@ impl Debuggee {
         Ok(())
     }
 
-    /// Makes the next [`Self::poll`] stop everything.
+    /// Makes the next [`Self::poll`] of a running plan stop everything.
     pub fn interrupt(&mut self) {
-        self.interrupted = self.running;
+        self.interrupted = true;
     }
 
     /// Does one round of waiting work. When it gives a stop, nothing is running.
@@ -171,7 +171,8 @@ impl Debuggee {
         if !self.running {
             return None;
         }
-        let mut stopping = self.interrupted;
+        let is_asked = self.interrupted;
+        let mut stopping = is_asked;
         for process in self.processes.values_mut() {
             stopping |= process.advance();
         }
@@ -179,8 +180,12 @@ impl Debuggee {
             return None;
         }
         self.halt();
-        let stop = self.processes.values_mut().find_map(Process::take_stop);
-        let stop = stop.or_else(|| self.processes().find_map(Process::interruption));
+        // An interrupt goes first, or a client that passes over events would never see it.
+        let stop = self
+            .processes()
+            .filter(|_| is_asked)
+            .find_map(Process::interruption);
+        let stop = stop.or_else(|| self.processes.values_mut().find_map(Process::take_stop));
         let stop = stop.or_else(|| {
             let first = self.processes().next()?;
             let (id, reason) = (first.id(first.main_thread()), Reason::Interrupted);
@@ -239,8 +244,10 @@ impl Debuggee {
         let _ = poll(&mut descriptors, PollTimeout::from(timeout));
         let ready = |index: usize| descriptors[index].any() == Some(true);
         let signal = ready(also.len()).then(|| self.signals.next()).flatten();
+        let ready = (0..also.len()).map(ready).collect();
+        self.has_released_child();
         Wakeup {
-            ready: (0..also.len()).map(ready).collect(),
+            ready,
             signal: signal.map(|(signal, _)| signal),
             from_terminal: signal.is_some_and(|(_, from_terminal)| from_terminal),
         }
@@ -260,6 +267,7 @@ impl Debuggee {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.detach();
             self.released.push((pid, !process.was_attached()));
+            self.has_released_child();
         }
     }
 

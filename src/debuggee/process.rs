@@ -1,6 +1,7 @@
 //! One process: its host side, its GPUs and their code, and access to them while it is stopped.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Once;
 
 use wavestub_arch::Target;
 
@@ -118,6 +119,11 @@ impl Process {
     pub(super) fn attach_gpu(&mut self) {
         match Gpu::attach(nix::unistd::Pid::from_raw(self.pid().0)) {
             Ok(gpu) => self.gpu = Some(gpu),
+            // The client's user may well be debugging a host program.
+            Err(error @ crate::gpu::Error::NoDevice) => {
+                static SAID: Once = Once::new();
+                return SAID.call_once(|| log::warn!("{error}; debugging the host only"));
+            }
             Err(error) => return self.warn(format!("{error}; debugging the host only")),
         }
         self.apply_settings();

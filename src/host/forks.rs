@@ -13,9 +13,11 @@ pub struct Fork {
 }
 
 impl Tracee {
-    pub(super) fn spawned(&mut self, parent: Tid, is_vfork: bool) -> Option<HostEvent> {
+    pub(super) fn spawned(&mut self, parent: Tid, event: i32) -> Option<HostEvent> {
+        let is_vfork = event == libc::PTRACE_EVENT_VFORK;
         let child = ptrace::new_thread(parent).ok()?;
-        let is_thread = procfs::is_thread_of(self.pid, child);
+        // As under gdbserver, any plain clone counts as a thread: it is likely to share memory.
+        let is_thread = event == libc::PTRACE_EVENT_CLONE || procfs::is_thread_of(self.pid, child);
         // The child's first stop comes before it runs any code, so this wait is short.
         let first_stop = ptrace::wait(child, true).ok()??;
         if is_thread {

@@ -209,6 +209,12 @@ pub fn await_child(limit: Duration) {
     unsafe { libc::sigtimedwait(set.as_ref(), ptr::null_mut(), limit.as_ref()) };
 }
 
+/// Sends a signal to one thread.
+pub fn signal_thread(tid: Tid, signal: Signal) {
+    // SAFETY: the call takes numbers only.
+    unsafe { libc::syscall(libc::SYS_tkill, tid.0, signal.0) };
+}
+
 /// Sends a signal to a process.
 pub fn kill(pid: Pid, signal: Signal) {
     // SAFETY: the call takes numbers only.

@@ -71,6 +71,10 @@ pub(super) struct Thread {
     pub intent: Option<Motion>,
     /// To deliver when it next runs.
     pub signal: Option<Signal>,
+    /// Whether its stop is that of a signal.
+    pub at_signal: bool,
+    /// The signals that we have sent it, and that are no news.
+    pub sent: BTreeSet<Signal>,
     /// A breakpoint that it has hit and is to run past.
     pub passing: Option<u64>,
     pub watches: DebugRegisters,
@@ -122,9 +126,11 @@ impl Tracee {
     pub fn attach(pid: Pid) -> Result<Self, HostError> {
         ptrace::seize(pid.leader(), false).map_err(|error| launch::refusal(pid, error))?;
         let mut tracee = Self::new(pid)?;
-        let mut seized = vec![pid.leader()];
-        // A thread that we do not trace yet can start another, so look until none is new.
-        while !seized.is_empty() {
+        let (mut seized, mut seen) = (vec![pid.leader()], BTreeSet::from([pid.leader()]));
+        // A thread that we do not trace yet can start another and end, and a listing can miss a
+        // thread when another ends. So look until nothing is new, twice over.
+        let (mut quiet_looks, deadline) = (0, Instant::now() + STOP_LIMIT);
+        while !seized.is_empty() || (quiet_looks < 2 && Instant::now() < deadline) {
             let running = || Thread {
                 running: true,
                 ..Thread::default()
@@ -134,9 +140,13 @@ impl Tracee {
                 .extend(seized.drain(..).map(|tid| (tid, running())));
             tracee.pause();
             seized = procfs::threads(pid).unwrap_or_default();
-            seized.retain(|tid| {
-                !tracee.threads.contains_key(tid) && ptrace::seize(*tid, false).is_ok()
-            });
+            seized.retain(|tid| seen.insert(*tid) && !tracee.threads.contains_key(tid));
+            quiet_looks = if seized.is_empty() {
+                quiet_looks + 1
+            } else {
+                0
+            };
+            seized.retain(|tid| ptrace::seize(*tid, false).is_ok());
         }
         Ok(tracee)
     }
@@ -257,7 +267,7 @@ impl Tracee {
                 thread.watches = self.watches.clone();
             }
             // A failure means that the thread was killed, which `reap` will see.
-            let _ = ptrace::restart(tid, how, thread.signal.take());
+            let _ = ptrace::restart(tid, how, thread.take_signal(tid));
             thread.running = true;
         }
     }
@@ -388,21 +398,36 @@ impl Tracee {
         if !breakpoints.is_shared() {
             breakpoints.lift_all(&self.memory);
         }
-        for (tid, thread) in std::mem::take(&mut self.threads) {
+        let mut threads = Vec::from_iter(std::mem::take(&mut self.threads));
+        let leader = self.pid.leader();
+        threads.sort_by_key(|(tid, _)| *tid == leader);
+        for (tid, mut thread) in threads {
             if thread.watches != DebugRegisters::default() {
                 let _ = DebugRegisters::default().apply(tid);
             }
             // A dying thread cannot be detached. Left uncollected, it would hide the process's end
-            // from its parent. The leader is not collected before the others.
-            let is_dying = thread.exiting || !thread.running;
-            if ptrace::restart(tid, Restart::Detach, thread.signal).is_err()
-                && is_dying
-                && tid != self.pid.leader()
+            // from its parent. A leader that has ended by itself is collected after the others.
+            let was_killed = !thread.running;
+            if ptrace::restart(tid, Restart::Detach, thread.take_signal(tid)).is_err()
+                && (was_killed || (thread.exiting && tid != leader))
                 && let Ok(Some(Status::Event(..))) = ptrace::wait(tid, true)
             {
                 let _ = ptrace::restart(tid, Restart::Detach, None);
             }
         }
+    }
+}
+
+impl Thread {
+    /// The signal to restart with. ptrace ignores one at any stop but a signal's, so there it is
+    /// sent, and passed on when it comes.
+    fn take_signal(&mut self, tid: Tid) -> Option<Signal> {
+        let signal = self.signal.take()?;
+        if !self.at_signal {
+            ptrace::signal_thread(tid, signal);
+            self.sent.insert(signal);
+        }
+        self.at_signal.then_some(signal)
     }
 }
 

@@ -31,6 +31,13 @@ impl Tracee {
             return;
         };
         thread.running = false;
+        thread.at_signal = matches!(status, Status::Signalled(_));
+        if let Status::Signalled(signal) = status
+            && thread.sent.remove(&signal)
+        {
+            thread.signal = Some(signal);
+            return;
+        }
         let event = match status {
             Status::Ended(exit) => Some(self.ended(tid, exit)),
             Status::Signalled(Signal::TRAP) => self.trapped(tid),
@@ -99,7 +106,7 @@ impl Tracee {
     fn ptrace_event(&mut self, tid: Tid, event: i32, signal: Signal) -> Option<HostEvent> {
         match event {
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
-                return self.spawned(tid, event == libc::PTRACE_EVENT_VFORK);
+                return self.spawned(tid, event);
             }
             libc::PTRACE_EVENT_VFORK_DONE => {
                 self.leave_exclusive(tid);

@@ -116,7 +116,6 @@ impl Server {
     ) -> Result<Option<(Stream, Channel)>, End> {
         loop {
             self.tend(debuggee);
-            debuggee.has_released_child();
             if !self.has_work(debuggee) {
                 return Ok(None);
             }

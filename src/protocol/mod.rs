@@ -146,6 +146,9 @@ impl<'d> Session<'d> {
     pub fn advance(&mut self) {
         while let Some(incoming) = self.channel.next() {
             match incoming {
+                // gdb may have been between two resumes of one command, and expects a stop.
+                Incoming::Interrupt if self.client() == Client::Lldb && !self.view.is_running() => {
+                }
                 Incoming::Interrupt => self.debuggee().interrupt(),
                 Incoming::Packet(packet) => {
                     let request = Request::parse(&packet).map_err(Refusal::from);

@@ -80,8 +80,11 @@ struct Folder<'a, M> {
     catalog: &'a Catalog,
     by_sites: HashMap<Likeness<u64>, usize>,
     by_places: HashMap<Likeness<Place>, usize>,
-    groups: Vec<(State, Option<Fault>, Vec<Frame>, Vec<M>)>,
+    groups: Vec<Draft<M>>,
 }
+
+/// A group, with its members in a plain list.
+type Draft<M> = (State, Option<Fault>, Vec<Frame>, Vec<M>);
 
 /// A physical frame: its pc, an address inside its current instruction, and its variables.
 struct Call<'a> {

@@ -11,7 +11,7 @@ __global__ void bump(int *cells) {
   cells[i] += 1;
 }
 
-__global__ void scale(int *cells) {
+__global__ void treble(int *cells) {
   int j = blockIdx.x * BLOCK + threadIdx.x;
   cells[j] *= 3;
 }
@@ -56,7 +56,7 @@ int main(int argc, char **argv) {
       bump<<<blocks, BLOCK>>>(cells);
       CHECK(hipDeviceSynchronize());
       between_kernels();
-      scale<<<blocks, BLOCK>>>(cells);
+      treble<<<blocks, BLOCK>>>(cells);
     }
   } else if (!std::strcmp(mode, "streams")) {
     hipStream_t streams[2];

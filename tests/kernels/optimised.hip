@@ -14,6 +14,7 @@ __device__ __noinline__ int leaf(int *cell, int small, long large, bool flag) {
   Triple triple = {small + 1, cell[1], small * 3};
   *cell = triple.first ^ triple.last;
   asm volatile("s_nop 0" : : "v"(triple.first), "v"(triple.last), "v"(large), "v"(small), "v"(cell)); // in leaf
+  asm volatile("" : "+v"(small)); // The result may not be worked out any earlier.
   return flag ? small : int(large >> 32);
 }
 

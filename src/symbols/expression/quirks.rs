@@ -72,7 +72,7 @@ pub fn restate(ops: &mut [Op], passing: Passing) -> Result<(), ExpressionError> 
         match (&mut piece[..], passing) {
             // The note makes LLVM write a value in a register as if it were an address.
             ([only], _) => match (**only, passing) {
-                (Op::RegisterValue(register, 0), _) if register == Register::Scalar(32) => {}
+                (Op::RegisterValue(Register::Scalar(32), 0), _) => {}
                 (Op::RegisterValue(register, 0), Passing::Direct) => {
                     **only = Op::Register(register)
                 }

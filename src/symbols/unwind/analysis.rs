@@ -105,7 +105,9 @@ impl Function {
 
 /// The functions of one code object that have been analysed, by address and lane count.
 #[derive(Debug, Default)]
-pub struct Functions(RefCell<HashMap<(ElfAddress, u32), Option<Rc<Function>>>>);
+pub struct Functions(RefCell<HashMap<(ElfAddress, u32), Analysed>>);
+
+type Analysed = Option<Rc<Function>>;
 
 impl Functions {
     /// The analysis of a function, unless it is too large or makes no sense.

@@ -293,8 +293,8 @@ fn size_of(gpu: &Gpu, id: WaveId, space: AddressSpace) -> Result<u64, Error> {
     let wave = gpu.wave(id)?;
     Ok(match space {
         AddressSpace::Local => wave.lds_size().into(),
-        AddressSpace::PrivateWave => u64::from(gpu.private_size(id)?) * u64::from(wave.lanes()),
-        _ => gpu.private_size(id)?.into(),
+        AddressSpace::PrivateWave => gpu.private_size(id)? * u64::from(wave.lanes()),
+        _ => gpu.private_size(id)?,
     })
 }
 
