@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import host, loading, stepping, throughput, waves
+from bench import host, loading, merging, stepping, throughput, waves
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -17,6 +17,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "host": host.beside_other_servers,
     "loading": loading.start_up,
     "run": throughput.cost_of_run,
+    "merge": merging.many_ranks,
     "wavesim": throughput.simulator,
 }
 

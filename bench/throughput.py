@@ -15,7 +15,7 @@ LAUNCHES = 10_000
 ROUNDS = 9
 
 
-def seconds(command: Words) -> tuple[float, float]:
+def seconds(command: Words, output: int | None = None) -> tuple[float, float]:
     """The CPU time of a command and all its descendants, and the time that passes."""
 
     def clocks() -> tuple[float, float]:
@@ -23,7 +23,7 @@ def seconds(command: Words) -> tuple[float, float]:
         return used.ru_utime + used.ru_stime, time.perf_counter()
 
     start = clocks()
-    subprocess.run(command, check=True)
+    subprocess.run(command, check=True, stdout=output)
     end = clocks()
     return end[0] - start[0], end[1] - start[1]
 

@@ -171,12 +171,14 @@ scenarios! {
             session.focus_lane(5);
             assert_values(&mut session, &[("small", "15")]);
             assert_unknown(&mut session, "triple.dropped");
-            // Upstream clang gives a struct in pieces no location, and AMD's only half of `large`.
+            // Upstream clang gives a struct in pieces no location, and AMD's may lose half of `large`.
             let has_pieces = compiler == COMPILERS[1];
-            if !has_pieces {
-                assert_values(&mut session, &[("large", "21474836485")]);
-            } else {
-                assert_unknown(&mut session, "large");
+            match session.try_print("large") {
+                Ok(value) if value == "21474836485" => {}
+                _ if has_pieces => assert_unknown(&mut session, "large"),
+                other => panic!("{other:?}"),
+            }
+            if has_pieces {
                 assert_matches(&session.monitor("print triple"), "first = 16, dropped = <.*>, last = 45");
             }
             if has_pieces && client == Client::Gdb {

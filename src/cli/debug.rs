@@ -12,7 +12,7 @@ use crate::PLAIN;
 use crate::debuggee::Debuggee;
 use crate::host::{Launch, Pid, Signal};
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
-use crate::protocol::Defaults;
+use crate::protocol::{Defaults, Disabled};
 
 #[derive(Args)]
 pub struct Server {
@@ -56,6 +56,9 @@ pub struct Server {
     /// Turn address randomisation off in the program [default]
     #[arg(long)]
     disable_randomization: bool,
+    /// Pretend not to have these packets, to test a client
+    #[arg(long, value_name = "PACKETS", value_delimiter = ',', hide = true)]
+    disable_packet: Vec<Disabled>,
     /// Where to wait for the client: [HOST]:PORT (0 for any free one), unix:PATH, or - for
     /// standard streams. %r is the rank and %h the host, as in :5000+%r
     #[arg(required = true, value_parser = ranks::comm)]
@@ -96,7 +99,11 @@ impl Server {
             multi: self.multi,
             on_lost_client: self.on_lost_client,
         };
-        let defaults = Defaults { launch, settings };
+        let defaults = Defaults {
+            launch,
+            settings,
+            disabled: self.disable_packet,
+        };
         Ok(exit_code(link::serve(
             listener,
             &mut debuggee,

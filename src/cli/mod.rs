@@ -17,7 +17,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use env_logger::Env;
 use log::LevelFilter;
 
 use crate::PLAIN;
@@ -109,14 +108,14 @@ pub fn main() -> ExitCode {
 
 fn start_logging(debug: bool) {
     let mut builder = env_logger::Builder::new();
-    // RUST_LOG adds to the messages that every user gets.
-    builder.parse_env(Env::new());
-    if !std::env::var("RUST_LOG").is_ok_and(|it| it.split(',').any(|part| !part.contains("::"))) {
-        builder.filter_module("wavestub", LevelFilter::Warn);
-    }
+    builder.filter_module("wavestub", LevelFilter::Debug);
     builder.filter_module(PLAIN, LevelFilter::Warn);
-    if debug {
-        builder.filter_module("wavestub", LevelFilter::Debug);
+    let chosen = std::env::var("RUST_LOG").ok().filter(|_| !debug);
+    if let Some(filters) = &chosen {
+        // It adds to the messages that every user gets, unless it sets a level for everything.
+        let level = filters.split(',').find_map(|part| part.parse().ok());
+        builder.filter_module("wavestub", level.unwrap_or(LevelFilter::Warn));
+        builder.parse_filters(filters);
     }
     builder
         .format(|out, record| match record.level() {
@@ -131,6 +130,10 @@ fn start_logging(debug: bool) {
             ),
         })
         .init();
+    // `monitor set debug` raises this.
+    if !debug && chosen.is_none() {
+        log::set_max_level(LevelFilter::Warn);
+    }
 }
 
 /// Writes a result. A reader that has had enough is no failure.

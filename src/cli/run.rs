@@ -80,7 +80,14 @@ impl Run {
                 match self.wait.as_ref().map(|comm| comm.listen(&self.allow)) {
                     Some(Ok(listener)) => {
                         drop(hatch);
-                        let (defaults, policy) = (Defaults { launch, settings }, Policy::default());
+                        let (defaults, policy) = (
+                            Defaults {
+                                launch,
+                                settings,
+                                ..Defaults::default()
+                            },
+                            Policy::default(),
+                        );
                         return Ok(exit_code(link::serve(
                             listener,
                             &mut debuggee,

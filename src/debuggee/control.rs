@@ -69,6 +69,11 @@ impl Process {
             forwarded,
             ..Run::default()
         };
+        let is_void = |it: &Reason| matches!(it, Reason::Breakpoint(at) if !self.points.client.contains_key(at));
+        // A client that resumes everything has all its breakpoints in, so others' hits are void.
+        if plan.runs_all_of(self.pid()) && self.pending.values().next_back().is_some_and(is_void) {
+            self.pending.retain(|_, reason| !is_void(reason));
+        }
         self.judge_waiting_waves();
         self.run.lead = self.choose_lead();
         self.release();

@@ -136,11 +136,8 @@ impl Process {
 
     /// At a resume: finds the hits of the waves that waited, unless the client has yet to hear.
     pub(super) fn judge_waiting_waves(&mut self) {
-        if self
-            .pending
-            .values()
-            .any(|reason| *reason == Reason::CodeChanged)
-        {
+        let mut of_hosts = self.pending.range(..Thread::Wave(WaveId(0)));
+        if of_hosts.any(|(_, reason)| *reason == Reason::CodeChanged) {
             return;
         }
         for wave in std::mem::take(&mut self.points.dormant.waiting) {

@@ -38,6 +38,7 @@ mod tests;
 mod uri;
 mod watch;
 mod wave;
+mod waves;
 
 use std::collections::BTreeMap;
 
@@ -65,7 +66,7 @@ pub struct Gpu {
     handshake_owed: bool,
     agents: Vec<Agent>,
     queues: BTreeMap<QueueId, queue::Queue>,
-    waves: BTreeMap<WaveId, Box<Wave>>,
+    waves: waves::Waves,
     code: code_object::CodeObjects,
     breakpoints: breakpoint::Breakpoints,
     watches: watch::Watches,
@@ -87,7 +88,7 @@ impl Gpu {
             handshake_owed: false,
             agents: Vec::new(),
             queues: BTreeMap::new(),
-            waves: BTreeMap::new(),
+            waves: Default::default(),
             code: Default::default(),
             breakpoints: Default::default(),
             watches: Default::default(),
@@ -116,6 +117,16 @@ impl Gpu {
             .values()
             .map(Box::as_ref)
             .filter(|wave| wave.is_visible())
+    }
+
+    /// How many [`Gpu::waves`] gives.
+    pub fn wave_count(&self) -> usize {
+        self.waves.len()
+            - self
+                .waves
+                .stirred()
+                .filter(|wave| !wave.is_visible())
+                .count()
     }
 
     /// One of [`Gpu::waves`].

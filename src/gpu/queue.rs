@@ -48,6 +48,10 @@ pub struct Queue {
     /// Whether its save area could not be decoded, which the user has been told.
     pub corrupt: bool,
     pub slots: Vec<Slot>,
+    /// What `slots` was decoded from: for each XCC, its wave data's end and size, and its stack.
+    stacks: Vec<(u32, u64, u32, Vec<u32>)>,
+    /// Whether each of its waves that is not stirred is halted in the save area, and unchanged.
+    pub holds_the_rest: bool,
     /// The waves that were not halted when it was last resumed.
     pub movers: Vec<WaveId>,
     /// Where the trap handler parks its waves, once one has been seen there.
@@ -72,6 +76,8 @@ impl Queue {
             ran_with_launch_halt: false,
             corrupt: false,
             slots: Vec::new(),
+            stacks: Vec::new(),
+            holds_the_rest: false,
             movers: Vec::new(),
             handler_parking: None,
             dispatches: HashMap::new(),
@@ -91,9 +97,9 @@ impl Queue {
         self.entry.ctx_save_restore_address.min(u64::MAX >> 1) + u64::from(xcc) * size
     }
 
-    /// Decodes the control stacks of the last suspension.
-    pub fn read_slots(&mut self, memory: &Memory) -> Result<Vec<Slot>> {
-        let mut slots = Vec::new();
+    /// Decodes the control stacks of the last suspension. Says whether the slots are as before.
+    pub fn read_slots(&mut self, memory: &Memory) -> Result<bool> {
+        let mut stacks = Vec::new();
         for xcc in 0..self.xccs {
             let area = self.area(xcc);
             let header = Header::parse(&memory.read_pod(area)?);
@@ -116,14 +122,22 @@ impl Queue {
                 bytemuck::cast_slice_mut(&mut stack),
             )?;
             let end = area + u64::from(header.wave_state_offset);
-            let records = save_area::walk(self.target.family, &stack, end, header.wave_state_size)?;
+            stacks.push((xcc, end, header.wave_state_size, stack));
+        }
+        if stacks == self.stacks {
+            return Ok(true);
+        }
+        let mut slots = Vec::new();
+        for &(xcc, end, size, ref stack) in &stacks {
+            let records = save_area::walk(self.target.family, stack, end, size)?;
             let mut lds = None;
             slots.extend(records.into_iter().map(|record| {
                 lds = record.lds().or(lds);
                 Slot { record, xcc, lds }
             }));
         }
-        Ok(slots)
+        self.stacks = stacks;
+        Ok(std::mem::replace(&mut self.slots, slots) == self.slots)
     }
 
     /// Its scratch memory, which the runtime can replace while the queue runs.

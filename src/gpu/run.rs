@@ -83,16 +83,19 @@ impl Gpu {
             (None, Others::Unchanged) => wave.intent,
         };
         self.halt_launches(self.control.holding)?;
+        match others {
+            Others::Continue => self.waves.stir_all(),
+            Others::Hold | Others::Unchanged => chosen.keys().for_each(|id| self.waves.stir(*id)),
+        }
         if self.queues.values().any(|queue| !queue.suspended) {
-            let changing = self
-                .waves
-                .values()
-                .filter(|wave| intent_for(wave) != wave.intent)
-                .map(|wave| wave.queue);
             let queues = if others == Others::Hold {
                 self.queues.keys().copied().collect()
             } else {
-                changing.collect()
+                let changing = self
+                    .waves
+                    .stirred()
+                    .filter(|wave| intent_for(wave) != wave.intent);
+                changing.map(|wave| wave.queue).collect()
             };
             self.suspend(queues)?;
         }
@@ -108,13 +111,14 @@ impl Gpu {
         self.queues
             .values_mut()
             .for_each(|queue| queue.inspected = false);
-        for wave in self.waves.values_mut() {
+        unheard.iter().for_each(|id| self.waves.stir(*id));
+        self.waves.change_stirred(|wave| {
             if !unheard.contains(&wave.id) {
                 wave.direct(intent_for(wave));
             } else if let Some(queue) = self.queues.get_mut(&wave.queue) {
                 queue.inspected = true;
             }
-        }
+        });
         let mut forwarded = Vec::new();
         for &(wave, action) in actions.iter().filter(|(wave, _)| !unheard.contains(wave)) {
             match action {
@@ -207,7 +211,7 @@ impl Gpu {
         if self.control.holding {
             queues = self
                 .waves
-                .values()
+                .stirred()
                 .filter(|wave| moves(wave))
                 .map(|wave| wave.queue)
                 .collect();

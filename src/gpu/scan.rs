@@ -68,7 +68,7 @@ impl Gpu {
     }
 
     fn drop_waves(&mut self, gone: impl Fn(&Wave) -> bool) {
-        let ended: Vec<_> = self.waves.extract_if(.., |_, wave| gone(wave)).collect();
+        let ended = self.waves.remove_if(gone);
         for (id, _) in ended
             .into_iter()
             .filter(|(_, wave)| wave.intent == Intent::Step)
@@ -138,9 +138,7 @@ impl Gpu {
         queue.suspended = true;
         queue.epoch += 1;
         let epoch = queue.epoch;
-        let scanned = queue.read_slots(&self.memory).and_then(|slots| {
-            let queue = self.queue_mut(id)?;
-            let same = std::mem::replace(&mut queue.slots, slots) == queue.slots;
+        let scanned = queue.read_slots(&self.memory).and_then(|same| {
             if same && self.scan_movers(id, outcomes)? {
                 return Ok(None);
             }

@@ -76,9 +76,15 @@ impl Gpu {
         // For each queue, the waves that move and the waves to write.
         let mut plans: BTreeMap<QueueId, (Vec<WaveId>, Vec<WaveId>)> =
             queues.iter().map(|&id| (id, Default::default())).collect();
-        for wave in self.waves.values_mut() {
+        for id in queues {
+            let queue = self.queues.get_mut(id);
+            if queue.is_some_and(|queue| !std::mem::replace(&mut queue.holds_the_rest, true)) {
+                self.waves.stir_all();
+            }
+        }
+        self.waves.change_stirred(|wave| {
             let Some((movers, changed)) = plans.get_mut(&wave.queue) else {
-                continue;
+                return;
             };
             let halted = !moves(wave);
             if halted {
@@ -93,7 +99,7 @@ impl Gpu {
                 (wave.dirty, wave.halted) = (true, halted);
                 changed.push(wave.id);
             }
-        }
+        });
         for (id, (movers, changed)) in plans {
             let Some(queue) = self.queues.get_mut(&id) else {
                 continue;
@@ -108,6 +114,13 @@ impl Gpu {
             for id in changed {
                 self.wave_mut(id)?.dirty = false;
             }
+        }
+        if self.control.holding {
+            self.waves.settle(|wave| {
+                if let Some(queue) = self.queues.get_mut(&wave.queue) {
+                    queue.holds_the_rest &= wave.halted && !wave.dirty;
+                }
+            });
         }
         Ok(())
     }

@@ -250,7 +250,7 @@ impl Gpu {
     fn forget_runtime(&mut self) {
         self.runtime = None;
         self.queues.clear();
-        self.waves.clear();
+        self.waves = Default::default();
         self.code = Default::default();
         self.breakpoints = Default::default();
         self.faults = Default::default();

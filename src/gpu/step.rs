@@ -86,8 +86,7 @@ impl Gpu {
             wave.intent.moves() && self.goes_by_steps(wave) && self.is_open(wave.queue)
         };
         self.waves
-            .values()
-            .map(Box::as_ref)
+            .stirred()
             .filter(due)
             .map(|wave| wave.id)
             .collect()

@@ -22,7 +22,7 @@ use std::os::unix::ffi::OsStringExt;
 
 pub use channel::Channel;
 pub use platform::{Address, Guest};
-pub use processes::Defaults;
+pub use processes::{Defaults, Disabled};
 
 use crate::debuggee::{Debuggee, ThreadId};
 use crate::host::{Pid, Signal};
@@ -181,6 +181,9 @@ impl<'d> Session<'d> {
             _ => return Err(Refusal::Running),
         }
         match request {
+            Request::ResumeVerbs if self.lacks(Disabled::Resume) => reply(""),
+            Request::CurrentThread if self.lacks(Disabled::CurrentThread) => reply(""),
+            Request::FirstThreads if self.lacks(Disabled::ThreadList) => reply(""),
             Request::Supported(offered) => self.supported(&offered),
             Request::StartNoAck => {
                 self.channel.no_ack = true;
@@ -302,7 +305,7 @@ impl<'d> Session<'d> {
              QDisableRandomization+;QStartupWithShell+;QSetWorkingDir+;QEnvironmentHexEncoded+;\
              QEnvironmentUnset+;QEnvironmentReset+;qXfer:features:read+;qXfer:threads:read+;\
              qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:libraries-svr4:read+;qXfer:siginfo:read+;\
-             qXfer:siginfo:write+"
+             qXfer:siginfo:write+;qXfer:osdata:read+"
         ))
     }
 
@@ -310,6 +313,7 @@ impl<'d> Session<'d> {
         let id = self.thread();
         Ok(match object {
             Object::Threads => self.threads_xml().into_bytes(),
+            Object::Processes => crate::view::process_table().into_bytes(),
             Object::Siginfo => self.view.siginfo(id?)?,
             Object::Auxv => self.view.auxv(id?.pid)?,
             Object::Executable(pid) => {

@@ -9,14 +9,39 @@ use crate::debuggee::{Error, Settings};
 use crate::host::{Exit, Launch, Pid, Signal};
 use crate::view::Client;
 
+/// A packet, or a part of one, that the daemon pretends not to have.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Disabled {
+    #[value(name = "vCont")]
+    Resume,
+    #[value(name = "Tthread")]
+    StoppedThread,
+    #[value(name = "T")]
+    StopFields,
+    #[value(name = "qC")]
+    CurrentThread,
+    #[value(name = "qfThreadInfo")]
+    ThreadList,
+    /// All of those but T
+    Threads,
+}
+
 /// How processes begin. It outlives a client, so that the next can run the same program.
 #[derive(Clone, Default)]
 pub struct Defaults {
     pub launch: Launch,
     pub settings: Settings,
+    pub disabled: Vec<Disabled>,
 }
 
 impl Session<'_> {
+    pub(super) fn lacks(&self, part: Disabled) -> bool {
+        let covers = |it: &Disabled| {
+            *it == part || (*it == Disabled::Threads && part != Disabled::StopFields)
+        };
+        self.defaults.disabled.iter().any(covers)
+    }
+
     pub(super) fn set_up(&mut self, setup: Setup) -> Answer {
         let launch = &mut self.defaults.launch;
         match setup {
@@ -46,7 +71,9 @@ impl Session<'_> {
             _ => {}
         }
         self.defaults.launch.command = command;
-        let Defaults { launch, settings } = self.defaults.clone();
+        let Defaults {
+            launch, settings, ..
+        } = self.defaults.clone();
         let launched = self.debuggee().launch(&launch, settings);
         let pid = self.begin(launched)?;
         let program = launch.command[0].as_bytes().escape_ascii();

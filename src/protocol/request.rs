@@ -89,6 +89,8 @@ pub struct Point {
 pub enum Object {
     Threads,
     Siginfo,
+    /// The node's processes, for `info os processes`.
+    Processes,
     Auxv,
     /// Of this process, or of the selected one.
     Executable(Option<u64>),
@@ -443,6 +445,7 @@ fn transfer<'a>(text: &str) -> Parsed<Option<Request<'a>>> {
     let (annex, window) = split(rest, ':')?;
     let object = match object {
         "threads" => Object::Threads,
+        "osdata" if annex == "processes" => Object::Processes,
         "siginfo" => Object::Siginfo,
         "auxv" => Object::Auxv,
         "exec-file" => Object::Executable(optional(annex)?),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Answer, Refusal, Session, reply, signals};
+use super::{Answer, Disabled, Refusal, Session, reply, signals};
 use crate::debuggee::ThreadId;
 use crate::host::{Access, Exit, Fork, Pid, Signal, SystemCall};
 use crate::view::{Cause, Client, FRAME_REGISTERS, Report};
@@ -120,11 +120,14 @@ impl Session<'_> {
             | Cause::NoneResumed
             | Cause::Exec(_) => String::new(),
         };
-        let mut body = format!(
-            "T{:02x}thread:{};{field}",
-            self.stop_signal(&report.cause),
-            self.wire_id(id)
-        );
+        let signal = self.stop_signal(&report.cause);
+        if self.lacks(Disabled::StopFields) {
+            return format!("S{signal:02x}");
+        }
+        let mut body = match self.lacks(Disabled::StoppedThread) {
+            true => format!("T{signal:02x}{field}"),
+            false => format!("T{signal:02x}thread:{};{field}", self.wire_id(id)),
+        };
         // After an attach, gdb reads this before it knows the registers' sizes.
         if self.non_stop.is_some() && report.cause == Cause::Pause {
             return body;

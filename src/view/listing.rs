@@ -194,14 +194,12 @@ impl View<'_> {
             );
         }
         let is_main = id.thread == process.main_thread();
-        match if is_main {
-            process
-                .waves()
-                .count()
-                .saturating_sub(shown.listing.waves.len())
-        } else {
-            0
-        } {
+        let all = process
+            .gpu()
+            .ok()
+            .filter(|_| is_main)
+            .map_or(0, |gpu| gpu.wave_count());
+        match all.saturating_sub(shown.listing.waves.len()) {
             0 => String::new(),
             hidden => format!("{hidden} more waves are not listed"),
         }

@@ -26,6 +26,7 @@ use std::rc::Rc;
 pub use carrier::Dialect as Client;
 pub use description::{FRAME_REGISTERS, RIP, RSP};
 pub use listing::{thread_from_number, thread_number};
+pub use objects::process_table;
 pub use stops::{Cause, Report};
 
 use crate::debuggee::{self, Debuggee, Process};

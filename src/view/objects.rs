@@ -1,19 +1,48 @@
-//! The auxiliary vector and the library list, each with the hook library slipped in.
+//! What a client reads whole. The auxiliary vector and the library list have the hook slipped in.
 
 use std::fmt::Write;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+
+use nix::unistd::{Uid, User};
 
 use super::xml::escape;
 use super::{Client, Result, View, announce};
 use crate::debuggee::{Thread, ThreadId};
 use crate::host::libraries::{self, Library};
-use crate::host::{Pid, thread_local};
+use crate::host::{Pid, procfs, thread_local};
 
 /// The path at which gdb asks for the hook library.
 const HOOK_PATH: &str = "/wavestub/gpu-code-hook";
 
 /// An address that no process uses.
 const NOWHERE: u64 = 0x4d00_0000_0000;
+
+/// The node's processes, in gdb's `osdata` XML.
+pub fn process_table() -> String {
+    let row = |pid: Pid| {
+        let user = Uid::from_raw(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
+        let name = User::from_uid(user)
+            .ok()
+            .flatten()
+            .map_or(user.to_string(), |it| it.name);
+        let command = fs::read(format!("/proc/{pid}/cmdline"))
+            .ok()
+            .filter(|it| !it.is_empty())?;
+        let command = String::from_utf8_lossy(&command).replace('\0', " ");
+        let cells = [
+            ("pid", pid.to_string()),
+            ("user", name),
+            ("command", command.trim().into()),
+        ];
+        let cells = cells
+            .map(|(name, text)| format!(r#"<column name="{name}">{}</column>"#, escape(&text)));
+        Some(format!("<item>{}</item>", cells.concat()))
+    };
+    let rows: String = procfs::processes().into_iter().filter_map(row).collect();
+    format!(r#"<osdata type="processes">{rows}</osdata>"#)
+}
 
 impl View<'_> {
     pub fn auxv(&mut self, pid: Pid) -> Result<Vec<u8>> {

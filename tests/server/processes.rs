@@ -191,3 +191,26 @@ fn ranks_that_are_not_chosen_just_run() {
     assert_eq!(run(&rank("3")).status, 51);
     Session::connect(Client::Gdb, &family().build(), Daemon::start(&rank("2"))).run_to_exit(51);
 }
+
+#[test]
+fn processes_are_listed_and_tracing_is_turned_on_from_the_client() {
+    let mut session = on_host(&["<a&b>"]).debug(Client::Gdb);
+    assert_matches(
+        &session.command("info os processes"),
+        r"^\d+ +\w+ +\S*family <a&b>",
+    );
+    session.monitor("set debug 1");
+    session.stepi();
+    session.daemon.process.stderr.wait_for("<- vCont;s");
+}
+
+#[test]
+fn a_client_can_do_without_the_thread_packets() {
+    let mut session = on_host(&["leaf"])
+        .flags(["--disable-packet=threads"])
+        .debug(Client::Gdb);
+    session.command("set debug remote 1");
+    assert_contains(&session.stepi().text, "Sending packet: $s#");
+    session.command("set debug remote 0");
+    session.run_to_exit(51);
+}

@@ -205,6 +205,9 @@ impl View<'_> {
             self.monitor.wants_exit = true;
             return Ok(Reply::Text(String::new()));
         }
+        if let Command::Set(set::Setting::Debug { state }) = command {
+            return Ok(Reply::Text(set::set_debug(state)));
+        }
         let id = id.ok_or("there is no process; run one, or attach to one")?;
         // gdb reads other threads for `info threads`, and lldb never says which it has selected.
         let meant = (self.monitor.chosen).or_else(|| Some(self.current_stop()?.id));

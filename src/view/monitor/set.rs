@@ -38,12 +38,27 @@ pub(super) enum Setting {
     HipErrors { action: OnHipError },
     /// Keep the waves that start from now on at their first instruction
     HoldNewWaves { state: Switch },
+    /// Trace packets and driver calls on the daemon's standard error
+    #[command(alias = "remote-debug")]
+    Debug { state: Switch },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Switch {
+    #[value(alias = "1")]
     On,
+    #[value(alias = "0")]
     Off,
+}
+
+/// Needs no process.
+pub(super) fn set_debug(state: Switch) -> String {
+    let (level, word) = match state {
+        Switch::On => (log::LevelFilter::Debug, "enabled"),
+        Switch::Off => (log::LevelFilter::Warn, "disabled"),
+    };
+    log::set_max_level(level);
+    format!("Debug output {word}.\n")
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -104,6 +119,7 @@ impl Context<'_> {
             }
             Setting::KernelEvents { state } => process.set_kernel_events(on(state))?,
             Setting::HipErrors { action } => process.set_on_hip_error(action)?,
+            Setting::Debug { state } => return Ok(set_debug(state)),
             Setting::HoldNewWaves { state } => process.hold_new_waves(on(state))?,
         }
         Ok(remark.map(|text| text + "\n").unwrap_or_default())
