@@ -10,6 +10,9 @@ use crate::debuggee::{
 use crate::gpu::WaveId;
 use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Watch};
 
+/// The most waves' hits in one stop for lldb, which prints each again at every stop until it moves.
+const MOST_HITS: usize = 16;
+
 /// What the client is told has happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -327,7 +330,8 @@ impl View<'_> {
             {
                 continue;
             }
-            if !stayed && process.take_hit(thread).is_some() {
+            let has_room = report.also_hit.len() + 1 < MOST_HITS || thread.wave().is_none();
+            if !stayed && has_room && process.take_hit(thread).is_some() {
                 report.also_hit.push(id);
             } else if let Some(wave) = thread.wave()
                 && (process.awaits_announcement(wave)
