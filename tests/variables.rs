@@ -64,8 +64,14 @@ scenarios! {
                 ("grid[1][2] + grid[0][1]", "15"),
                 ("out[0]", "77"),
                 ("table[2]", "30"),
-                ("tuning::bonus", "7"),
             ]);
+            // lldb 19 finds the host's stand-in too, and will not choose.
+            match session.try_print("tuning::bonus") {
+                Err(complaint) if complaint.contains("is ambiguous") => {
+                    assert_contains(&session.monitor("print tuning::bonus"), "7");
+                }
+                shown => assert_eq!(shown.as_deref(), Ok("7")),
+            }
             assert_contains(&session.print("letter"), "'w'");
             assert_contains(&session.print("colour"), "blue");
             assert_eq!(session.integer("nothing"), 0);

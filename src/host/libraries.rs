@@ -27,11 +27,9 @@ pub struct Library {
 
 /// The loader's list, with the program first. It is empty until the loader has set it up.
 pub fn loaded(host: &dyn HostState) -> Vec<Library> {
-    let auxv = &host.auxv().unwrap_or_default();
     let mut libraries = Vec::new();
     let mut seen = HashSet::new();
-    let r_debug = r_debug(host, auxv).or_else(|| loaders_own_r_debug(host, auxv));
-    let first = r_debug.and_then(|r_debug| words(host, r_debug));
+    let first = rendezvous(host).and_then(|r_debug| words(host, r_debug));
     let mut link_map = first.map_or(0, |[_version, map]| map);
     while link_map != 0 && seen.insert(link_map) && (seen.len() as u64) < MOST_ENTRIES {
         let Some([bias, name, dynamic, next]) = words(host, link_map) else {
@@ -78,16 +76,25 @@ fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
         .find_map(|[tag, value]| (tag == DT_DEBUG.0 as u64 && value != 0).then_some(value))
 }
 
-/// For a process that was started as `ld.so PROGRAM`.
-fn loaders_own_r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
-    auxv.get(libc::AT_BASE).filter(|base| *base == 0)?;
-    let bytes = super::map_file(&host.executable().ok()?).ok()?;
-    let file = object::File::parse(&*bytes).ok()?;
-    let symbol = file
-        .dynamic_symbols()
-        .find(|it| it.name() == Ok("_r_debug"))?;
-    let bias = auxv.get(libc::AT_ENTRY)?.wrapping_sub(file.entry());
-    Some(symbol.address().wrapping_add(bias))
+/// The address of the loader's `r_debug`, even before the loader has run.
+pub fn rendezvous(host: &dyn HostState) -> Option<u64> {
+    let auxv = &host.auxv().ok()?;
+    r_debug(host, auxv).or_else(|| {
+        // A process that was started as `ld.so PROGRAM` has no other loader.
+        let loader = loader(host);
+        let path = loader.as_ref().map(|it| it.name.clone().into());
+        let bytes = super::map_file(&path.or_else(|| host.executable().ok())?).ok()?;
+        let file = object::File::parse(&*bytes).ok()?;
+        let symbol = file
+            .dynamic_symbols()
+            .find(|it| it.name() == Ok("_r_debug"))?;
+        let own_bias = || Some(auxv.get(libc::AT_ENTRY)?.wrapping_sub(file.entry()));
+        Some(
+            symbol
+                .address()
+                .wrapping_add(loader.map(|it| it.bias).or_else(own_bias)?),
+        )
+    })
 }
 
 /// The load address of the program's segment of this kind.

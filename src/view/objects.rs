@@ -118,6 +118,8 @@ impl View<'_> {
             .filter(|_| client == Client::Gdb)
             .map(|main| format!(r#" main-lm="{main:#x}""#))
             .unwrap_or_default();
+        // gdb 18 takes a library for another if this changes, and loses its breakpoints there.
+        let namespace = libraries::rendezvous(process.host()).unwrap_or(0);
         let mut text = format!(r#"<library-list-svr4 version="1.0"{main}>"#);
         for Library {
             name,
@@ -129,7 +131,7 @@ impl View<'_> {
             let name = escape(&name);
             let _ = write!(
                 text,
-                r#"<library name="{name}" lm="{link_map:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="0x0"/>"#
+                r#"<library name="{name}" lm="{link_map:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="{namespace:#x}"/>"#
             );
         }
         Ok(text + "</library-list-svr4>")

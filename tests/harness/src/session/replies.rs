@@ -89,6 +89,8 @@ impl Frame {
             r"`(?:\(anonymous namespace\)::)?(.*)",
         );
         let call = capture(text, call).unwrap_or_default();
+        // lldb 19 puts the outer function first.
+        let call = capture(call, r"\[inlined\] (\w.*)").unwrap_or(call);
         let name = capture(call, r"^(.*?)(?:[<(]| at | \+ | \[|$)").unwrap_or_default();
         let place = capture(text, r" at (?:\S*/)?([^\s:/]+:\d+)").unwrap_or(":0");
         let (file, line) = place.split_once(':').expect("the pattern has a colon");
