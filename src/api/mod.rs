@@ -208,6 +208,7 @@ impl Debugger {
 
     fn run(&mut self, plan: &Plan, limit: Duration) -> Result<Event> {
         self.process()?;
+        self.debuggee.withdraw_interrupt();
         let start = Instant::now();
         loop {
             if !self.debuggee.is_running() {

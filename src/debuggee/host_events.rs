@@ -37,7 +37,9 @@ impl Process {
             HostEvent::ThreadExited(tid, exit) => {
                 self.pending.remove(&Thread::Host(tid));
                 self.parked.remove(&Thread::Host(tid));
-                (tid, thread_events.then_some(Reason::ThreadExited(exit)))
+                // gdb 18 aborts if it hears of a thread that it has not resumed during a step.
+                let is_news = thread_events && self.action(Thread::Host(tid)).is_some();
+                (tid, is_news.then_some(Reason::ThreadExited(exit)))
             }
             HostEvent::Forked(tid, fork) => (tid, Some(Reason::Forked(fork))),
             HostEvent::VforkDone(tid) => (tid, Some(Reason::VforkDone)),

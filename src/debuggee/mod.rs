@@ -161,7 +161,8 @@ impl Debuggee {
         Ok(())
     }
 
-    /// Makes the next [`Self::poll`] of a running plan stop everything.
+    /// Makes the next [`Self::poll`] of a running plan stop everything. If every thread that ran
+    /// has a stop of its own, the interrupt is kept for the next plan.
     pub fn interrupt(&mut self) {
         self.interrupted = true;
     }
@@ -191,7 +192,13 @@ impl Debuggee {
             let (id, reason) = (first.id(first.main_thread()), Reason::Interrupted);
             Some(Stop { id, reason })
         })?;
+        self.interrupted = is_asked && stop.reason != Reason::Interrupted;
         Some(self.settle(stop))
+    }
+
+    /// For a caller that takes any stop as the answer to its interrupt.
+    pub fn withdraw_interrupt(&mut self) {
+        self.interrupted = false;
     }
 
     /// Takes the pending stop of one thread, while nothing is running.

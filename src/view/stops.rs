@@ -221,6 +221,9 @@ impl View<'_> {
                 report
             }
         };
+        if self.client == Client::Lldb {
+            self.debuggee.withdraw_interrupt();
+        }
         Ok(Some(self.note_stop(report)))
     }
 
