@@ -4,11 +4,13 @@ mod admission;
 mod comm;
 mod listener;
 mod lobby;
+mod owner;
 mod serve;
 mod stream;
 
-pub use admission::{Allowed, admit_unix, table_address};
+pub use admission::{Allowed, admit_unix};
 pub use comm::Comm;
 pub use listener::Listener;
+pub use owner::table_address;
 pub use serve::{OnLostClient, Policy, serve};
 pub use stream::Stream;
