@@ -134,8 +134,9 @@ impl Process {
         &mut self,
         act: impl FnOnce(&mut Gpu) -> crate::gpu::Result<T>,
     ) -> Option<T> {
+        // The host side reports an exit, which may come at any moment.
         act(self.gpu.as_mut()?)
-            .map_err(|error| self.warn(error.to_string()))
+            .map_err(|error| (!error.is_process_gone()).then(|| self.warn(error.to_string())))
             .ok()
     }
 

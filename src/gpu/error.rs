@@ -120,7 +120,7 @@ impl Error {
     }
 
     /// Whether the driver says that the process has exited.
-    pub(super) fn is_process_gone(&self) -> bool {
+    pub fn is_process_gone(&self) -> bool {
         self.errno() == Some(Errno::ESRCH)
     }
 

@@ -133,8 +133,11 @@ impl Gpu {
             }
         }
         self.release()?;
-        self.forward_waves(&forwarded)?;
-        self.retire_faults()
+        // The runtime aborts as soon as it has a fault.
+        match (self.forward_waves(&forwarded)).and_then(|()| self.retire_faults()) {
+            Err(error) if error.is_process_gone() => Ok(()),
+            result => result,
+        }
     }
 
     /// If a wave waits at a barrier for held waves of its workgroup, runs those through the barrier
