@@ -12,6 +12,8 @@ __global__ void iterate(float *cells) {
 }
 
 int main() {
+  // By default the wait below spins, and takes a core from wavesim.
+  if (hipSetDeviceFlags(hipDeviceScheduleBlockingSync)) return 2;
   float *cells;
   if (hipMalloc(&cells, 128 * 256 * sizeof *cells)) return 2;
   iterate<<<128, 256>>>(cells);

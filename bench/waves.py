@@ -12,6 +12,7 @@ SOURCE = HERE / "crowd.hip"
 GPU = "gfx90a:cus=304"
 FULL = 9728
 ROUNDS = 20
+SESSIONS = 5
 STOP, STEP, PASS = "Stop, then resume", "Step one wave", "Pass a false condition"
 NEVER = "threadIdx.x == 999"
 
@@ -71,8 +72,15 @@ def amds() -> dict[str, Cost]:
 
 
 def beside_amds_library() -> Iterator[Row]:
-    """One full GPU."""
-    (own, _), theirs, peer = ours(1, FULL, ROUNDS), amds(), "librocm-dbgapi"
+    """One full GPU. Each figure is the median of sessions in which the two take turns."""
+    sessions = [(ours(1, FULL, ROUNDS)[0], amds()) for _ in range(SESSIONS)]
+
+    def median(side: int, work: str) -> Cost:
+        costs = sorted((pair[side][work] for pair in sessions), key=lambda cost: cost.server_ms)
+        return costs[SESSIONS // 2]
+
+    own, theirs = ({work: median(side, work) for work in (STOP, PASS, STEP)} for side in (0, 1))
+    peer = "librocm-dbgapi"
     for work, goal in (STOP, 3), (PASS, 3), (STEP, 10):
         name = f"{work}, {FULL:,} waves"
         yield Row(name, "server ms", own[work].server_ms, peer, theirs[work].server_ms, goal)
