@@ -83,6 +83,29 @@ scenarios! {
         assert_eq!(session.resume().reason, Reason::Exited(0));
     }
 
+    fn a_condition_that_is_seldom_true_loses_no_hit_and_takes_no_watchpoint(client) {
+        // lldb takes its breakpoints out during a vfork, while the other threads run.
+        let mut session = debug(client, &["race", if client == Client::Gdb { "1" } else { "0" }]);
+        session.run_to("threads");
+        let breakpoint = session.break_if("lap", "round % 60 == 59");
+        let mut hits = Vec::new();
+        while session.resume().reason != Reason::Exited(0) {
+            hits.push((session.integer("worker"), session.integer("round")));
+            if hits.len() == 6 {
+                for index in 0..4 {
+                    session.watch(Watch::Write, &format!("table[{index}]"));
+                }
+            }
+        }
+        assert_eq!(session.hits(breakpoint), 20);
+        // lldb shows one thread of those that hit together.
+        if client == Client::Gdb {
+            hits.sort_unstable();
+            let rounds = |worker| [59, 119, 179, 239, 299].map(|round| (worker, round));
+            assert_eq!(hits, (0..4).flat_map(rounds).collect::<Vec<_>>());
+        }
+    }
+
     fn a_signal_stops_and_is_then_delivered(client) {
         let mut session = debug(client, &["signal", "10"]);
         session.resume().assert_signal("SIGUSR1");

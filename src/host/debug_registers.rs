@@ -1,4 +1,4 @@
-//! Watchpoints in the x86 debug registers (Intel SDM 3, 18.2).
+//! Watchpoints and breakpoints in the x86 debug registers (Intel SDM 3, 18.2).
 
 use std::io;
 
@@ -24,10 +24,17 @@ pub struct Watch {
     pub access: Access,
 }
 
-/// An aligned piece of a watch, of 1, 2, 4 or 8 bytes.
+/// What a debug register is there for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Watch(Watch),
+    Breakpoint(u64),
+}
+
+/// An aligned piece of a watch, of 1, 2, 4 or 8 bytes, or an instruction's first byte.
 #[derive(Clone, Copy, PartialEq)]
 struct Slot {
-    watch: Watch,
+    purpose: Purpose,
     address: u64,
     length: u64,
 }
@@ -51,7 +58,7 @@ impl DebugRegisters {
             let fits = |length: &u64| address.is_multiple_of(*length) && *length <= end - address;
             let length = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
             slots.push(Slot {
-                watch,
+                purpose: Purpose::Watch(watch),
                 address,
                 length,
             });
@@ -62,19 +69,41 @@ impl DebugRegisters {
     }
 
     pub fn remove(&mut self, watch: Watch) {
-        self.0.retain(|slot| slot.watch != watch);
+        self.0.retain(|slot| slot.purpose != Purpose::Watch(watch));
     }
 
-    /// Loads a stopped thread's registers.
-    pub fn apply(&self, tid: Tid) -> io::Result<()> {
-        ptrace::write_debug_register(tid, CONTROL, 0)?;
+    /// These and a breakpoint, if a register is free.
+    pub fn with_breakpoint(&self, address: u64) -> Option<Self> {
+        let slot = Slot {
+            purpose: Purpose::Breakpoint(address),
+            address,
+            length: 1,
+        };
+        (self.0.len() < SLOTS).then(|| Self([&self.0[..], &[slot]].concat()))
+    }
+
+    pub fn has_breakpoint(&self, address: u64) -> bool {
+        let purpose = Purpose::Breakpoint(address);
+        self.0.iter().any(|slot| slot.purpose == purpose)
+    }
+
+    /// Removes the breakpoints, and gives their addresses.
+    pub fn take_breakpoints(&mut self) -> impl Iterator<Item = u64> {
+        let is_breakpoint = |slot: &mut Slot| matches!(slot.purpose, Purpose::Breakpoint(_));
+        self.0
+            .extract_if(.., is_breakpoint)
+            .map(|slot| slot.address)
+    }
+
+    /// The value of DR7.
+    fn control(&self) -> u64 {
         let mut control = 0;
         for (index, slot) in self.0.iter().enumerate() {
-            ptrace::write_debug_register(tid, index, slot.address)?;
-            let access: u64 = match slot.watch.access {
-                Access::Write => 0b01,
+            let access: u64 = match slot.purpose {
+                Purpose::Breakpoint(_) => 0b00,
+                Purpose::Watch(watch) if watch.access == Access::Write => 0b01,
                 // The processor cannot watch reads alone.
-                Access::Read | Access::Any => 0b11,
+                Purpose::Watch(_) => 0b11,
             };
             let length = if slot.length == 8 {
                 0b10
@@ -83,11 +112,25 @@ impl DebugRegisters {
             };
             control |= 1 << (2 * index) | (length << 2 | access) << (16 + 4 * index);
         }
-        ptrace::write_debug_register(tid, CONTROL, control)
+        control
     }
 
-    /// The watch that made the thread trap, if any.
-    pub fn take_hit(&self, tid: Tid) -> Option<Watch> {
+    /// Loads a stopped thread's registers.
+    pub fn apply(&self, tid: Tid) -> io::Result<()> {
+        ptrace::write_debug_register(tid, CONTROL, 0)?;
+        for (index, slot) in self.0.iter().enumerate() {
+            ptrace::write_debug_register(tid, index, slot.address)?;
+        }
+        ptrace::write_debug_register(tid, CONTROL, self.control())
+    }
+
+    /// Whether the thread has taken them. A sandbox's kernel may accept the writes and drop them.
+    pub fn is_loaded(&self, tid: Tid) -> bool {
+        ptrace::read_debug_register(tid, CONTROL).is_ok_and(|value| value == self.control())
+    }
+
+    /// What made the thread trap, if one of these did.
+    pub fn take_hit(&self, tid: Tid) -> Option<Purpose> {
         if self.0.is_empty() {
             return None;
         }
@@ -98,6 +141,6 @@ impl DebugRegisters {
             .enumerate()
             .find(|(index, _)| status >> index & 1 == 1)?;
         ptrace::write_debug_register(tid, STATUS, 0).ok()?;
-        Some(slot.watch)
+        Some(slot.purpose)
     }
 }

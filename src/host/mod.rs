@@ -4,6 +4,7 @@ mod breakpoints;
 mod debug_registers;
 mod dump;
 mod forks;
+mod hot;
 mod imitate;
 mod inject;
 mod launch;

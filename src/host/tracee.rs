@@ -11,7 +11,7 @@ use super::debug_registers::DebugRegisters;
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::{
-    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, launch,
+    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, hot, launch,
     procfs,
 };
 use crate::gpu::ProcessMemory;
@@ -100,6 +100,8 @@ pub struct Tracee {
     pub(super) breakpoints: Breakpoints,
     pub(super) watches: DebugRegisters,
     pub(super) exclusive: Option<Exclusive>,
+    /// Steps over breakpoints, counted for [`Self::heat`].
+    pub(super) steps_over: u32,
     /// Parents and children of vforks that wait for their turn to run alone.
     pub(super) vforks: Vec<(Tid, Tid)>,
     /// Caught children that nobody has adopted yet, with their parents.
@@ -159,6 +161,7 @@ impl Tracee {
             breakpoints: Breakpoints::default(),
             watches: DebugRegisters::default(),
             exclusive: None,
+            steps_over: 0,
             vforks: Vec::new(),
             children: Vec::new(),
             catches: Catches::default(),
@@ -202,6 +205,7 @@ impl Tracee {
     /// Stops every thread and forgets the intents. The next [`Self::poll`] gives what happened.
     pub fn halt(&mut self) {
         self.pause();
+        self.cool();
         for thread in self.threads.values_mut() {
             thread.intent = None;
         }
@@ -278,25 +282,36 @@ impl Tracee {
             let (parent, child) = self.vforks.remove(index);
             if !self.breakpoints.addresses().is_empty() {
                 self.pause();
+                self.cool();
                 self.exclusive = Some(Exclusive::Vfork(parent));
             }
             return self.release_child(child);
         }
-        let passing = self.threads.iter_mut().find_map(|(tid, thread)| {
-            let address = thread.passing.filter(|_| thread.intent.is_some())?;
-            let general = registers::read_general(*tid).ok()?;
-            if general[slot::RIP] != address || !self.breakpoints.contains(address) {
-                thread.passing = None;
-            }
-            Some((*tid, thread.passing?))
-        });
-        if let Some((tid, address)) = passing {
+        if let Some((tid, address)) = self.next_step_over() {
             self.pause();
+            if self.heat(address) {
+                return self.begin_exclusive();
+            }
             if self.threads.get(&tid).is_some_and(|thread| !thread.exiting) {
                 self.breakpoints.lift(&self.memory, address);
                 self.exclusive = Some(Exclusive::StepOver(tid, address));
             }
         }
+    }
+
+    /// The first thread that has to be stepped past a breakpoint.
+    fn next_step_over(&mut self) -> Option<(Tid, u64)> {
+        self.threads.iter_mut().find_map(|(tid, thread)| {
+            let address = thread.passing.filter(|_| thread.intent.is_some())?;
+            let general = registers::read_general(*tid).ok()?;
+            if general[slot::RIP] != address || !self.breakpoints.contains(address) {
+                thread.passing = None;
+            } else if self.watches.has_breakpoint(address) {
+                hot::let_through(*tid, general);
+                thread.passing = None;
+            }
+            Some((*tid, thread.passing?))
+        })
     }
 
     pub(super) fn end_exclusive(&mut self) {
@@ -342,12 +357,16 @@ impl Tracee {
     }
 
     pub fn insert_breakpoint(&mut self, address: u64) -> Result<(), HostError> {
+        if self.watches.has_breakpoint(address) {
+            return Ok(());
+        }
         self.breakpoints.insert(&self.memory, address)
     }
 
     pub fn remove_breakpoint(&mut self, address: u64) {
         // A running thread might have hit it unseen, and its trap would then look like its own.
         self.pause();
+        self.cool();
         self.breakpoints.remove(&self.memory, address);
     }
 

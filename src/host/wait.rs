@@ -1,5 +1,6 @@
 //! Turns what `waitpid` says of a tracee's threads into [`HostEvent`]s.
 
+use super::debug_registers::Purpose;
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::tracee::{Exclusive, Thread, open_memory};
@@ -89,8 +90,10 @@ impl Tracee {
             return programs_own;
         }
         let thread = self.threads.get_mut(&tid)?;
-        if let Some(watch) = thread.watches.take_hit(tid) {
-            return Some(HostEvent::Watch(tid, watch));
+        match thread.watches.take_hit(tid) {
+            Some(Purpose::Watch(watch)) => return Some(HostEvent::Watch(tid, watch)),
+            Some(Purpose::Breakpoint(address)) => return Some(HostEvent::Breakpoint(tid, address)),
+            None => {}
         }
         match (thread.intent, self.exclusive) {
             (Some(Motion::Step), _) => Some(HostEvent::Stepped(tid)),

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -42,15 +43,36 @@ static void *work(void *worker) {
   return NULL;
 }
 
-static int threads(void) {
+static int threads(void *(*job)(void *)) {
   pthread_t workers[WORKERS];
   pthread_barrier_init(&all_started, NULL, WORKERS);
   for (long i = 0; i < WORKERS; i++)
-    pthread_create(&workers[i], NULL, work, (void *)i);
+    pthread_create(&workers[i], NULL, job, (void *)i);
   for (int i = 0; i < WORKERS; i++)
     pthread_join(workers[i], NULL);
   printf("ticked %u\n", table[3]);
   return 0;
+}
+
+volatile int laps[WORKERS];
+static int may_vfork;
+
+static void lap(long worker, int round) {
+  laps[worker] = round;
+}
+
+static void *race(void *worker) {
+  for (int round = 0; round < 300; round++) {
+    lap((long)worker, round);
+    // A child that met a breakpoint would die of it.
+    if (round % 100 == 50) {
+      int status;
+      const pid_t child = may_vfork && (long)worker % 2 ? vfork() : fork();
+      if (!child) lap((long)worker, -1), _exit(0);
+      if (waitpid(child, &status, 0) != child || status) abort();
+    }
+  }
+  return NULL;
 }
 
 static void on_signal(int number) { caught = number; }
@@ -108,7 +130,8 @@ static int echo(char **words) {
 
 int main(int argc, char **argv) {
   const char *mode = argc > 1 ? argv[1] : "";
-  if (!strcmp(mode, "threads")) return threads();
+  if (!strcmp(mode, "threads")) return threads(work);
+  if (!strcmp(mode, "race")) return may_vfork = atoi(argv[2]), threads(race);
   if (!strcmp(mode, "signal")) return raise_signal(atoi(argv[2]));
   if (!strcmp(mode, "crash")) return crash((int *)24);
   if (!strcmp(mode, "handled-crash")) return crash_into_handler();
