@@ -214,6 +214,17 @@ scenarios! {
         }
     }
 
+    fn a_condition_on_an_optimised_kernel_can_name_its_arguments(client) {
+        for compiler in COMPILERS {
+            let saxpy = Sample::new("saxpy.hip").compiler(compiler).flags(["-O2"]);
+            let mut session = Session::start(client, &saxpy);
+            let breakpoint = session.break_if("saxpy", "n == 256 && blockIdx.x == 1");
+            session.resume_to(breakpoint);
+            assert_values(&mut session, &[("blockIdx.x", "1"), ("a", "2")]);
+            assert_eq!(session.run_to_exit(0), "saxpy: 256 of 256 right\n");
+        }
+    }
+
     fn finish_shows_the_focused_lanes_result_of_any_type(client) {
         let mut session = Session::start(client, &Sample::new("results.hip"));
         let mut result = |function| {

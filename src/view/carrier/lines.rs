@@ -1,15 +1,17 @@
 //! Copies a unit's line table to its final addresses.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::Path;
 
 use gimli::write::{Address, FileId, LineProgram, LineString};
-use wavestub_arch::instruction::Flow;
+use wavestub_arch::access::Access;
+use wavestub_arch::instruction::{Flow, Instruction};
 
 use super::Dialect;
 use super::dwarf::ENCODING;
 use crate::symbols::dwarf::{Entry, LineRow, Sequence};
-use crate::symbols::{ElfAddress, Loaded};
+use crate::symbols::{CodeObject, ElfAddress, Loaded};
 
 fn string(path: &Path) -> LineString {
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -22,23 +24,71 @@ fn string(path: &Path) -> LineString {
 
 /// gdb 13 resumes a wave once for each row of a line, so it is spared the rows that only continue
 /// one. A branch's target stays: gdb treats a landing in the middle of a row differently.
-fn merged(loaded: &Loaded, sequence: &Sequence) -> Vec<LineRow> {
-    let branches = loaded.object.instructions(sequence.range());
-    let targets: HashSet<_> = branches
+fn merge(rows: &mut Vec<LineRow>, targets: &HashSet<ElfAddress>) {
+    rows.dedup_by(|row, kept| {
+        // gdb takes code with no line for more of the line before.
+        let continues = row.line == 0 || (row.file, row.line) == (kept.file, kept.line);
+        continues && !row.is_statement && !row.prologue_end && !targets.contains(&row.address)
+    });
+}
+
+fn branch_targets(object: &CodeObject, sequence: &Sequence) -> HashSet<ElfAddress> {
+    (object.instructions(sequence.range()))
         .filter_map(|(at, instruction)| match instruction?.flow {
             Flow::Branch(by) | Flow::BranchIf(_, by) => {
                 Some(ElfAddress(at.0.wrapping_add_signed(by.into())))
             }
             _ => None,
         })
-        .collect();
-    let mut rows = sequence.rows.clone();
-    rows.dedup_by(|row, kept| {
-        // gdb takes code with no line for more of the line before.
-        let continues = row.line == 0 || (row.file, row.line) == (kept.file, kept.line);
-        continues && !row.is_statement && !row.prologue_end && !targets.contains(&row.address)
-    });
-    rows
+        .collect()
+}
+
+/// An optimised kernel often begins inside the inlined accessor of `blockIdx`, where a client that
+/// breaks on the kernel would know none of its arguments. So its prologue is taken to last until its
+/// first own statement, if the code before that only computes.
+fn prolong_prologues(object: &CodeObject, rows: &mut [LineRow], targets: &HashSet<ElfAddress>) {
+    let is_own = |row: &LineRow| {
+        let scopes = object.debug_info().map(|info| info.scopes_at(row.address));
+        (scopes.iter().flatten()).all(|scope| scope.tag() != gimli::DW_TAG_inlined_subroutine)
+    };
+    for start in 0..rows.len() {
+        let from = rows[start].address;
+        let kernel = (rows[start].prologue_end.then(|| object.function_at(from)))
+            .flatten()
+            .filter(|function| function.is_kernel && !is_own(&rows[start]));
+        let Some(kernel) = kernel else { continue };
+        let own = (rows[start..]
+            .iter()
+            .take_while(|row| row.address < kernel.range.end))
+        .position(|row| row.is_statement && row.line != 0 && is_own(row));
+        if let Some(own) = own.map(|count| start + count)
+            && only_computes(object, from..rows[own].address, targets)
+        {
+            (rows[start].prologue_end, rows[own].prologue_end) = (false, true);
+            // gdb looks for the mark only in the file of the function's first row.
+            let declared =
+                (object.debug_info()).and_then(|info| info.function_at(from)?.declaration_site());
+            if let Some(declared) = declared.filter(|_| from == kernel.range.start) {
+                (rows[start].file, rows[start].line) = (rows[own].file, declared.line);
+            }
+        }
+    }
+}
+
+/// Whether some code runs straight through, once, and touches memory only with scalar loads.
+fn only_computes(
+    object: &CodeObject,
+    range: Range<ElfAddress>,
+    targets: &HashSet<ElfAddress>,
+) -> bool {
+    let is_harmless = |at, instruction: Instruction| {
+        let access = Access::decode(object.target()?.family, object.code(at..range.end)?);
+        Some(instruction.flow == Flow::Next && access.is_none_or(|it| it.is_scalar()))
+    };
+    !targets.contains(&range.end)
+        && object.instructions(range.clone()).all(|(at, instruction)| {
+            !targets.contains(&at) && instruction.and_then(|it| is_harmless(at, it)) == Some(true)
+        })
 }
 
 /// The line program of the unit with this root, and what became of each of its files.
@@ -72,10 +122,12 @@ pub fn rewrite(
     for sequence in &root.unit().sequences {
         let start = sequence.range().start;
         program.begin_sequence(Some(Address::Constant(loaded.bias.load(start))));
-        let rows = match dialect {
-            Dialect::Gdb => &merged(loaded, sequence),
-            Dialect::Lldb => &sequence.rows,
-        };
+        let mut rows = sequence.rows.clone();
+        let targets = branch_targets(&loaded.object, sequence);
+        prolong_prologues(&loaded.object, &mut rows, &targets);
+        if dialect == Dialect::Gdb {
+            merge(&mut rows, &targets);
+        }
         for source in rows {
             let file = files.get(source.file as usize).copied().flatten();
             let row = program.row();
