@@ -65,6 +65,7 @@ static Waves await_stops() {
   for (char bytes[4096];;) {
     hold(false);
     poll(&notifier, 1, 1000);
+    usleep(50000); // So that one suspension finds a whole burst, with few queries.
     while (read(notifier.fd, bytes, sizeof bytes) > 0) {}
     hold(true);
     if (Waves stopped = drain(); !stopped.empty()) return stopped;

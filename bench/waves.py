@@ -15,6 +15,7 @@ ROUNDS = 20
 SESSIONS = 5
 STOP, STEP, PASS = "Stop, then resume", "Step one wave", "Pass a false condition"
 NEVER = "threadIdx.x == 999"
+TWO_SET = r"(?s)Breakpoint \d+ at.*Breakpoint \d+ at"
 
 
 def crowd() -> Path:
@@ -33,7 +34,7 @@ def spinning(client: str, gpus: int, waves: int) -> Iterator[Session]:
 
 def pass_condition(session: Session, condition: str, expected: str) -> Cost:
     """Let the waves go on to the second kernel, which has a conditional breakpoint."""
-    session.command(f"break pass if {condition}\nbreak all_passed\nthread 1")
+    session.command(f"break pass if {condition}\nbreak all_passed\nthread 1", TWO_SET)
     session.command("set var *released = 1")
     return session.measure(lambda: session.command("continue", expected))
 

@@ -206,6 +206,18 @@ fn gdbs_conditions_stop_in_the_lane_that_matched() {
 }
 
 #[test]
+fn a_condition_on_the_thread_index_holds_in_each_shape_of_workgroup_that_has_it() {
+    let mut session = debug(Client::Gdb, "shapes");
+    let breakpoint = session.break_if(&lanes().at("out[0] = 7"), "threadIdx.x == 70");
+    for width in [128, 128, 71, 71] {
+        session.resume_to(breakpoint);
+        assert_eq!(session.integer("blockDim.x"), width);
+        assert_eq!(session.integer("threadIdx.x"), 70);
+    }
+    assert_eq!(session.resume().reason, Reason::Exited(0));
+}
+
+#[test]
 fn reaching_one_work_item_takes_no_more_packets_in_a_larger_grid() {
     let resumes = |blocks: &str| {
         let mut session = Launch::new(lanes().build())

@@ -23,7 +23,7 @@ pub enum Verdict {
 
 impl Verdict {
     /// Tests lanes in order, up to the first in which the condition holds.
-    pub fn over(lanes: &[Lane], holds: impl Fn(Lane) -> Result<bool, String>) -> Self {
+    pub fn over(lanes: &[Lane], mut holds: impl FnMut(Lane) -> Result<bool, String>) -> Self {
         let mut verdict = Self::False;
         for &lane in lanes {
             match holds(lane) {

@@ -141,6 +141,7 @@ impl Gpu {
             self.queue_mut(id)?.predates_us = true;
             self.scan(id, &mut outcomes);
         }
+        self.waves.sort();
         for (id, record) in &self.recorded {
             if let Some(wave) = self.waves.get_mut(id).filter(|_| record.is_ending()) {
                 wave.intent = Intent::End;

@@ -113,10 +113,7 @@ impl Gpu {
 
     /// The waves that each queue held when it was last suspended, by id.
     pub fn waves(&self) -> impl Iterator<Item = &Wave> {
-        self.waves
-            .values()
-            .map(Box::as_ref)
-            .filter(|wave| wave.is_visible())
+        self.waves.values().filter(|wave| wave.is_visible())
     }
 
     /// How many [`Gpu::waves`] gives.
@@ -131,16 +128,14 @@ impl Gpu {
 
     /// One of [`Gpu::waves`].
     pub fn wave(&self, id: WaveId) -> Result<&Wave> {
-        (self.waves.get(&id).map(Box::as_ref))
+        self.waves
+            .get(&id)
             .filter(|wave| wave.is_visible())
             .ok_or(Error::NoWave(id))
     }
 
     fn wave_mut(&mut self, id: WaveId) -> Result<&mut Wave> {
-        self.waves
-            .get_mut(&id)
-            .map(Box::as_mut)
-            .ok_or(Error::NoWave(id))
+        self.waves.get_mut(&id).ok_or(Error::NoWave(id))
     }
 
     fn driver(&self) -> Result<&driver::Driver> {

@@ -1,8 +1,9 @@
 //! Run control: which waves are to move, and which queues must run for that.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use wavestub_kfd::{LaunchMode, QueueId};
 
 use super::wave::Intent;

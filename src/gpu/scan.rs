@@ -69,10 +69,8 @@ impl Gpu {
 
     fn drop_waves(&mut self, gone: impl Fn(&Wave) -> bool) {
         let ended = self.waves.remove_if(gone);
-        for (id, _) in ended
-            .into_iter()
-            .filter(|(_, wave)| wave.intent == Intent::Step)
-        {
+        let stepped = ended.filter(|wave| wave.intent == Intent::Step);
+        for id in stepped.map(|wave| wave.id).collect::<Vec<_>>() {
             self.emit(Event::WaveEnded(id));
         }
     }
@@ -277,7 +275,7 @@ impl Gpu {
         let group = group.unwrap_or(wave);
         self.waves.insert(
             wave,
-            Box::new(Wave {
+            Wave {
                 id: wave,
                 agent: queue.entry.gpu_id,
                 queue: id,
@@ -300,7 +298,7 @@ impl Gpu {
                 past_breakpoint: false,
                 autostep: None,
                 foreseen: None,
-            }),
+            },
         );
         Ok((wave, group))
     }

@@ -132,11 +132,7 @@ impl Gpu {
         parks: bool,
         parking: Option<u64>,
     ) -> Result<()> {
-        let waves: Vec<&Wave> = ids
-            .iter()
-            .filter_map(|id| self.waves.get(id))
-            .map(Box::as_ref)
-            .collect();
+        let waves: Vec<&Wave> = ids.iter().filter_map(|id| self.waves.get(id)).collect();
         if waves
             .iter()
             .filter(|wave| wave.seat.get().epoch != queue.epoch)

@@ -1,6 +1,7 @@
 //! Attaching, the runtime's handshake, the driver's events, and detaching.
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use wavestub_kfd::{Exceptions, GpuId, LaunchMode, QueueId, RuntimeInfo, RuntimeState};
@@ -24,6 +25,9 @@ const WITH_DATA: Exceptions = Exceptions::QUEUE_NEW
     .union(Exceptions::PROCESS_RUNTIME);
 /// How many sources one poll takes, so that a busy GPU cannot starve the link.
 const MAX_SOURCES: usize = 4096;
+/// The wait between two looks at a queue whose waves keep trapping, and the most such waits.
+const PAUSE: Duration = Duration::from_millis(2);
+const MOST_PAUSES: u32 = 25;
 
 /// The running ROCr runtime.
 #[derive(Clone, Copy, Debug)]
@@ -261,9 +265,19 @@ impl Gpu {
 
     fn serve_driver(&mut self) -> Result<()> {
         let mut raised = Exceptions::empty();
-        let mut sources = Vec::new();
+        let (mut sources, mut pauses) = (Vec::new(), 0);
         while let Some(source) = self.driver()?.next_event(!WITH_DATA)? {
             raised |= source.exception_mask;
+            if source.exception_mask == Exceptions::WAVE_TRAP && sources.contains(&source) {
+                // More waves of the queue are trapping. One suspension is to find them all.
+                if pauses == MOST_PAUSES {
+                    self.driver()?.wake();
+                    break;
+                }
+                pauses += 1;
+                std::thread::sleep(PAUSE);
+                continue;
+            }
             sources.push(source);
             if source.exception_mask.contains(Exceptions::QUEUE_NEW) {
                 self.list_queues()?;

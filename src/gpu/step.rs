@@ -4,8 +4,9 @@
 //! runs from a copy in the queue's debugger memory, so the trap stays for the other waves. Where
 //! neither can be done, the trap is lifted while no other wave runs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use wavestub_arch::hw::status;
 use wavestub_arch::instruction::{self, Condition, Flow, Instruction, ScalarOperand};
 
@@ -114,7 +115,7 @@ impl Gpu {
     /// Does for the waves of open queues what can be done without the hardware, then gives each
     /// that must step its flight.
     pub(super) fn plan_steps(&mut self) -> Result<InPlace> {
-        let mut cache = Cache::new();
+        let mut cache = Cache::default();
         for id in self.planned() {
             self.simulate_ahead(id, &mut cache)?;
         }

@@ -3,23 +3,28 @@
 //! Stepping one wave must not cost a pass over the thousands that are held. So every way to change
 //! a wave marks it as *stirred*, and a wave that is not stirred is known to be held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Deref;
+
+use indexmap::IndexMap;
 
 use super::{Wave, WaveId};
 
 /// With more stirred waves than this, it is cheaper to look at all.
 const MOST_STIRRED: usize = 256;
 
+/// In order of id. A wave is looked up a dozen times at each suspension, which a tree makes slow.
+type Table = IndexMap<WaveId, Wave, foldhash::fast::RandomState>;
+
 #[derive(Default)]
 pub(super) struct Waves {
-    all: BTreeMap<WaveId, Box<Wave>>,
+    all: Table,
     /// `None` stands for all.
     stirred: Option<BTreeSet<WaveId>>,
 }
 
 impl Deref for Waves {
-    type Target = BTreeMap<WaveId, Box<Wave>>;
+    type Target = Table;
 
     fn deref(&self) -> &Self::Target {
         &self.all
@@ -36,23 +41,29 @@ impl Waves {
         self.stirred = None;
     }
 
-    pub fn get_mut(&mut self, id: &WaveId) -> Option<&mut Box<Wave>> {
+    pub fn get_mut(&mut self, id: &WaveId) -> Option<&mut Wave> {
         self.stir(*id);
         self.all.get_mut(id)
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Box<Wave>> {
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Wave> {
         self.stir_all();
         self.all.values_mut()
     }
 
-    pub fn insert(&mut self, id: WaveId, wave: Box<Wave>) {
+    /// Adds a wave at the end, which is the place of a fresh id.
+    pub fn insert(&mut self, id: WaveId, wave: Wave) {
         self.stir(id);
         self.all.insert(id, wave);
     }
 
-    pub fn remove_if(&mut self, gone: impl Fn(&Wave) -> bool) -> Vec<(WaveId, Box<Wave>)> {
-        self.all.extract_if(.., |_, wave| gone(wave)).collect()
+    /// Restores the order after waves have come with the ids that a core records.
+    pub fn sort(&mut self) {
+        self.all.sort_unstable_keys();
+    }
+
+    pub fn remove_if(&mut self, gone: impl Fn(&Wave) -> bool) -> impl Iterator<Item = Wave> {
+        (self.all.extract_if(.., move |_, wave| gone(wave))).map(|(_, wave)| wave)
     }
 
     /// At least every wave that is not held.
@@ -63,15 +74,15 @@ impl Waves {
             .flatten()
             .filter_map(|id| self.all.get(id));
         let all = self.stirred.is_none().then(|| self.all.values());
-        few.chain(all.into_iter().flatten()).map(Box::as_ref)
+        few.chain(all.into_iter().flatten())
     }
 
     pub fn change_stirred(&mut self, mut change: impl FnMut(&mut Wave)) {
         match &self.stirred {
             Some(ids) => ids
                 .iter()
-                .for_each(|id| self.all.get_mut(id).into_iter().for_each(|it| change(it))),
-            None => self.all.values_mut().for_each(|wave| change(wave)),
+                .for_each(|id| self.all.get_mut(id).into_iter().for_each(&mut change)),
+            None => self.all.values_mut().for_each(change),
         }
     }
 

@@ -79,8 +79,9 @@ impl Bytecode {
         Ok(Self(ops))
     }
 
-    pub fn run(&self, machine: &dyn Machine) -> Result<u64, BytecodeError> {
-        let mut stack = Vec::with_capacity(16);
+    /// Runs it once. `stack` is only room to work in, which the lanes of a wave share.
+    pub fn run(&self, machine: &impl Machine, stack: &mut Vec<u64>) -> Result<u64, BytecodeError> {
+        stack.clear();
         let mut next = 0;
         loop {
             let op = *self.0.get(next).ok_or(BytecodeError::Truncated)?;
@@ -204,7 +205,7 @@ mod tests {
     }
 
     fn run(code: &str) -> Result<u64, BytecodeError> {
-        Bytecode::decode(&hex::decode(code.replace(' ', "")).unwrap())?.run(&Fixed)
+        Bytecode::decode(&hex::decode(code.replace(' ', "")).unwrap())?.run(&Fixed, &mut Vec::new())
     }
 
     #[test]
@@ -252,7 +253,7 @@ mod tests {
             code.push(0x27);
             values += usize::from(
                 Bytecode::decode(&code)
-                    .and_then(|code| code.run(&Fixed))
+                    .and_then(|code| code.run(&Fixed, &mut Vec::new()))
                     .is_ok(),
             );
         }

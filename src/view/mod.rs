@@ -6,6 +6,7 @@
 mod announce;
 mod bytecode;
 pub mod carrier;
+mod condition;
 mod description;
 mod hook;
 mod lens;

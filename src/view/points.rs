@@ -1,16 +1,12 @@
 //! The client's breakpoints and watchpoints, whose addresses and conditions are the carrier's.
 
-use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use super::bytecode::{Bytecode, BytecodeError, Machine};
-use super::carrier::Coordinates;
-use super::description::Slot;
-use super::lens::Lens;
-use super::{Result, View, announce, hook, registers};
-use crate::debuggee::{Condition, Process, Thread, ThreadId, Verdict};
-use crate::gpu::Lane;
-use crate::host::{HostRegisters, Pid, Watch};
+use super::bytecode::{Bytecode, BytecodeError};
+use super::condition::BytecodeCondition;
+use super::{Result, View, announce, hook};
+use crate::debuggee::{Condition, ThreadId};
+use crate::host::{Pid, Watch};
 
 impl View<'_> {
     pub fn insert_breakpoint(
@@ -30,7 +26,7 @@ impl View<'_> {
         shown.announcer.note_breakpoint(process, address);
         let condition = |code: &Vec<u8>| {
             let (code, lens) = (Bytecode::decode(code)?, shown.lens.clone());
-            Ok(Rc::new(BytecodeCondition { code, lens }) as Rc<dyn Condition>)
+            Ok(Rc::new(BytecodeCondition::new(code, lens)) as Rc<dyn Condition>)
         };
         // gdb tests the condition again at each stop, so it is always safe to report every hit.
         let conditions = conditions
@@ -65,104 +61,5 @@ impl View<'_> {
     pub fn remove_watch(&mut self, pid: Pid, watch: Watch) -> Result<()> {
         self.parts(pid)?.0.remove_watch(watch);
         Ok(())
-    }
-}
-
-struct BytecodeCondition {
-    code: Bytecode,
-    lens: Rc<Lens>,
-}
-
-impl Condition for BytecodeCondition {
-    fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
-        let coordinates = self.lens.coordinates(process, thread);
-        // Set once the condition has been false for a reason that every lane shares.
-        let is_false_in_all = Cell::new(false);
-        Verdict::over(lanes, |lane| {
-            if is_false_in_all.get() {
-                return Ok(false);
-            }
-            let machine = LaneMachine {
-                coordinates: coordinates.as_ref(),
-                depends_on_lane: Cell::new(false),
-                lens: &self.lens,
-                process,
-                thread,
-                lane,
-                registers: OnceCell::new(),
-            };
-            match self.code.run(&machine) {
-                Ok(value) => {
-                    is_false_in_all.set(!machine.depends_on_lane.get());
-                    Ok(value != 0)
-                }
-                // gdb sends such code for `$v0[2] == 1`, and then tests the condition rightly itself.
-                Err(BytecodeError::Underflow) => Ok(true),
-                Err(error) => Err(error.to_string()),
-            }
-        })
-    }
-}
-
-struct LaneMachine<'a> {
-    lens: &'a Lens,
-    process: &'a Process,
-    thread: Thread,
-    lane: Lane,
-    registers: OnceCell<Option<Box<HostRegisters>>>,
-    coordinates: Option<&'a Coordinates>,
-    depends_on_lane: Cell<bool>,
-}
-
-impl Machine for LaneMachine<'_> {
-    fn register(&self, number: u16) -> Option<u64> {
-        if let Some(coordinates) = self.coordinates.filter(|_| number == Coordinates::REGISTER) {
-            return Some(coordinates.window(self.lane.0.into()));
-        }
-        self.depends_on_lane.set(true);
-        let read = |whole| {
-            self.lens
-                .registers(self.process, self.thread, self.lane, whole)
-                .ok()
-        };
-        if usize::from(number) < super::RIP {
-            return Some(
-                self.registers
-                    .get_or_init(|| read(false).map(Box::new))
-                    .as_ref()?
-                    .core
-                    .regs[usize::from(number)],
-            );
-        }
-        let bytes = match Slot::from_number(number.into())? {
-            Slot::Host(place) => registers::pack(&read(true)?)[place].to_vec(),
-            Slot::Lane => return self.thread.wave().map(|_| self.lane.0.into()),
-            Slot::Wave(register) => self
-                .process
-                .gpu()
-                .ok()?
-                .read_register(self.thread.wave()?, register)
-                .ok()?,
-        };
-        Some(
-            bytes
-                .iter()
-                .take(8)
-                .rev()
-                .fold(0, |value, byte| value << 8 | u64::from(*byte)),
-        )
-    }
-
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        if let Some(varies) = self.coordinates.and_then(|it| it.read(address, bytes)) {
-            self.depends_on_lane
-                .set(self.depends_on_lane.get() || varies);
-            return Some(());
-        }
-        self.depends_on_lane.set(true);
-        let address = self
-            .lens
-            .resolve(self.process, self.thread, self.lane, address);
-        (self.lens.read(self.process, address, bytes).ok()? == bytes.len()).then_some(())
     }
 }

@@ -74,6 +74,9 @@ int main(int argc, char **argv) {
     reverse<<<1, 128>>>(out);
   if (!std::strcmp(argv[1], "place"))
     place<<<dim3(argc > 2 ? std::atoi(argv[2]) : 2, 3, 2), dim3(5, 4, 2)>>>(out);
+  if (!std::strcmp(argv[1], "shapes"))
+    for (dim3 shape : {dim3(8, 16), dim3(128), dim3(4, 32), dim3(71)})
+      place<<<2, shape>>>(out);
   if (!std::strcmp(argv[1], "particles"))
     particles<<<1, 32>>>(out);
   CHECK(hipDeviceSynchronize());

@@ -13,6 +13,14 @@ pub struct Coordinates {
     pub(super) lanes: u32,
 }
 
+/// What decides the `threadIdx` of a wave's lanes.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Seating {
+    block_size: [u32; 3],
+    wave_in_group: u32,
+    lanes: u32,
+}
+
 impl Coordinates {
     /// The number of the register that holds [`Self::window`].
     pub const REGISTER: u16 = 1;
@@ -21,6 +29,14 @@ impl Coordinates {
     pub fn window(&self, lane: u32) -> u64 {
         let handle = self.handle;
         Window { handle, lane }.untagged()
+    }
+
+    pub fn seating(&self) -> Seating {
+        Seating {
+            block_size: self.launch.block_size(),
+            wave_in_group: self.launch.wave_in_group,
+            lanes: self.lanes,
+        }
     }
 
     /// Reads at a window address, if that is of a coordinate. Says whether it differs by lane.

@@ -24,7 +24,7 @@ mod windows;
 use std::ops::Range;
 
 pub use address::is_window;
-pub use coordinates::Coordinates;
+pub use coordinates::{Coordinates, Seating};
 pub use registers::Registers;
 pub use shadow::shadow;
 pub use windows::Windows;

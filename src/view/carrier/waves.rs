@@ -1,6 +1,6 @@
 //! The handles by which window addresses name waves, and what is remembered of each wave.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Error;
 use super::address::Handle;
