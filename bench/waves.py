@@ -15,6 +15,7 @@ ROUNDS = 20
 SESSIONS = 5
 STOP, STEP, PASS = "Stop, then resume", "Step one wave", "Pass a false condition"
 NEVER = "threadIdx.x == 999"
+ALL_PASSED = r"Breakpoint \d+, all_passed"
 TWO_SET = r"(?s)Breakpoint \d+ at.*Breakpoint \d+ at"
 
 
@@ -45,7 +46,7 @@ def ours(gpus: int, waves: int, rounds: int) -> tuple[dict[str, Cost], float]:
         costs = {STEP: session.measure(lambda: session.command("stepi", "spin|sleep|flag"), rounds)}
         session.resume_and_interrupt()
         costs[STOP] = session.measure(session.resume_and_interrupt, rounds)
-        costs[PASS] = pass_condition(session, NEVER, r"Breakpoint \d+, all_passed")
+        costs[PASS] = pass_condition(session, NEVER, ALL_PASSED)
         return costs, peak_mib(session.server.debugger)
 
 
@@ -88,6 +89,10 @@ def beside_amds_library() -> Iterator[Row]:
         yield Row(name, "driver calls", own[work].requests, peer, theirs[work].requests)
     name = f"{PASS}, {FULL:,} waves"
     yield Row(name, "suspensions", own[PASS].suspensions, peer, theirs[PASS].suspensions)
+    with spinning("gdb", 1, FULL) as session:
+        cost = pass_condition(session, "arrived == 0", ALL_PASSED)
+    name = f"{PASS} on a variable, {FULL:,} waves"
+    yield Row(name, "server ms", cost.server_ms, peer, theirs[PASS].server_ms)
 
 
 def reach_one_work_item() -> Iterator[Row]:

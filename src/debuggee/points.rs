@@ -323,11 +323,8 @@ impl Process {
         thread: Thread,
         lanes: &[Lane],
     ) -> Option<Lane> {
-        match conditions
-            .iter()
-            .map(|condition| condition.test(self, thread, lanes))
-            .max()
-        {
+        let test = || (conditions.iter().map(|it| it.test(self, thread, lanes))).max();
+        match (self.gpu.as_ref()).map_or_else(test, |gpu| gpu.with_read_cache(test)) {
             None => lanes.first().copied(),
             Some(Verdict::False) => None,
             Some(Verdict::Holds(lane)) => Some(lane),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use wavestub_arch::{AddressSpace, Register, private_lane_offset};
 
+use super::read_cache::ReadCache;
 use super::{CoreFile, Error, Gpu, Lane, ProcessMemory, Result, Wave, WaveId};
 
 /// How much of a lane's private memory is fetched at once, with the other lanes' in between.
@@ -12,7 +13,7 @@ const PRIVATE_CHUNK_BYTES: usize = 256;
 
 /// The process's memory, as it really is.
 pub enum Memory {
-    Live(ProcessMemory),
+    Live(ProcessMemory, ReadCache),
     /// The first file that holds an address is believed.
     Cores(Vec<Arc<CoreFile>>),
 }
@@ -27,7 +28,7 @@ fn unreadable(address: u64) -> Error {
 impl Memory {
     pub fn live(&self) -> Result<&ProcessMemory> {
         match self {
-            Self::Live(memory) => Ok(memory),
+            Self::Live(memory, _) => Ok(memory),
             Self::Cores(_) => Err(Error::NotLive),
         }
     }
@@ -35,7 +36,12 @@ impl Memory {
     /// Reads up to the first byte that cannot be read, and returns how many could.
     pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
         let cores = match self {
-            Self::Live(memory) => return memory.read_some(address, buffer),
+            Self::Live(memory, cache) => {
+                return match cache.read(memory, address, buffer) {
+                    Some(()) => buffer.len(),
+                    None => memory.read_some(address, buffer),
+                };
+            }
             Self::Cores(cores) => cores,
         };
         let mut done = 0;
@@ -53,7 +59,7 @@ impl Memory {
         let missing = address.saturating_add(done as u64);
         match self {
             _ if done == buffer.len() => Ok(()),
-            Self::Live(_) => Err(unreadable(missing)),
+            Self::Live(..) => Err(unreadable(missing)),
             Self::Cores(_) => Err(Error::NotDumped(missing)),
         }
     }
@@ -74,7 +80,7 @@ impl Memory {
     pub fn gather<const N: usize>(&self, addresses: &[u64]) -> Result<Vec<[u8; N]>> {
         let mut blocks = vec![[0; N]; addresses.len()];
         match self {
-            Self::Live(memory) => memory.gather(addresses, &mut blocks).map_err(unreadable)?,
+            Self::Live(memory, _) => memory.gather(addresses, &mut blocks).map_err(unreadable)?,
             Self::Cores(_) => addresses
                 .iter()
                 .zip(&mut blocks)

@@ -25,6 +25,7 @@ pub mod maps;
 mod memory;
 mod process_memory;
 mod queue;
+mod read_cache;
 mod registers;
 mod run;
 mod scan;

@@ -42,7 +42,7 @@ impl Gpu {
     pub fn attach(pid: Pid) -> Result<Self> {
         let memory = ProcessMemory::open(pid).map_err(Error::ProcessMemory)?;
         let (driver, info) = Driver::enable(pid)?;
-        let mut gpu = Self::new(Memory::Live(memory), Some(driver));
+        let mut gpu = Self::new(Memory::Live(memory, Default::default()), Some(driver));
         gpu.list_agents()?;
         gpu.follow_runtime(info, true);
         Ok(gpu)
