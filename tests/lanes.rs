@@ -121,6 +121,14 @@ scenarios! {
         assert_eq!(session.run_to_exit(0), diverge_sum());
     }
 
+    fn dynamic_shared_memory_starts_after_the_static_arrays(client) {
+        let mut session = debug(client, "staged");
+        session.run_to(&lanes().at("// staged"));
+        assert_eq!(session.print("((double *)__lds_dynamic)[3]"), "3.5");
+        assert_eq!(session.integer("__lds_dynamic - __lds"), 8);
+        assert_eq!(session.integer("(int)marks[4]"), 1);
+    }
+
     fn next_crosses_a_barrier(client) {
         let mut session = debug(client, "reverse");
         stop_where(&mut session, "__syncthreads", "t == 5");

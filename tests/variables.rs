@@ -1,7 +1,7 @@
 //! Variables, address spaces and lanes in a kernel, as gdb and lldb show them.
 
 use wavestub_harness::{
-    Client, Sample, Session, assert_contains, assert_matches, capture, scenarios,
+    Client, Sample, Session, assert_contains, assert_matches, capture, root, scenarios,
 };
 
 /// Upstream clang and AMD's back end, whose DWARF differs in every location.
@@ -103,7 +103,7 @@ scenarios! {
         for lane in [3, 21] {
             session.focus_lane(lane);
             for expression in ["*head.mine", "*head.next->mine", "*head.next->shared"] {
-                assert_eq!(session.integer(expression), lane.into(), "{expression}");
+                assert_eq!(session.integer(expression), i64::from(lane), "{expression}");
             }
         }
         assert_values(&mut session, &[
@@ -130,6 +130,18 @@ scenarios! {
             assert_eq!(session.words(&format!("__private_wave+{row}"), 3), [0, 1, 2]);
             assert_unknown(&mut session, "*(int *)(__lds + 100000)");
         }
+    }
+
+    fn linked_and_managed_globals_are_the_devices_own(client) {
+        let part = root().join("tests/kernels/linked_part.hip");
+        let sample = Sample::new("linked.hip").flags(["-fgpu-rdc", part.to_str().unwrap()]);
+        let mut session = Session::start(client, &sample);
+        session.run_to(&sample.at("all are set"));
+        assert_values(&mut session, &[("own", "11"), ("foreign", "22"), ("factor", "3"), ("managed", "8")]);
+        assert_values(&mut session, &[("near::by", "44"), ("far::away", "33")]);
+        assert_contains(&session.monitor("print managed + foreign"), "30");
+        session.assign("managed", "40");
+        assert_eq!(session.run_to_exit(0), "managed 40\n");
     }
 
     fn each_frame_of_a_recursion_has_its_own_variables(client) {

@@ -44,6 +44,12 @@ impl Scope<'_> {
         };
         Ok(match recipe {
             Recipe::Global(address) => memory(AddressSpace::Global, loaded.bias.load(*address)),
+            Recipe::Managed(pointer) => {
+                let mut bytes = [0; 8];
+                let pointer = memory(AddressSpace::Global, loaded.bias.load(*pointer));
+                self.read(&pointer, &mut bytes)?;
+                memory(AddressSpace::Global, u64::from_le_bytes(bytes))
+            }
             Recipe::Stack(offset) => {
                 let address = context.frame_base()?.wrapping_add_signed(*offset);
                 memory(AddressSpace::PrivateLane, address.into())

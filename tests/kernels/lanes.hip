@@ -33,6 +33,15 @@ __global__ void reverse(int *out) {
   out[t] = mirrored;
 }
 
+__global__ void staged(int *out) {
+  __shared__ char marks[5];
+  extern __shared__ double stage[];
+  marks[threadIdx.x % 5] = 1;
+  stage[threadIdx.x] = threadIdx.x + 0.5;
+  __syncthreads(); // staged
+  out[threadIdx.x] = stage[31 - threadIdx.x] + marks[0];
+}
+
 __global__ void place(int *out) {
   out[0] = 7;
 }
@@ -74,6 +83,8 @@ int main(int argc, char **argv) {
     reverse<<<1, 128>>>(out);
   if (!std::strcmp(argv[1], "place"))
     place<<<dim3(argc > 2 ? std::atoi(argv[2]) : 2, 3, 2), dim3(5, 4, 2)>>>(out);
+  if (!std::strcmp(argv[1], "staged"))
+    staged<<<1, 32, 32 * sizeof(double)>>>(out);
   if (!std::strcmp(argv[1], "shapes"))
     for (dim3 shape : {dim3(8, 16), dim3(128), dim3(4, 32), dim3(71)})
       place<<<2, shape>>>(out);

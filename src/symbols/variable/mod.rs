@@ -29,6 +29,8 @@ type Code = Range<ElfAddress>;
 pub enum Recipe {
     /// It is in global memory.
     Global(ElfAddress),
+    /// It is `__managed__`, and this global holds its address.
+    Managed(ElfAddress),
     /// It is in the lane's private memory, this far from the frame's base.
     Stack(i32),
     /// It is in LDS: at this offset, or else at one that depends on the kernel.
@@ -83,6 +85,8 @@ pub(super) struct Cache {
     variables: RefCell<HashMap<EntryId, Rc<Whereabouts>>>,
     functions: RefCell<HashMap<ElfAddress, Rc<Stretches>>>,
     shared: OnceCell<Vec<EntryId>>,
+    /// The pointer to a `__managed__` variable, by the address of either of its symbols.
+    managed: OnceCell<HashMap<ElfAddress, ElfAddress>>,
     evidence: kernarg::Evidence,
 }
 
@@ -122,7 +126,7 @@ impl CodeObject {
         };
         let mut listed = match (location, symbol) {
             (Some(Attribute::Expression(code)), _) => match (study(code), symbol) {
-                (Some(global @ Recipe::Global(_)), _) => return Whereabouts::Always(global),
+                (Some(Recipe::Global(address)), _) => return self.global_at(address),
                 // Each kernel lays out LDS anew, so one offset serves only a kernel's own variables.
                 (Some(Recipe::Shared(_)), _) if !self.has_one_kernel(symbol) => Vec::new(),
                 (Some(shared @ Recipe::Shared(_)), _) => return Whereabouts::Always(shared),
@@ -139,9 +143,7 @@ impl CodeObject {
             let name = variable.text(gimli::DW_AT_linkage_name).or(variable.name());
             let name = name.filter(|_| is_defined_global(variable));
             let own = name.and_then(|name| self.variables().iter().find(|it| it.name == name));
-            return own.map_or_else(nowhere, |it| {
-                Whereabouts::Always(Recipe::Global(it.range.start))
-            });
+            return own.map_or_else(nowhere, |it| self.global_at(it.range.start));
         };
         listed.retain(|(code, recipe)| !self.is_stale_work_item(variable, symbol, code, recipe));
         let mut found = self.believable(symbol, listed);
@@ -162,6 +164,21 @@ impl CodeObject {
             found.sort_by_key(|(code, _)| code.start);
         }
         Whereabouts::During(found)
+    }
+
+    /// A `__managed__` variable has two symbols, and is at neither: `NAME.managed` holds only its
+    /// first value, and `NAME` points to where the runtime has put it.
+    fn global_at(&self, address: ElfAddress) -> Whereabouts {
+        let pointers = self.variable_cache.managed.get_or_init(|| {
+            let named = |name: &str| self.variables().iter().find(|it| it.name == name);
+            let pairs = self.variables().iter().filter_map(|first| {
+                let pointer = named(first.name.strip_suffix(".managed")?)?.range.start;
+                Some([(first.range.start, pointer), (pointer, pointer)])
+            });
+            pairs.flatten().collect()
+        });
+        let pointer = pointers.get(&address).copied();
+        Whereabouts::Always(pointer.map_or(Recipe::Global(address), Recipe::Managed))
     }
 
     /// The variables that are known to be in LDS.

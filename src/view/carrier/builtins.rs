@@ -4,9 +4,10 @@
 use gimli::write::{AttributeValue, Unit, UnitEntryId};
 use wavestub_arch::AddressSpace;
 
-use super::address::{Region, Window};
+use super::address::Region;
 use super::locations;
 use super::slots::LINE_BYTES;
+use super::windows::View;
 use crate::symbols::{AccessError, Launch, WaveState};
 
 /// Gives a coordinate triple from the launch, the lane and the wave's size.
@@ -16,10 +17,12 @@ pub type Triple = fn(&Launch, u32, u32) -> Option<[u32; 3]>;
 enum Builtin {
     Coordinates(Triple),
     Space(AddressSpace),
+    /// The start of every `extern __shared__` array, for which compilers emit no DWARF.
+    DynamicLds,
 }
 
 /// Each has a line of the region to itself, so that one which is unknown spoils no other.
-const BUILTINS: [(&str, Builtin); 7] = [
+const BUILTINS: [(&str, Builtin); 8] = [
     ("threadIdx", Builtin::Coordinates(Launch::work_item)),
     (
         "blockIdx",
@@ -34,6 +37,7 @@ const BUILTINS: [(&str, Builtin); 7] = [
         Builtin::Coordinates(|launch, _, _| Some(launch.block_count())),
     ),
     ("__lds", Builtin::Space(AddressSpace::Local)),
+    ("__lds_dynamic", Builtin::DynamicLds),
     ("__private_lane", Builtin::Space(AddressSpace::PrivateLane)),
     ("__private_wave", Builtin::Space(AddressSpace::PrivateWave)),
 ];
@@ -45,7 +49,7 @@ pub const THREAD_INDEX_LINE: u64 = 0;
 pub fn coordinates(line: u64) -> Option<Triple> {
     match BUILTINS.get(line as usize)?.1 {
         Builtin::Coordinates(of) => Some(of),
-        Builtin::Space(_) => None,
+        Builtin::Space(_) | Builtin::DynamicLds => None,
     }
 }
 
@@ -106,7 +110,7 @@ pub fn declare(unit: &mut Unit) -> UnitEntryId {
     for (line, (name, builtin)) in (0..).zip(BUILTINS) {
         let ty = match builtin {
             Builtin::Coordinates(_) => triple,
-            Builtin::Space(_) => pointer,
+            Builtin::Space(_) | Builtin::DynamicLds => pointer,
         };
         let location = locations::in_window(Region::Builtins.start() + line * LINE_BYTES);
         let location = (gimli::DW_AT_location, AttributeValue::Exprloc(location));
@@ -121,12 +125,23 @@ pub fn declare(unit: &mut Unit) -> UnitEntryId {
 }
 
 /// The value of the variable on this line of the region.
-pub fn value(wave: &dyn WaveState, window: Window, line: u64) -> Result<Vec<u8>, AccessError> {
+pub fn value(view: &View<'_>, line: u64) -> Result<Vec<u8>, AccessError> {
+    let (wave, window) = (&view.wave, view.window);
+    let pointer = |space, offset| {
+        window
+            .address(Region::Raw(space), offset)
+            .to_le_bytes()
+            .to_vec()
+    };
     let (_, builtin) = BUILTINS
         .get(line as usize)
         .ok_or(AccessError::OptimisedOut)?;
     match *builtin {
-        Builtin::Space(space) => Ok(window.address(Region::Raw(space), 0).to_le_bytes().to_vec()),
+        Builtin::Space(space) => Ok(pointer(space, 0)),
+        Builtin::DynamicLds => {
+            let offset = static_lds_bytes(view).ok_or(AccessError::OptimisedOut)?;
+            Ok(pointer(AddressSpace::Local, offset.into()))
+        }
         Builtin::Coordinates(of) => {
             let triple = wave
                 .launch()
@@ -137,4 +152,12 @@ pub fn value(wave: &dyn WaveState, window: Window, line: u64) -> Result<Vec<u8>,
                 .concat())
         }
     }
+}
+
+/// The compiler pads this size to the alignment of the dynamic arrays that follow.
+fn static_lds_bytes(view: &View<'_>) -> Option<u32> {
+    let entry = view.wave.launch()?.kernel_entry;
+    let loaded = view.catalog.find(entry)?;
+    let kernel = loaded.object.kernel(loaded.function_at(entry)?)?;
+    Some(kernel.group_segment_fixed_size)
 }

@@ -61,7 +61,18 @@ pub fn place(
             Recipe::Constant(_) => return None,
             // lldb shows 0 for a part that it cannot read, and for an empty piece.
             _ if dialect == Dialect::Lldb && holes(recipe).is_some() => return None,
-            Recipe::Global(address) => code.op_addr(Address::Constant(loaded.bias.load(*address))),
+            Recipe::Global(address) => {
+                code.op_addr(Address::Constant(loaded.bias.load(*address)));
+                // At a bare address gdb allows for a copy relocation, and takes the host's
+                // stand-in of the same name if that is a global symbol, as with `-fgpu-rdc`.
+                if dialect == Dialect::Gdb {
+                    code.op(gimli::DW_OP_nop);
+                }
+            }
+            Recipe::Managed(pointer) => {
+                code.op_addr(Address::Constant(loaded.bias.load(*pointer)));
+                code.op_deref();
+            }
             _ if slots::is_narrow_pointer(variable) => code = in_frame(stack::SLOTS, slot?),
             Recipe::Stack(offset) => code.op_fbreg((*offset).into()),
             Recipe::Shared(_) => {

@@ -191,7 +191,7 @@ impl Windows {
                 return Ok(length);
             }
             Region::Builtins => (
-                padded(builtins::value(&view.wave, window, offset / LINE_BYTES)?),
+                padded(builtins::value(&view, offset / LINE_BYTES)?),
                 offset % LINE_BYTES,
             ),
             Region::Shared => (

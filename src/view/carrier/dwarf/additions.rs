@@ -1,14 +1,94 @@
 //! Entries that an image has and its code object has not.
 
+use std::collections::{BTreeMap, HashSet};
+
 use gimli::write::{AttributeValue, UnitEntryId};
 
 use super::{Rewriter, Unit};
 use crate::symbols::dwarf::{Attribute, Entry};
 use crate::symbols::variable;
 use crate::view::carrier::address::Region;
-use crate::view::carrier::{locations, slots};
+use crate::view::carrier::locations::{self, Place};
+use crate::view::carrier::slots::{self, Slots};
+
+/// The most copies of globals in one image, since they grow as units times globals.
+const MOST_FOREIGN_GLOBALS: usize = 100_000;
+
+/// The variables that a unit defines in its namespaces.
+fn globals(root: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
+    let is_open =
+        |scope: Entry<'_>| scope.parent().is_none() || scope.tag() == gimli::DW_TAG_namespace;
+    root.descendants().filter(move |entry| {
+        entry.tag() == gimli::DW_TAG_variable
+            && !entry.is_declaration()
+            && entry.ancestors().all(is_open)
+    })
+}
+
+/// A variable's name and those of its namespaces, innermost first.
+fn path(variable: Entry<'_>) -> Vec<Option<&str>> {
+    let scopes = variable
+        .ancestors()
+        .filter(|scope| scope.parent().is_some());
+    [variable]
+        .into_iter()
+        .chain(scopes)
+        .map(Entry::name)
+        .collect()
+}
 
 impl Rewriter<'_> {
+    /// Repeats in each unit the external variables of the others. Beyond the current unit both
+    /// clients look in the program first, and would show the host's stand-in for such a variable.
+    pub(super) fn add_foreign_globals(&mut self, units: &[(Entry<'_>, Unit)]) {
+        let is_external =
+            |it: &Entry<'_>| matches!(it.own(gimli::DW_AT_external), Some(Attribute::Flag(true)));
+        let all = units.iter().flat_map(|(root, _)| globals(*root));
+        let shared: BTreeMap<_, _> = all.filter(is_external).map(|it| (path(it), it)).collect();
+        let shared = Vec::from_iter(shared);
+        let wanted = units.iter().flat_map(|(root, unit)| {
+            let own: HashSet<_> = globals(*root).map(path).collect();
+            let foreign = shared.iter().filter(move |(path, _)| !own.contains(path));
+            foreign.map(move |(path, variable)| (path, *variable, unit))
+        });
+        for (path, variable, unit) in wanted.take(MOST_FOREIGN_GLOBALS) {
+            self.add_global(path, variable, unit);
+        }
+    }
+
+    fn add_global(
+        &mut self,
+        path: &[Option<&str>],
+        variable: Entry<'_>,
+        unit: &Unit,
+    ) -> Option<()> {
+        let named = |name: &Option<&str>| {
+            Some((gimli::DW_AT_name, AttributeValue::String((*name)?.into())))
+        };
+        let (name, namespaces) = path.split_first().filter(|_| super::is_shown(variable))?;
+        let place = locations::place(self.loaded, variable, &Slots::default(), self.dialect)?;
+        let Place::Always(location) = place else {
+            return None;
+        };
+        let attributes = vec![
+            named(name)?,
+            (gimli::DW_AT_external, AttributeValue::FlagPresent),
+            (gimli::DW_AT_type, self.reference(variable.ty()?, unit)?),
+            (gimli::DW_AT_location, AttributeValue::Exprloc(location)),
+        ];
+        let mut scope = self.dwarf.units.get(unit.id).root();
+        for name in namespaces.iter().rev() {
+            scope = self.add(
+                unit,
+                scope,
+                gimli::DW_TAG_namespace,
+                Vec::from_iter(named(name)),
+            );
+        }
+        self.add(unit, scope, gimli::DW_TAG_variable, attributes);
+        Some(())
+    }
+
     /// Adds a local that shows what a parameter was at launch, if the parameter itself may be
     /// optimised out because the kernel may have assigned to it.
     pub(super) fn add_launch_value(&mut self, parameter: Entry<'_>, unit: &Unit) -> Option<()> {

@@ -50,7 +50,9 @@ pub fn rewrite(loaded: &Loaded, dialect: Dialect) -> Result<Sections, Error> {
     for (root, unit) in &units {
         rewriter.fill(*root, unit);
     }
-    if units.is_empty() {
+    if units.len() > 1 {
+        rewriter.add_foreign_globals(&units);
+    } else if units.is_empty() {
         // Code with no debug information has lanes too.
         let unit = rewriter.add_unit(LineProgram::none(), Vec::new());
         let unit = rewriter.dwarf.units.get_mut(unit.id);
