@@ -221,3 +221,13 @@ fn debug_and_rust_log_trace_packets_and_driver_calls() {
         assert_matches(&log, r"(?i)suspend.?queues");
     }
 }
+
+#[test]
+fn the_job_goes_on_after_a_locked_wave_has_run_to_its_end() {
+    let mut session = launch("bump", 2).debug(Client::Gdb);
+    session.run_to(&grid().at("int i = block"));
+    session.command("set scheduler-locking on");
+    assert_matches(&session.resume().text, r"wave \d+ has finished");
+    session.command("set scheduler-locking off");
+    assert_eq!(session.run_to_exit(0), bumped(2));
+}

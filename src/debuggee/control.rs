@@ -69,6 +69,12 @@ impl Process {
             forwarded,
             ..Run::default()
         };
+        // That nothing runs any more is news of the last plan only.
+        let of_hosts = ..Thread::Wave(WaveId(0));
+        (self
+            .pending
+            .extract_if(of_hosts, |_, it| *it == Reason::NoneResumed))
+        .for_each(drop);
         let is_void = |it: &Reason| matches!(it, Reason::Breakpoint(at) if !self.points.client.contains_key(at));
         // A client that resumes everything has all its breakpoints in, so others' hits are void.
         if plan.runs_all_of(self.pid()) && self.pending.values().next_back().is_some_and(is_void) {
