@@ -73,6 +73,20 @@ scenarios! {
         assert_eq!(session.integer("*cell"), 42);
     }
 
+    fn a_library_with_a_relative_name_has_its_gpu_symbols(client) {
+        let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
+        let library = plugin.build();
+        let folder = format!("--chdir={}", library.parent().unwrap().display());
+        let mut session = Launch::new(Sample::new("host.c").build())
+            .through(["env", &folder])
+            .args(["load", "./gpu_plugin"])
+            .debug(client);
+        session.allow_pending_breakpoints();
+        session.run_to(&plugin.at("__builtin_debugtrap"));
+        assert!(session.thread().is_wave());
+        assert_eq!(session.frame().function, "triple_on_gpu");
+    }
+
     fn a_breakpoint_in_a_late_librarys_kernel_hits_in_a_wave(client) {
         let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
         let mut session = Launch::new(Sample::new("host.c").build())

@@ -54,6 +54,7 @@ pub use error::{Error, Result};
 pub use process_memory::ProcessMemory;
 pub use run::{Action, Others};
 pub use stop::{BadAccess, Event, Fault, Stop, StopReason};
+pub use uri::loaded_file;
 pub use watch::{Watch, WatchKind, WatchScope};
 pub use wave::{Lane, Wave, WaveId};
 

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nix::unistd::Pid;
 
@@ -80,11 +80,8 @@ impl Origin {
             return from_memory(address);
         }
         let file = match pid {
-            Some(pid) => open(
-                &Path::new(&format!("/proc/{pid}/root"))
-                    .join(path.strip_prefix("/").unwrap_or(path)),
-            )
-            .or_else(|error| deleted_descriptor(pid, path).ok_or(error))?,
+            Some(pid) => open(&loaded_file(pid, path))
+                .or_else(|error| deleted_descriptor(pid, path).ok_or(error))?,
             None => open(path)?,
         };
         let rest = file.metadata()?.len().saturating_sub(self.offset);
@@ -127,6 +124,25 @@ pub fn open(path: &Path) -> io::Result<File> {
     } else {
         Err(io::Error::other("it is not a regular file"))
     }
+}
+
+/// Our name for a file that a process has loaded. Its own is relative after `dlopen("./lib.so")`,
+/// or with such a folder in `LD_LIBRARY_PATH`, and it may have changed its directory since.
+pub fn loaded_file(pid: Pid, path: &Path) -> PathBuf {
+    let below = |folder, path| Path::new(&format!("/proc/{pid}/{folder}")).join(path);
+    if let Ok(path) = path.strip_prefix("/") {
+        return below("root", path);
+    }
+    let mapped = || {
+        let is_named = |part: &Component| matches!(part, Component::Normal(_));
+        let tail: PathBuf = path.components().skip_while(|it| !is_named(it)).collect();
+        let maps = super::maps::read(pid, "maps").ok()?;
+        let mut names = maps.iter().map(|map| Path::new(&map.path));
+        let name = names.find(|name| name.is_absolute() && name.ends_with(&tail))?;
+        Some(loaded_file(pid, name))
+    };
+    let here = below("cwd", path);
+    (!here.exists()).then(mapped).flatten().unwrap_or(here)
 }
 
 fn deleted_descriptor(pid: Pid, path: &Path) -> Option<File> {
