@@ -180,6 +180,12 @@ scenarios! {
             let lldb = format!("thread step-over -m {unlock}");
             let text: String = (0..2).map(|_| session.either(&gdb, &lldb)).collect();
             assert_matches(&text, r"wave \d+ has finished");
+            // gdb is in a host thread by now, unless it is locked to the wave.
+            if client == Client::Lldb || lock == "on" {
+                for command in ["stepi", "next", "stepi"] {
+                    assert_matches(&session.command(command), r"wave \d+ has finished");
+                }
+            }
             session.either("set scheduler-locking off", "thread list");
             assert_eq!(session.run_to_exit(0), bumped(2));
         }
@@ -226,8 +232,9 @@ fn debug_and_rust_log_trace_packets_and_driver_calls() {
 fn the_job_goes_on_after_a_locked_wave_has_run_to_its_end() {
     let mut session = launch("bump", 2).debug(Client::Gdb);
     session.run_to(&grid().at("int i = block"));
-    session.command("set scheduler-locking on");
+    session.command("set scheduler-locking on\nwatch -location cells");
     assert_matches(&session.resume().text, r"wave \d+ has finished");
     session.command("set scheduler-locking off");
-    assert_eq!(session.run_to_exit(0), bumped(2));
+    assert_eq!(session.resume().reason, Reason::Exited(0));
+    assert_eq!(session.quit().stdout, bumped(2));
 }

@@ -226,9 +226,11 @@ impl Process {
         drop(named);
         if all_ended && !self.run.plan.runs_all_of(self.pid()) && !self.host().threads().is_empty()
         {
-            self.pending
-                .entry(self.main_thread())
-                .or_insert(Reason::NoneResumed);
+            let (thread, reason) = match &self.run.lead {
+                Some(lead) => (Thread::Wave(lead.wave), Reason::WaveEnded),
+                None => (self.main_thread(), Reason::NoneResumed),
+            };
+            self.pending.entry(thread).or_insert(reason);
         }
     }
 

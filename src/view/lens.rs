@@ -117,6 +117,11 @@ impl Lens {
         Ok(process.write(address, bytes)?)
     }
 
+    pub fn is_of_ended_wave(&self, process: &Process, address: u64) -> bool {
+        let wave = self.windows(process).wave_at(address);
+        carrier::is_window(address) && wave.is_none_or(|wave| process.wave(wave).is_err())
+    }
+
     /// The memory that the client means when it watches this address.
     pub fn backing(&self, process: &Process, address: u64) -> Result<WatchTarget> {
         let (scope, address) = if carrier::is_window(address) {

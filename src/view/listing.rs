@@ -43,6 +43,8 @@ pub(super) struct Listing {
     wanted: VecDeque<WaveId>,
     /// A wave that has ended, kept for one more stop because the client is waiting for it.
     pub ghost: Option<WaveId>,
+    /// Which of `wave_finished`'s two instructions it is at.
+    pub ghost_offset: u64,
 }
 
 impl Default for Listing {
@@ -53,6 +55,7 @@ impl Default for Listing {
             waves: BTreeSet::new(),
             wanted: VecDeque::new(),
             ghost: None,
+            ghost_offset: 0,
         }
     }
 }

@@ -52,6 +52,10 @@ impl View<'_> {
     pub fn insert_watch(&mut self, id: ThreadId, watch: Watch) -> Result<()> {
         let address = self.resolve(id, watch.address)?;
         let (process, shown) = self.parts(id.pid)?;
+        // gdb would refuse to resume anything for as long as it could not insert this one.
+        if shown.lens.is_of_ended_wave(process, address) {
+            return Ok(());
+        }
         let target = shown.lens.backing(process, address);
         let inserted = target.and_then(|target| Ok(process.insert_watch(watch, target)?));
         // gdb shows no reason with this error.

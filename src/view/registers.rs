@@ -39,7 +39,7 @@ impl View<'_> {
         let (process, shown) = self.parts(id.pid)?;
         if shown.listing.is_ghost(id.thread) {
             return Ok(lens::blank_registers(
-                announce::HOOK + hook::WAVE_FINISHED,
+                announce::HOOK + hook::WAVE_FINISHED + shown.listing.ghost_offset,
                 announce::HOOK + hook::EMPTY_STACK,
             ));
         }

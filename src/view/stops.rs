@@ -295,6 +295,8 @@ impl View<'_> {
         }
         // gdb can crash at a stop on a thread that it did not resume.
         shown.listing.ghost = Some(wave);
+        // At every `continue`, lldb takes up again a step that has not moved the pc.
+        shown.listing.ghost_offset ^= u64::from(client == Client::Lldb && !just_now);
         // The client may only be stepping past a breakpoint on its way to continue.
         let cause = if stepped && just_now {
             Cause::Step

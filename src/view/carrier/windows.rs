@@ -105,6 +105,11 @@ impl Windows {
         (space != AddressSpace::Global).then(|| window.address(Region::Raw(space), offset))
     }
 
+    /// The wave that a window address names, if it is still remembered.
+    pub fn wave_at(&self, address: u64) -> Option<WaveId> {
+        self.waves.id(Window::decode(address)?.0.handle)
+    }
+
     /// The memory behind a window address, for a watchpoint.
     pub fn backing(
         &mut self,
