@@ -8,7 +8,7 @@ use wavestub_kfd::Exceptions;
 
 use super::kernel::{Kernel, Place};
 use super::save::SaveArea;
-use super::workgroup::{Report, Runner, Seat, Workgroup};
+use super::workgroup::{Report, Runner, Seat, Workgroup, pass_grid_barrier};
 use super::{Activity, Failure, Turn, Vm, clock};
 use crate::hazards::Hazards;
 
@@ -211,7 +211,11 @@ impl Dispatch {
         let budget = turn.hazards.turn(WAVE_TURN * stretch);
         let report = run(&self.kernel, &mut chosen, threads, budget, turn);
         self.executed += report.executed;
-        if chosen.iter().any(|group| group.has_ended()) {
+        let has_ends = chosen.iter().any(|group| group.has_ended());
+        if report.at_grid_barrier {
+            pass_grid_barrier(&mut self.groups, &turn.vm.handler);
+        }
+        if has_ends {
             self.cursor -= self.groups[..self.cursor]
                 .iter()
                 .filter(|group| group.has_ended())

@@ -39,6 +39,8 @@ pub struct Seat {
 enum State {
     Ready,
     AtBarrier,
+    /// At the barrier of a cooperative launch, where so many waves meet.
+    AtGridBarrier(u32),
     Halted,
     Ended,
 }
@@ -72,6 +74,8 @@ pub struct Report {
     pub interrupts: Vec<Interrupt>,
     /// The instructions run.
     pub executed: u64,
+    /// Whether a wave has come to the barrier of a cooperative launch.
+    pub at_grid_barrier: bool,
     sleeps: u64,
 }
 
@@ -81,6 +85,7 @@ impl Report {
         self.interrupts.extend(other.interrupts);
         self.executed += other.executed;
         self.sleeps += other.sleeps;
+        self.at_grid_barrier |= other.at_grid_barrier;
         self
     }
 
@@ -187,6 +192,28 @@ impl Workgroup {
     }
 }
 
+/// Lets the waves at the barrier of a cooperative launch go on, if all have come.
+pub fn pass_grid_barrier(groups: &mut [Workgroup], handler: &TrapHandler) {
+    let wanted = |resident: &Resident| match resident.state {
+        State::AtGridBarrier(waves) => Some(waves as usize),
+        _ => None,
+    };
+    let on_chip = groups.iter().filter(|group| group.saved_at.is_none());
+    let waiting: Vec<_> = on_chip
+        .flat_map(|group| &group.waves)
+        .filter_map(wanted)
+        .collect();
+    if waiting.first().is_none_or(|all| waiting.len() < *all) {
+        return;
+    }
+    for group in groups.iter_mut().filter(|group| group.saved_at.is_none()) {
+        for resident in group.waves.iter_mut().filter(|it| wanted(it).is_some()) {
+            resident.wave.pass_grid_barrier(handler);
+            (resident.state, group.runnable) = (State::Ready, true);
+        }
+    }
+}
+
 impl Runner<'_> {
     fn execute(&mut self, wave: &mut Wave, lds: &mut [u8], budget: u32) -> Yield {
         let mut context = Context {
@@ -219,7 +246,10 @@ impl Runner<'_> {
                 Yield::Budget => {}
                 Yield::End => return State::Ended,
                 Yield::Barrier => return State::AtBarrier,
-                Yield::GridBarrier { .. } => return State::Halted,
+                Yield::GridBarrier { waves } => {
+                    self.report.at_grid_barrier = true;
+                    return State::AtGridBarrier(waves);
+                }
                 Yield::Halt => return State::Halted,
                 Yield::Watch => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_MEMORY),
                 Yield::Arithmetic => self.raise(wave, lds, Trap::Flagged, DebugFlags::PRECISE_ALU),

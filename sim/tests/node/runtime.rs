@@ -138,6 +138,16 @@ fn the_runtime_writes_its_own_core_of_the_device_memory() {
 }
 
 #[test]
+fn workgroups_meet_at_the_hardwares_grid_barrier() {
+    let sample = Sample::new(root().join("sim/tests/node/services.hip"));
+    for target in ["gfx90a", "gfx1030"] {
+        let program = sample.clone().targets([target]).flags(["-O2"]).build();
+        let output = run(&Node::with(target).command(program)).success();
+        assert!(output.ends_with("cooperative: 255\n"), "{output}");
+    }
+}
+
+#[test]
 fn managed_and_registered_memory_events_and_cooperative_launches_work() {
     let expected = "managed: 256\nregistered: 256\ntaken: 6 of 192 GiB\ntoo much: hipErrorOutOfMemory\n\
                     64 MiB came back: 1\nordered: 0 then 3, after the host's pause: 1\ncooperative: 255\n";
