@@ -104,6 +104,24 @@ fn ignore_arithmetic(session: &mut Session) {
 }
 
 scenarios! {
+    fn a_call_through_a_bad_pointer_shows_its_callers(client) {
+        for address in ["0", "305419896"] {
+            let mut session = launch("call").args([address]).debug(client);
+            session.resume().assert_signal("SIGSEGV");
+            let callers: Vec<_> = session.backtrace()[1..].iter().map(|frame| frame.place()).collect();
+            assert_eq!(callers, [faults().at("return function("), faults().at("= apply(")]);
+            session.select_frame(1);
+            assert_eq!(session.integer("argument"), 128 * CULPRIT.0 + CULPRIT.1);
+            session.select_frame(2);
+            assert_eq!(session.integer("i"), 128 * CULPRIT.0 + CULPRIT.1);
+        }
+    }
+
+    fn an_access_beyond_private_memory_is_named(client) {
+        let mut session = debug_exactly(client, "overrun", "overrun");
+        resume_to_fault(&mut session, "SIGSEGV", "4-byte write .*beyond private memory", "overrun");
+    }
+
     fn an_exact_fault_gives_its_line_work_item_and_address(client) {
         let mut session = debug_exactly(client, "store", "store");
         assert_exact_store(&mut session);

@@ -183,6 +183,7 @@ impl WaveRecord {
                 page: page.filter(|_| self.has(Self::IN_PAGE)),
                 operands: kind.map(|(_, kind)| (kind, self.size, self.address)),
                 overwritten: self.has(Self::OVERWRITTEN),
+                ..*access
             };
         }
         let has_lane = self.has(Self::KNOWS_LANE) && u32::from(self.lane) < wave.lanes;

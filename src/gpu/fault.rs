@@ -312,6 +312,7 @@ impl Gpu {
                         address.unwrap_or(touch.address),
                     )),
                     overwritten: false,
+                    is_private: touch.space == AddressSpace::PrivateLane,
                 };
                 return stop(access, touch.lane, Some(suspect.address), exact);
             }

@@ -39,6 +39,8 @@ pub struct BadAccess {
     pub operands: Option<(Kind, u32, u64)>,
     /// Whether the operands are unknown because the instruction has overwritten them.
     pub overwritten: bool,
+    /// Whether the address is one of private memory, and so past the end of that.
+    pub is_private: bool,
 }
 
 /// Why a wave stopped.
@@ -193,6 +195,9 @@ impl fmt::Display for BadAccess {
             (None, None) => f.write_str("the address is not known")?,
         }
         match self.page {
+            _ if self.is_private => {
+                f.write_str(" (beyond private memory: a stack overflow, or an index out of range)")
+            }
             Some(page) if page.read_only != 0 => f.write_str(" (read-only page)"),
             Some(page) if page.no_execute != 0 => f.write_str(" (page not executable)"),
             Some(page) if page.not_present != 0 => f.write_str(" (page not mapped)"),

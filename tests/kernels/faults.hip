@@ -32,6 +32,21 @@ __global__ void check_index(int *cells) {
   assert(i != CULPRIT);
 }
 
+__device__ int apply(int (*function)(int), int argument) {
+  return function(argument);
+}
+
+__global__ void call(int *cells, int (*function)(int)) {
+  int i = blockIdx.x * BLOCK + threadIdx.x;
+  if (i == CULPRIT)
+    cells[i] = apply(function, i);
+}
+
+__global__ void overrun(int *cells, int far) {
+  int own[4] = {};
+  own[blockIdx.x * BLOCK + threadIdx.x == CULPRIT ? far : 0] = 1;
+}
+
 __global__ void illegal(int *cells) {
   if (blockIdx.x * BLOCK + threadIdx.x == CULPRIT)
     asm volatile(".long 0xffffffff");
@@ -113,6 +128,10 @@ int main(int argc, char **argv) {
     arithmetic<<<1, 32>>>();
   if (is("assert"))
     check_index<<<BLOCKS, BLOCK>>>(cells);
+  if (is("call"))
+    call<<<BLOCKS, BLOCK>>>(cells, reinterpret_cast<int (*)(int)>(std::atol(argv[2])));
+  if (is("overrun"))
+    overrun<<<BLOCKS, BLOCK>>>(cells, 1 << 28);
   if (is("illegal"))
     illegal<<<BLOCKS, BLOCK>>>(cells);
   if (is("trap"))

@@ -63,6 +63,16 @@ impl Caller {
         caller
     }
 
+    /// The registers of a caller whose callee has yet to run an instruction.
+    pub fn at_call(callee: Callee<'_>, exec: u64) -> Self {
+        let mut caller = Self::new(callee, None, callee.read(callee.scalar_home(STACK_POINTER)));
+        for scalar in abi::scalars() {
+            caller.set_scalar(scalar, callee.scalar_home(scalar));
+        }
+        caller.set_entry_mask(exec);
+        caller
+    }
+
     /// The registers as the analysis of the callee's code finds them.
     pub fn from_analysis(callee: Callee<'_>, point: &Point<'_>, row: Option<&cfi::Row>) -> Self {
         let stack = point.entry_stack(callee);

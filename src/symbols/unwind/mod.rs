@@ -82,16 +82,23 @@ fn unwind(
     frame: &mut Frame,
     registers: &Registers,
 ) -> Option<(u64, Registers)> {
-    let loaded = catalog.find(frame.site())?;
+    let machine = Machine {
+        family: wave.family(),
+        lanes: wave.lanes(),
+    };
+    let callee = Callee {
+        wave,
+        frame: registers,
+        machine,
+    };
+    let Some(loaded) = catalog.find(frame.site()) else {
+        return stray_call(callee, catalog, frame);
+    };
     let symbol = loaded.function_at(frame.site())?;
     if symbol.is_kernel {
         frame.base = Some(0);
         return None;
     }
-    let machine = Machine {
-        family: wave.family(),
-        lanes: wave.lanes(),
-    };
     let innermost = frame.homes.is_none();
     let pc = frame
         .pc
@@ -100,11 +107,6 @@ fn unwind(
     let function = object.unwind_cache.functions.get(object, symbol, machine);
     let point = (function.as_deref()).and_then(|function| Point::at(function, address, !innermost));
 
-    let callee = Callee {
-        wave,
-        frame: registers,
-        machine,
-    };
     let row = (object
         .unwind_cache
         .cfi
@@ -125,11 +127,25 @@ fn unwind(
             frame.exec = Some(point.running_lanes(callee));
         }
     }
-    let pc = (caller.return_address(callee)).filter(|&pc| follows_a_call(catalog, pc, machine))?;
-    Some((pc, Registers(Some(Rc::new(caller)))))
+    let pc = caller.return_address(callee)?;
+    call_before(catalog, pc, machine).map(|_| (pc, Registers(Some(Rc::new(caller)))))
 }
 
-fn follows_a_call(catalog: &Catalog, pc: u64, machine: Machine) -> bool {
+/// The caller of a wave that has just called an address with no code, through a bad pointer. The
+/// proof is that the call's operand still holds that address.
+fn stray_call(callee: Callee<'_>, catalog: &Catalog, frame: &Frame) -> Option<(u64, Registers)> {
+    let caller = Caller::at_call(callee, frame.exec.filter(|_| frame.homes.is_none())?);
+    let pc = caller.return_address(callee)?;
+    let Flow::SwapPc { target, .. } = call_before(catalog, pc, callee.machine)?.flow else {
+        return None;
+    };
+    let [low, high] = [target, target.next()].map(|half| callee.read(callee.scalar_home(half)));
+    // The pc has 48 bits.
+    let called = (u64::from(high?) << 32 | u64::from(low?)) % (1 << 48);
+    (called & !3 == frame.pc & !3).then(|| (pc, Registers(Some(Rc::new(caller)))))
+}
+
+fn call_before(catalog: &Catalog, pc: u64, machine: Machine) -> Option<Instruction> {
     let call = pc.wrapping_sub(CALL_BYTES);
     let decode = |Loaded { object, bias }: &Loaded| {
         Instruction::decode(
@@ -137,8 +153,7 @@ fn follows_a_call(catalog: &Catalog, pc: u64, machine: Machine) -> bool {
             object.code(bias.unload(call)..bias.unload(pc))?,
         )
     };
-    pc.is_multiple_of(CALL_BYTES)
-        && (catalog.find(call).and_then(decode)).is_some_and(|instruction| instruction.is_call())
+    (catalog.find(call).and_then(decode)).filter(|it| pc.is_multiple_of(CALL_BYTES) && it.is_call())
 }
 
 /// A function's analysis, for questions whose answer is the same in either wave size.

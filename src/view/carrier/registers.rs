@@ -47,6 +47,10 @@ impl View<'_> {
             r12,
             ..Registers::default()
         };
+        if let ([_, caller, ..], None) = (&self.frames[..], self.catalog.find(rip)) {
+            registers.rsp = stack.address(Region::Stack, stack::bare_return_address(depth));
+            [_, registers.rbp, registers.r12] = stack::saved(caller, depth - 1);
+        }
         if let Some(ty) = self.result_type() {
             registers.rax = self.window.address(Region::Result, 0);
             if let Some(value) = self.result().filter(|value| value.len() <= 16) {

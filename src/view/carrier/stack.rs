@@ -40,6 +40,12 @@ pub fn record(depth: usize) -> u64 {
     TOP.saturating_sub(RECORD_BYTES * (depth as u64 + 1))
 }
 
+/// The offset of the last word of that record. Where there is no CFI because there is no code, both
+/// clients take the word at `rsp` for the return address, and the caller's `rsp` to follow it.
+pub fn bare_return_address(depth: usize) -> u64 {
+    record(depth) + RECORD_BYTES - 8
+}
+
 /// Reads the stack of a wave with these frames, innermost first.
 pub fn read(frames: &[Frame], offset: u64, bytes: &mut [u8]) {
     for (at, byte) in (offset..).zip(bytes) {
@@ -49,7 +55,8 @@ pub fn read(frames: &[Frame], offset: u64, bytes: &mut [u8]) {
         let caller = depth.and_then(|depth| {
             let depth = depth.checked_sub(1)?;
             let words = saved(frames.iter().rev().nth(depth)?, depth);
-            words.get((at % RECORD_BYTES / 8) as usize).copied()
+            // The spare word repeats the pc: see `bare_return_address`.
+            Some(words[(at % RECORD_BYTES / 8) as usize % SAVED.len()])
         });
         *byte = caller.unwrap_or(0).to_le_bytes()[(at % 8) as usize];
     }
