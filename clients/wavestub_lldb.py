@@ -6,6 +6,8 @@ Save this as a .py file and `command script import` it, for instance from ~/.lld
 from __future__ import annotations
 
 import json
+import re
+import shlex
 from typing import Any
 
 import lldb
@@ -27,6 +29,7 @@ class Command:
     def __init__(self, debugger: lldb.SBDebugger, _namespace: object) -> None:
         """Remember the debugger."""
         self.debugger = debugger
+        self.words: list[str] = []
 
     def __call__(
         self,
@@ -37,9 +40,9 @@ class Command:
     ) -> None:
         """Run the command for lldb."""
         items = map(arguments.GetItemAtIndex, range(arguments.GetSize()))
-        argument = " ".join(item.GetStringValue(LONGEST_WORD) for item in items)
+        self.words = [item.GetStringValue(LONGEST_WORD) for item in items]
         try:
-            result.AppendMessage(self.run(argument).rstrip("\n"))
+            result.AppendMessage(self.run(" ".join(self.words)).rstrip("\n"))
         except CommandError as error:
             result.SetError(str(error))
 
@@ -202,6 +205,37 @@ class Disassemble(Command):
         return self.monitor(f"disassemble {self.thread().GetSelectedFrame().GetPC():#x}")
 
 
+class Examine(Command):
+    """Read memory as `memory read` does. In a wave, `x/i` shows amdgcn."""
+
+    def get_options_definition(self) -> dict[str, Any]:
+        """Return the common options of `memory read`."""
+        letters = {"gdb-format": "G", "count": "c", "format": "f", "size": "s", "type": "t"}
+        shared = {"value_type": lldb.eArgTypeValue, "help": "As for `memory read`"}
+        return {name: {"short_option": letter} | shared for name, letter in letters.items()}
+
+    def option_parsing_started(self) -> None:
+        """Forget the last command's options."""
+        self.options: dict[str, str] = {}
+
+    def set_option_value(self, _context: object, name: str, value: str) -> bool:
+        """Keep an option."""
+        self.options[name] = value
+        return True
+
+    def run(self, argument: str) -> str:
+        """Ask the daemon for a wave's instructions, and leave all else to lldb."""
+        count = re.fullmatch(r"(\d*)i", self.options.get("gdb-format", ""))
+        if count and argument and self.share_selection():
+            place = self.thread().GetSelectedFrame().EvaluateExpression(f"(long)({argument})")
+            if place.GetError().Fail():
+                raise CommandError(place.GetError().GetCString())
+            address = place.GetValueAsUnsigned()
+            return self.monitor(f"disassemble {address:#x} --count {count[1] or 1}")
+        options = [word for name, value in self.options.items() for word in (f"--{name}", value)]
+        return self.execute(f"memory read {shlex.join([*options, '--', *self.words])}")
+
+
 class Until(Command):
     """Run the selected thread to a line of its file: until LINE."""
 
@@ -227,9 +261,9 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _namespace: object) -> None:
     """Add everything to lldb."""
     # Until GPU code loads, a breakpoint on one of its lines would slide into host code.
     debugger.HandleCommand("settings set target.move-to-nearest-code false")
-    for alias in ("di", "dis"):
+    for alias in ("di", "dis", "x"):
         debugger.HandleCommand(f"command unalias {alias}")
-    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "until": Until}
+    commands = {"gpu": Gpu, "info": Info, "lane": Lane, "until": Until, "x": Examine}
     for name, command in (commands | {"di": Disassemble, "dis": Disassemble}).items():
         # Only a parsed command can complete its words.
         debugger.HandleCommand(f"command script add -o -p -c {__name__}.{command.__name__} {name}")

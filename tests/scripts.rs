@@ -65,13 +65,17 @@ scenarios! {
 
     fn code_and_registers_fit_the_selected_thread(client) {
         let mut session = stopped(client, 128, "// odd");
-        let code = session.either("x/3i $pc", "gpu disassemble --count 3");
+        let code = session.command("x/3i $pc");
         assert_eq!(captures(&code, r">:\s+(?:[sv]|buffer|scratch)_\w+").len(), 3, "{code}");
         assert_contains(&session.either("disassemble", "di"), "s_swappc_b64");
         let registers = session.command("info registers");
         assert_matches(&registers, r"^exec +0x[0a]+$");
         assert!(!registers.contains("rax"), "{registers}");
         assert_eq!(session.words("__private_lane", 2).len(), 2);
+        let column = session.integer("x");
+        for words in [session.command("x/1dw &x"), session.either("x/1d &x", "x -c 1 -f d -s 4 '&x + 0'")] {
+            assert_matches(&words, &format!(r":\s+{column}$"));
+        }
 
         let line = sample().line("// store");
         let wave = session.thread().tid;
