@@ -83,7 +83,8 @@ fn only_computes(
 ) -> bool {
     let is_harmless = |at, instruction: Instruction| {
         let access = Access::decode(object.target()?.family, object.code(at..range.end)?);
-        Some(instruction.flow == Flow::Next && access.is_none_or(|it| it.is_scalar()))
+        let goes_on = matches!(instruction.flow, Flow::Next | Flow::Clause);
+        Some(goes_on && access.is_none_or(|it| it.is_scalar()))
     };
     !targets.contains(&range.end)
         && object.instructions(range.clone()).all(|(at, instruction)| {
