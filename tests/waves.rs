@@ -77,7 +77,7 @@ scenarios! {
     }
 
     fn n_waves_give_exactly_n_hits(client) {
-        assert_each_wave_hits_once(&mut launch("bump", 6).debug(client), 6);
+        assert_each_wave_hits_once(&mut launch("bump", 12).debug(client), 12);
     }
 
     fn hits_are_exact_when_waves_wait_for_slots_and_few_are_listed(client) {

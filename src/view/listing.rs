@@ -45,6 +45,8 @@ pub(super) struct Listing {
     pub ghost: Option<WaveId>,
     /// Which of `wave_finished`'s two instructions it is at.
     pub ghost_offset: u64,
+    /// The breakpoints removed since all threads last ran. lldb lifts one to step a thread past it.
+    pub lifted: BTreeSet<u64>,
 }
 
 impl Default for Listing {
@@ -56,6 +58,7 @@ impl Default for Listing {
             wanted: VecDeque::new(),
             ghost: None,
             ghost_offset: 0,
+            lifted: BTreeSet::new(),
         }
     }
 }

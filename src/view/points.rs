@@ -41,10 +41,11 @@ impl View<'_> {
     }
 
     pub fn remove_breakpoint(&mut self, pid: Pid, address: u64) -> Result<()> {
-        let (process, _) = self.parts(pid)?;
+        let (process, shown) = self.parts(pid)?;
         if address == announce::HOOK + hook::FUNCTION {
             process.settings.stop_at_code_changes = false;
         }
+        shown.listing.lifted.insert(address);
         process.remove_breakpoint(address);
         Ok(())
     }

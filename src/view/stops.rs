@@ -318,6 +318,9 @@ impl View<'_> {
             shown.listing.want(wave);
         }
         shown.listing.refresh(process);
+        if plan.runs_all_of(report.id.pid) {
+            shown.listing.lifted.clear();
+        }
         if client == Client::Gdb {
             return report;
         }
@@ -340,9 +343,9 @@ impl View<'_> {
                 report.also_hit.push(id);
             } else if let Some(wave) = thread.wave()
                 && (process.awaits_announcement(wave)
-                    || process
-                        .pc(thread)
-                        .is_some_and(|pc| process.has_breakpoint(pc)))
+                    || process.pc(thread).is_some_and(|pc| {
+                        process.has_breakpoint(pc) || shown.listing.lifted.contains(&pc)
+                    }))
             {
                 shown.listing.hide(wave);
             }

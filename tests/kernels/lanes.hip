@@ -38,7 +38,7 @@ __global__ void staged(int *out) {
   extern __shared__ double stage[];
   marks[threadIdx.x % 5] = 1;
   stage[threadIdx.x] = threadIdx.x + 0.5;
-  __syncthreads(); // staged
+  __threadfence_block(); // staged
   out[threadIdx.x] = stage[31 - threadIdx.x] + marks[0];
 }
 
