@@ -81,10 +81,12 @@ scenarios! {
     }
 
     fn hits_are_exact_when_waves_wait_for_slots_and_few_are_listed(client) {
-        let node = Node::with(&format!("{}:cus=2", gpu()));
-        let mut session = launch("bump", 40).on(node).debug(client);
+        // Each of a chip's 8 XCCs needs a compute unit.
+        let (units, blocks) = if ["gfx942", "gfx950"].contains(&&*gpu()) { (8, 136) } else { (2, 40) };
+        let node = Node::with(&format!("{}:cus={units}", gpu()));
+        let mut session = launch("bump", blocks).on(node).debug(client);
         session.monitor("set max-waves 5");
-        assert_each_wave_hits_once(&mut session, 40);
+        assert_each_wave_hits_once(&mut session, blocks);
     }
 
     fn hits_are_exact_across_queues(client) {

@@ -2,7 +2,7 @@
 //!
 //! Passing an `int3` takes a step, with every other thread stopped. Passing a debug register takes
 //! only the resume flag. The move lasts until the next halt, so watchpoints find every register
-//! free, and no client sees it.
+//! free.
 
 use super::registers::{self, General, slot};
 use super::{Tid, Tracee};
