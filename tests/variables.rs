@@ -215,6 +215,7 @@ scenarios! {
             assert_values(&mut session, &[("count", "32"), ("shape.rows", "3"), ("shape.scale", "0.5")]);
             let out = session.integer("out");
             assert_eq!(session.integer("moved__at_launch"), out);
+            assert_contains(&session.monitor("print moved__at_launch == out"), "true");
             // The kernel has added to this one, so its launch value would be wrong.
             if session.try_print("moved").is_ok_and(|shown| shown.contains("0x")) {
                 assert_eq!(session.integer("moved"), out + 4 * 32);

@@ -94,11 +94,7 @@ impl Gpu {
         let session = Session {
             abi: runtime.abi,
             pages: self.faults.pages.values().copied().collect(),
-            waves: self
-                .waves
-                .values()
-                .map(|wave| WaveRecord::of(wave))
-                .collect(),
+            waves: self.waves.values().map(WaveRecord::of).collect(),
         };
         Ok(vec![state.encode(), session.encode()])
     }

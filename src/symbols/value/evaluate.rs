@@ -181,6 +181,10 @@ impl<'a> Evaluator<'a, '_> {
             Meaning::Member(loaded, this) => {
                 self.member(variable(loaded, this)?, &self.bound.expression.names[index])?
             }
+            Meaning::AtLaunch(parameter, offset) => {
+                let kernarg = scope.wave.launch().ok_or(ValueError::NoLaunch)?.kernarg;
+                Operand::Object(Object::in_global(parameter, kernarg.wrapping_add(offset))?)
+            }
             Meaning::Enumerator(number) => number.into(),
             Meaning::Coordinates(which) => Operand::Coordinates(self.coordinates(which)?),
             Meaning::Register(register) => self.register(register)?.into(),

@@ -7,7 +7,7 @@ use wavestub_arch::Register;
 use super::ValueError;
 use super::number::{Kind, Number};
 use crate::symbols::dwarf::{Attribute, DebugInfo, Entry};
-use crate::symbols::{Catalog, Loaded};
+use crate::symbols::{Catalog, Loaded, variable};
 
 /// One of HIP's variables that tell a work-item its place.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,8 @@ pub enum Meaning<'a> {
     Variable(&'a Loaded, Entry<'a>),
     /// A member of what this variable, `this`, points at.
     Member(&'a Loaded, Entry<'a>),
+    /// What a kernel's parameter was at its launch, this far into the arguments.
+    AtLaunch(Entry<'a>, u64),
     Enumerator(Number),
     Coordinates(Coordinates),
     Register(Register),
@@ -82,12 +84,19 @@ impl<'a> Names<'a> {
         (local().or_else(|| built_in(name)))
             .or_else(|| self.member(name))
             .or_else(|| self.global(name))
+            .or_else(|| self.launch_value(name))
             .ok_or_else(|| ValueError::NoName(name.into()))
     }
 
     fn local(&self, name: &str) -> Option<(&'a Loaded, Entry<'a>)> {
         let mut variables = self.scopes.iter().flat_map(|scope| variables_of(*scope));
         Some((self.code?.0, variables.find(|(found, _)| *found == name)?.1))
+    }
+
+    fn launch_value(&self, name: &str) -> Option<Meaning<'a>> {
+        let (loaded, parameter) = self.local(name.strip_suffix(variable::AT_LAUNCH)?)?;
+        let argument = variable::argument(&loaded.object, parameter)?;
+        Some(Meaning::AtLaunch(parameter, argument.offset))
     }
 
     fn member(&self, name: &str) -> Option<Meaning<'a>> {

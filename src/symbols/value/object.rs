@@ -138,6 +138,12 @@ impl<'a> Object<'a> {
         Self::new(Type::of(entry), scope.locate(loaded, entry)?)?.through_reference(scope)
     }
 
+    /// A value of a variable's type that lies in global memory.
+    pub fn in_global(entry: Entry<'a>, address: u64) -> Result<Self, ValueError> {
+        let space = AddressSpace::Global;
+        Self::new(Type::of(entry), Location::Memory { space, address })
+    }
+
     /// What the object refers to, if it is a reference; else the object.
     pub fn through_reference(self, scope: &dyn Source) -> Result<Self, ValueError> {
         let entry = self.ty.entry;

@@ -22,6 +22,9 @@ use super::{CodeObject, ElfAddress, Symbol, lds, unwind};
 
 pub use kernarg::{argument, read_source};
 
+/// Added to a parameter's name, this names the value that its kernel was launched with.
+pub const AT_LAUNCH: &str = "__at_launch";
+
 type Code = Range<ElfAddress>;
 
 /// How to find a variable.

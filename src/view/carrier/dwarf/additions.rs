@@ -102,7 +102,7 @@ impl Rewriter<'_> {
         {
             return None;
         }
-        let name = format!("{}__at_launch", parameter.name()?);
+        let name = [parameter.name()?, variable::AT_LAUNCH].concat();
         let location = locations::in_window(Region::Kernarg.start() + argument.offset);
         let (_, scope) = self.copies[parameter.parent()?.id().index()]?;
         let attributes = vec![
