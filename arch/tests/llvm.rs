@@ -128,7 +128,7 @@ fn plain_access(name: &str) -> Option<(AddressSpace, Kind, u32)> {
             bits.strip_prefix(['b', 'u', 'i'])?
                 .parse::<u32>()
                 .ok()
-                .filter(|_| !width.contains("tr"))?
+                .filter(|_| !width.split('_').any(|part| part.starts_with("tr")))?
                 / 8
         }
     };
@@ -137,7 +137,7 @@ fn plain_access(name: &str) -> Option<(AddressSpace, Kind, u32)> {
 
 fn check_access(chip: &Target, text: &str, bytes: &[u8]) -> Result<(), String> {
     let name = text.split(' ').next().unwrap_or_default();
-    let unusual = ["idxen", " lds", " gds", " tfe"]
+    let unusual = ["idxen", "addtid", " lds", " gds", " tfe"]
         .iter()
         .any(|word| text.contains(word));
     let (expected, found) = (plain_access(name), Access::decode(chip.family, bytes));
@@ -249,6 +249,24 @@ fn compiled_kernels_decode_as_llvm_says() {
     }
 }
 
+/// Whether LLVM reads these bytes in a way that the chip's formats have no room for.
+fn is_llvms_own(chip: &Target, line: &Line) -> bool {
+    let (text, bytes) = (&line.text, &line.bytes);
+    // A buffer instruction takes no literal for its scalar offset.
+    let has_literal = text.contains("buffer_") && bytes.len() == 12 && bytes[7] == 255;
+    // For these LLVM also tries gfx9's encoding on later chips.
+    let is_gfx9s = text.starts_with("v_fma_mix") && bytes[3] == 0xd3;
+    // It ignores fields that must be zero: an unused third operand, and a message's upper byte.
+    let third = bytes
+        .get(6..8)
+        .map(|it| u16::from_le_bytes([it[0], it[1]]) >> 2 & 0x1ff);
+    let has_stray_bits = (text.starts_with("v_") && bytes.len() == 8 && third == Some(255))
+        || (text.starts_with("s_sendmsg")
+            && text.contains("DEALLOC")
+            && bytes[..4] != [3, 0, 0xb6, 0xbf]);
+    has_literal || has_stray_bits || (is_gfx9s && !chip.to_string().starts_with("gfx9"))
+}
+
 #[test]
 fn random_instructions_decode_as_llvm_says() {
     const STRIDE: u64 = 32;
@@ -296,7 +314,7 @@ fn random_instructions_decode_as_llvm_says() {
                 break;
             }
         }
-        lines.retain(|line| line.address % STRIDE == 0);
+        lines.retain(|line| line.address % STRIDE == 0 && !is_llvms_own(chip, line));
         check_all(chip, &lines, 500);
     }
 }
