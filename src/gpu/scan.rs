@@ -68,9 +68,13 @@ impl Gpu {
     }
 
     fn drop_waves(&mut self, gone: impl Fn(&Wave) -> bool) {
-        let ended = self.waves.remove_if(gone);
-        let stepped = ended.filter(|wave| wave.intent == Intent::Step);
-        for id in stepped.map(|wave| wave.id).collect::<Vec<_>>() {
+        let mut stepped = Vec::new();
+        self.waves.retain(|wave| {
+            let is_gone = gone(wave);
+            stepped.extend((is_gone && wave.intent == Intent::Step).then_some(wave.id));
+            !is_gone
+        });
+        for id in stepped {
             self.emit(Event::WaveEnded(id));
         }
     }

@@ -62,8 +62,8 @@ impl Waves {
         self.all.sort_unstable_keys();
     }
 
-    pub fn remove_if(&mut self, gone: impl Fn(&Wave) -> bool) -> impl Iterator<Item = Wave> {
-        (self.all.extract_if(.., move |_, wave| gone(wave))).map(|(_, wave)| wave)
+    pub fn retain(&mut self, mut stays: impl FnMut(&Wave) -> bool) {
+        self.all.retain(|_, wave| stays(wave));
     }
 
     /// At least every wave that is not held.
