@@ -12,7 +12,7 @@ from bench.rig import HERE, HIPCC, ROOT, WAVESTUB, Words, build, wavesim
 from bench.table import Row
 
 LAUNCHES = 10_000
-ROUNDS = 9
+ROUNDS = 21
 
 
 def seconds(command: Words, output: int | None = None) -> tuple[float, float]:
