@@ -112,7 +112,6 @@ scenarios! {
         assert_contains(&session.run_to_exit(0), "256 of 256 right");
     }
 
-    #[ignore = "Triton takes 1 GB; scripts/test --long runs this"]
     fn a_triton_kernel_stops_and_steps_on_lines_of_python(client) {
         let code = Sample::new("add.py").compiler("scripts/tritoncc");
         let code = code.flags(["--signature=*fp32,*fp32,*fp32,i32"]);

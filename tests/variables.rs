@@ -30,6 +30,20 @@ fn optimised(client: Client, compiler: &str, text: &str) -> Session {
     session
 }
 
+/// For a global in a namespace, lldb 19 finds the host's stand-in too, and will not choose.
+#[track_caller]
+fn assert_qualified(session: &mut Session, name: &str, value: &str) {
+    match session.try_print(name) {
+        Err(complaint) if complaint.contains("is ambiguous") => {
+            assert_contains(
+                &session.monitor(&format!("print {name}")),
+                &format!(": {value}\n"),
+            );
+        }
+        shown => assert_eq!(shown.as_deref(), Ok(value)),
+    }
+}
+
 #[track_caller]
 fn assert_values(session: &mut Session, expected: &[(&str, &str)]) {
     for (expression, value) in expected {
@@ -65,13 +79,7 @@ scenarios! {
                 ("out[0]", "77"),
                 ("table[2]", "30"),
             ]);
-            // lldb 19 finds the host's stand-in too, and will not choose.
-            match session.try_print("tuning::bonus") {
-                Err(complaint) if complaint.contains("is ambiguous") => {
-                    assert_contains(&session.monitor("print tuning::bonus"), "7");
-                }
-                shown => assert_eq!(shown.as_deref(), Ok("7")),
-            }
+            assert_qualified(&mut session, "tuning::bonus", "7");
             assert_contains(&session.print("letter"), "'w'");
             assert_contains(&session.print("colour"), "blue");
             assert_eq!(session.integer("nothing"), 0);
@@ -138,7 +146,8 @@ scenarios! {
         let mut session = Session::start(client, &sample);
         session.run_to(&sample.at("all are set"));
         assert_values(&mut session, &[("own", "11"), ("foreign", "22"), ("factor", "3"), ("managed", "8")]);
-        assert_values(&mut session, &[("near::by", "44"), ("far::away", "33")]);
+        assert_qualified(&mut session, "near::by", "44");
+        assert_qualified(&mut session, "far::away", "33");
         assert_contains(&session.monitor("print managed + foreign"), "30");
         session.assign("managed", "40");
         assert_eq!(session.run_to_exit(0), "managed 40\n");
