@@ -1,5 +1,7 @@
 //! The host side: threads, signals, registers, memory, breakpoints, libraries and exits.
 
+use std::fs;
+
 use wavestub_harness::{
     Client, Launch, Node, Reason, Sample, Session, Watch, assert_contains, assert_matches, binary,
     run, scenarios,
@@ -51,6 +53,29 @@ scenarios! {
         session.run_to("compute");
         assert_eq!(session.integer("add(20, 22)"), 42);
         assert_eq!(session.run_to_exit(0), "total 24\n");
+    }
+
+    fn a_function_can_be_called_in_the_middle_of_a_system_call(client) {
+        let mut session = debug(client, &["nap"]);
+        session.resume_and_interrupt(|daemon| {
+            let pid = daemon.process.stderr.wait_for(r"pid = (\d+)");
+            daemon.process.stdout.wait_for("napping");
+            while !fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") S ") {}
+        });
+        assert_eq!(session.integer("add(20, 22)"), 42);
+        session.assign("running", "0");
+        assert_contains(&session.run_to_exit(0), "woken");
+    }
+
+    fn a_call_that_crashed_and_was_unwound_leaves_no_signal_behind(client) {
+        let mut session = debug(client, &[]);
+        session.run_to("compute");
+        if client == Client::Gdb {
+            session.command("set unwindonsignal on");
+        }
+        assert_matches(&session.command("p crash(0)"), "SIGSEGV");
+        session.command("detach");
+        assert_eq!(session.quit().stdout, "total 24\n");
     }
 
     fn threads_have_real_ids_and_their_names(client) {

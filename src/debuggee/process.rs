@@ -10,7 +10,9 @@ use super::lead::LeadHistory;
 use super::points::Points;
 use super::{Error, Reason, Settings, Stop, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
-use crate::host::{Dump, Exit, Fork, HostError, HostState, Pid, Signal, Tid, Tracee};
+use crate::host::{
+    Dump, Exit, Fork, HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee,
+};
 use crate::symbols::Catalog;
 
 pub(super) enum Host {
@@ -200,6 +202,22 @@ impl Process {
             Host::Live(tracee) => Ok(tracee),
             Host::Dumped(_) => Err(Error::Dumped),
         }
+    }
+
+    /// Writes a host thread's registers. A client that moves the pc, as it does to unwind a call
+    /// that has crashed, has dealt with the thread's fault.
+    pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), Error> {
+        let moves = self.pc(Thread::Host(tid)) != Some(registers.core.rip);
+        self.tracee()?.set_registers(tid, registers)?;
+        if moves
+            && self
+                .reported_signals
+                .get(&tid)
+                .is_some_and(|it| it.is_fault())
+        {
+            self.reported_signals.remove(&tid);
+        }
+        Ok(())
     }
 
     pub fn is_dumped(&self) -> bool {

@@ -3,17 +3,6 @@
 use super::{Process, Reason, Stop};
 use crate::host::{Signal, procfs};
 
-/// The signals that a program's own mistakes raise.
-const FAULTS: [i32; 7] = [
-    libc::SIGABRT,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGSEGV,
-    libc::SIGSYS,
-    libc::SIGTRAP,
-];
-
 impl Stop {
     /// The signal that the program would have got with no debugger.
     pub fn signal(&self) -> Option<Signal> {
@@ -28,9 +17,7 @@ impl Stop {
     /// Whether the stop is a fault that the program does not survive.
     pub fn is_fatal(&self) -> bool {
         match self.reason {
-            Reason::Signal(signal) => {
-                FAULTS.contains(&signal.0) && !procfs::handles(self.id.pid, signal)
-            }
+            Reason::Signal(signal) => signal.is_fault() && !procfs::handles(self.id.pid, signal),
             _ => self.signal().is_some(),
         }
     }
@@ -39,8 +26,8 @@ impl Stop {
 impl Process {
     /// Prepares to run with no client: only a fault is a stop, and job control works.
     pub fn leave_unattended(&mut self) {
-        let signals = (1..=Signal::LAST.0).filter(|signal| !FAULTS.contains(signal));
-        self.settings.passed_signals = signals.map(Signal).collect();
+        let signals = (1..=Signal::LAST.0).map(Signal);
+        self.settings.passed_signals = signals.filter(|signal| !signal.is_fault()).collect();
         self.deliver_reported_signals();
         self.host.control(|tracee| tracee.job_control = true);
     }

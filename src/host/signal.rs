@@ -18,6 +18,12 @@ impl Signal {
     pub const KILL: Self = Self(libc::SIGKILL);
     /// The highest real-time signal.
     pub const LAST: Self = Self(64);
+
+    /// Whether it is one that a program's own mistakes raise.
+    pub fn is_fault(self) -> bool {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].contains(&self.0)
+    }
 }
 
 impl fmt::Display for Signal {

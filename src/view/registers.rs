@@ -3,7 +3,7 @@
 use gdbstub::arch::Registers as _;
 
 use super::description::Slot;
-use super::{Result, View, ViewError, announce, hook, lens, refused};
+use super::{Client, RIP, Result, View, ViewError, announce, hook, lens, refused};
 use crate::debuggee::{Thread, ThreadId};
 use crate::gpu::Lane;
 use crate::host::HostRegisters;
@@ -84,11 +84,7 @@ impl View<'_> {
         let registers = registers
             .ok_or_else(|| refused(format!("the registers take {} bytes", present.len())))?;
         match id.thread {
-            Thread::Host(tid) => Ok(self
-                .parts(id.pid)?
-                .0
-                .tracee()?
-                .set_registers(tid, &registers)?),
+            Thread::Host(tid) => Ok(self.parts(id.pid)?.0.set_registers(tid, &registers)?),
             Thread::Wave(_) => Err(refused(
                 "a wave cannot call functions, return early or jump",
             )),
@@ -128,6 +124,13 @@ impl View<'_> {
             (Slot::Host(place), _) => {
                 let mut bytes = self.read_registers(id)?;
                 bytes[place].copy_from_slice(value);
+                // The kernel would restart an interrupted system call just before the new pc.
+                // gdb prevents that itself.
+                if number == RIP && self.client == Client::Lldb {
+                    let mut registers = unpack(&bytes).unwrap_or_default();
+                    registers.orig_rax = u64::MAX;
+                    bytes = pack(&registers);
+                }
                 self.write_registers(id, &bytes)
             }
             (Slot::Lane | Slot::Wave(_), Thread::Host(_)) => {

@@ -107,6 +107,15 @@ static int spin(void) {
   return 0;
 }
 
+static int nap(void) {
+  printf("napping\n");
+  fflush(stdout);
+  while (running)
+    usleep(200000);
+  puts("woken");
+  return 0;
+}
+
 static int load(const char *path) {
   void *library = dlopen(path, RTLD_NOW);
   int (*triple)(int) = (int (*)(int))dlsym(library, "triple");
@@ -136,6 +145,7 @@ int main(int argc, char **argv) {
   if (!strcmp(mode, "crash")) return crash((int *)24);
   if (!strcmp(mode, "handled-crash")) return crash_into_handler();
   if (!strcmp(mode, "spin")) return spin();
+  if (!strcmp(mode, "nap")) return nap();
   if (!strcmp(mode, "load")) return load(argv[2]);
   if (!strcmp(mode, "clock")) return read_clock();
   if (!strcmp(mode, "echo")) return echo(argv + 2);
