@@ -35,12 +35,16 @@ impl Client {
         }
     }
 
-    /// The client, with no start-up files and no symbol servers.
+    /// The client, with no start-up files, no symbol servers and none of the system's debug files.
     pub fn command(self) -> Command {
         toolchain();
         let (variable, name) = self.pick(("WAVESTUB_GDB", "gdb"), ("WAVESTUB_LLDB", "lldb-22"));
         let mut command = Command::new(std::env::var_os(variable).unwrap_or(name.into()));
         command.args(self.pick(["-nx", "-q"], ["--no-lldbinit", "--no-use-colors"]));
+        command.args(self.pick(
+            ["-iex", "set debug-file-directory"],
+            ["-O", "settings set symbols.enable-external-lookup false"],
+        ));
         command.env_remove("DEBUGINFOD_URLS");
         command
     }
