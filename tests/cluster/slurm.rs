@@ -91,7 +91,8 @@ fn under_srun_chosen_ranks_wait_and_cores_take_the_rank_and_host() {
         &format!("target remote | {connect}"),
     ]);
     assert!(fs::exists(socket).unwrap());
-    assert_contains(&run(gdb.args(["-ex", "detach"])).success(), "_start");
+    let seen = run(gdb.args(["-ex", "detach"])).success();
+    assert_contains(&seen, "ld-linux");
     fs::write(cluster.path("end"), "").unwrap();
     assert_eq!(
         running

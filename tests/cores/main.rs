@@ -26,9 +26,10 @@ fn node() -> Node {
     Node::with("gfx90a:cus=1")
 }
 
-/// An empty folder that outlives the test, for what several share.
+/// An empty folder that outlives the test, for what the tests of one process share.
 fn shared_folder(name: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let owner = std::env::var("NEXTEST_TEST_NAME").unwrap_or_default();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}{owner}"));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
     folder
