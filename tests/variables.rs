@@ -1,7 +1,7 @@
 //! Variables, address spaces and lanes in a kernel, as gdb and lldb show them.
 
 use wavestub_harness::{
-    Client, Sample, Session, assert_contains, assert_matches, capture, root, scenarios,
+    Client, Reason, Sample, Session, assert_contains, assert_matches, capture, root, scenarios,
 };
 
 /// Upstream clang and AMD's back end, whose DWARF differs in every location.
@@ -266,5 +266,26 @@ scenarios! {
         // Its address is lost with the call, so there is no value rather than a wrong one.
         assert!(!result("give_huge").is_some_and(|value| value.contains("= 0") || value.contains("{0")));
         assert_eq!(session.integer(&format!("*(int *){pointer}")), 31);
+    }
+}
+
+#[test]
+fn gdbs_conditions_read_each_kind_of_variable_in_every_lane() {
+    let stops_once = |sample: Sample, text: &str, condition: &str, lane: u64| {
+        let mut session = Session::start(Client::Gdb, &sample);
+        let breakpoint = session.break_if(&sample.at(text), condition);
+        session.resume_to(breakpoint);
+        assert_eq!(session.register("lane"), lane, "{condition}");
+        assert_eq!(session.resume().reason, Reason::Exited(0));
+    };
+    for compiler in COMPILERS {
+        let plain = Sample::new("variables.hip").compiler(compiler);
+        let kinds = "blockIdx.x == 1 && letter == 119 && odd && wide < -1099511627786 \
+            && row.cells[2] > 12 && flags.high < -14 && *head.mine > 16 && *tail.shared == 1019 \
+            && out != 0 && grid[id % 2][2] == 19";
+        stops_once(plain, "all set", kinds, 19);
+        let optimised = Sample::new("optimised.hip").compiler(compiler);
+        let kinds = "small > 26 && cell[1] == 0";
+        stops_once(optimised.flags(["-O2"]), "in leaf", kinds, 17);
     }
 }

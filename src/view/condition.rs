@@ -6,24 +6,25 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::bytecode::{Bytecode, BytecodeError, Machine};
-use super::carrier::{Coordinates, Seating};
+use super::carrier::{Column, Coordinates, Seating};
 use super::description::Slot;
 use super::lens::Lens;
 use super::registers;
 use crate::debuggee::{Condition, Process, Thread, Verdict};
 use crate::gpu::Lane;
-use crate::host::HostRegisters;
 
 /// How many seatings are remembered. A launch has at most 32 for each shape of workgroup.
 const MOST_SEATINGS: usize = 1024;
+/// How many places a condition may read for all lanes at once. An index can give each its own.
+const MOST_COLUMNS: usize = 8;
 
 bitflags::bitflags! {
     /// What one run of a condition has looked at.
     #[derive(Clone, Copy, Default, PartialEq)]
     struct Inputs: u8 {
         const THREAD_INDEX = 1;
-        /// The coordinates that a wave's lanes share.
-        const LAUNCH = 2;
+        /// What a wave's lanes share.
+        const WAVE = 2;
         const OTHER = 4;
     }
 }
@@ -48,13 +49,21 @@ impl BytecodeCondition {
 
 impl Condition for BytecodeCondition {
     fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
-        let coordinates = self.lens.coordinates(process, thread);
+        let subject = Subject {
+            lens: &self.lens,
+            process,
+            thread,
+            lanes,
+            coordinates: self.lens.coordinates(process, thread),
+            frame: OnceCell::new(),
+            columns: RefCell::default(),
+        };
         let mut ruled_out = self.ruled_out.borrow_mut();
         if ruled_out.len() == MOST_SEATINGS {
             ruled_out.clear();
         }
         let unseated = &mut 0;
-        let ruled_out = (coordinates.as_ref())
+        let ruled_out = (subject.coordinates.as_ref())
             .map_or(unseated, |it| ruled_out.entry(it.seating()).or_default());
         let mut known_false = *ruled_out;
         let mut stack = Vec::new();
@@ -63,11 +72,8 @@ impl Condition for BytecodeCondition {
                 return Ok(false);
             }
             let machine = LaneMachine {
-                coordinates: coordinates.as_ref(),
+                subject: &subject,
                 inputs: Cell::default(),
-                lens: &self.lens,
-                process,
-                thread,
                 lane,
                 registers: OnceCell::new(),
             };
@@ -76,7 +82,7 @@ impl Condition for BytecodeCondition {
                     let inputs = machine.inputs.get();
                     if inputs == Inputs::THREAD_INDEX {
                         *ruled_out |= 1 << lane.0;
-                    } else if Inputs::LAUNCH.contains(inputs) {
+                    } else if Inputs::WAVE.contains(inputs) {
                         known_false = u64::MAX;
                     }
                     Ok(false)
@@ -89,13 +95,25 @@ impl Condition for BytecodeCondition {
     }
 }
 
-struct LaneMachine<'a> {
+/// The thread under test, and what has been worked out for all its lanes.
+struct Subject<'a> {
     lens: &'a Lens,
     process: &'a Process,
     thread: Thread,
+    lanes: &'a [Lane],
+    coordinates: Option<Coordinates>,
+    /// The registers of one lane, for those that place the frame in each lane's window.
+    frame: OnceCell<Option<[u64; 16]>>,
+    columns: RefCell<Vec<(Place, Option<Column>)>>,
+}
+
+/// An offset in a lane's window, and a size.
+type Place = (u64, usize);
+
+struct LaneMachine<'a> {
+    subject: &'a Subject<'a>,
     lane: Lane,
-    registers: OnceCell<Option<Box<HostRegisters>>>,
-    coordinates: Option<&'a Coordinates>,
+    registers: OnceCell<Option<[u64; 16]>>,
     inputs: Cell<Inputs>,
 }
 
@@ -103,36 +121,59 @@ impl LaneMachine<'_> {
     fn note(&self, input: Inputs) {
         self.inputs.set(self.inputs.get() | input);
     }
+
+    /// Reads from the column that holds `address`, if there can be one.
+    fn read_column(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        let wave = self.subject;
+        let offset = (wave.coordinates.as_ref()?).offset(self.lane.0.into(), address)?;
+        let (place, mut columns) = ((offset, bytes.len()), wave.columns.borrow_mut());
+        if columns.len() < MOST_COLUMNS && columns.iter().all(|(known, _)| *known != place) {
+            let column = (wave.lens).column(wave.process, address, bytes.len(), wave.lanes);
+            columns.push((place, column));
+        }
+        let (_, column) = columns.iter().find(|(known, _)| *known == place)?;
+        let column = column.as_ref()?;
+        bytes.copy_from_slice(&column.values[usize::from(self.lane.0)][..bytes.len()]);
+        self.note(match column.varies {
+            true => Inputs::OTHER,
+            false => Inputs::WAVE,
+        });
+        Some(())
+    }
 }
 
 impl Machine for LaneMachine<'_> {
     fn register(&self, number: u16) -> Option<u64> {
-        if let Some(coordinates) = self.coordinates.filter(|_| number == Coordinates::REGISTER) {
-            return Some(coordinates.window(self.lane.0.into()));
+        let &Subject {
+            lens,
+            process,
+            thread,
+            ref coordinates,
+            ref frame,
+            ..
+        } = self.subject;
+        let read = |whole| lens.registers(process, thread, self.lane, whole).ok();
+        let integers = || Some(read(false)?.core.regs);
+        match coordinates {
+            Some(coordinates) if number == Coordinates::REGISTER => {
+                return Some(coordinates.window(self.lane.0.into()));
+            }
+            Some(_) if Column::FRAME_REGISTERS.contains(&number) => {
+                self.note(Inputs::WAVE);
+                return Some(frame.get_or_init(integers).as_ref()?[usize::from(number)]);
+            }
+            _ => self.note(Inputs::OTHER),
         }
-        self.note(Inputs::OTHER);
-        let read = |whole| {
-            self.lens
-                .registers(self.process, self.thread, self.lane, whole)
-                .ok()
-        };
         if usize::from(number) < super::RIP {
-            return Some(
-                self.registers
-                    .get_or_init(|| read(false).map(Box::new))
-                    .as_ref()?
-                    .core
-                    .regs[usize::from(number)],
-            );
+            return Some(self.registers.get_or_init(integers).as_ref()?[usize::from(number)]);
         }
         let bytes = match Slot::from_number(number.into())? {
             Slot::Host(place) => registers::pack(&read(true)?)[place].to_vec(),
-            Slot::Lane => return self.thread.wave().map(|_| self.lane.0.into()),
-            Slot::Wave(register) => self
-                .process
+            Slot::Lane => return thread.wave().map(|_| self.lane.0.into()),
+            Slot::Wave(register) => process
                 .gpu()
                 .ok()?
-                .read_register(self.thread.wave()?, register)
+                .read_register(thread.wave()?, register)
                 .ok()?,
         };
         Some(
@@ -145,17 +186,18 @@ impl Machine for LaneMachine<'_> {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        if let Some(varies) = self.coordinates.and_then(|it| it.read(address, bytes)) {
+        let wave = self.subject;
+        if let Some(varies) = (wave.coordinates.as_ref()).and_then(|it| it.read(address, bytes)) {
             self.note(match varies {
                 true => Inputs::THREAD_INDEX,
-                false => Inputs::LAUNCH,
+                false => Inputs::WAVE,
             });
             return Some(());
         }
-        self.note(Inputs::OTHER);
-        let address = self
-            .lens
-            .resolve(self.process, self.thread, self.lane, address);
-        (self.lens.read(self.process, address, bytes).ok()? == bytes.len()).then_some(())
+        self.read_column(address, bytes).or_else(|| {
+            self.note(Inputs::OTHER);
+            let address = (wave.lens).resolve(wave.process, wave.thread, self.lane, address);
+            (wave.lens.read(wave.process, address, bytes).ok()? == bytes.len()).then_some(())
+        })
     }
 }

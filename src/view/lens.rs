@@ -70,6 +70,17 @@ impl Lens {
             .coordinates(process.gpu().ok()?, thread.wave()?)
     }
 
+    pub fn column(
+        &self,
+        process: &Process,
+        address: u64,
+        size: usize,
+        lanes: &[Lane],
+    ) -> Option<carrier::Column> {
+        let source = (process.gpu().ok()?, process.catalog());
+        self.windows(process).column(source, address, size, lanes)
+    }
+
     /// The window address for a generic address of LDS or private memory; any other is unchanged.
     /// lldb's cache would keep one lane's bytes for the next, so it gets no such help.
     pub fn resolve(&self, process: &Process, thread: Thread, lane: Lane, address: u64) -> u64 {

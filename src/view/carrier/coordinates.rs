@@ -31,6 +31,12 @@ impl Coordinates {
         Window { handle, lane }.untagged()
     }
 
+    /// How far an address is into a lane's window, if it is there.
+    pub fn offset(&self, lane: u32, address: u64) -> Option<u64> {
+        let (window, region, offset) = Window::decode(address)?;
+        (window.handle == self.handle && window.lane == lane).then(|| region.start() + offset)
+    }
+
     pub fn seating(&self) -> Seating {
         Seating {
             block_size: self.launch.block_size(),

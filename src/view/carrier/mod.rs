@@ -6,6 +6,7 @@
 
 mod address;
 mod builtins;
+mod columns;
 mod coordinates;
 mod dwarf;
 mod elf;
@@ -24,6 +25,7 @@ mod windows;
 use std::ops::Range;
 
 pub use address::is_window;
+pub use columns::Column;
 pub use coordinates::{Coordinates, Seating};
 pub use registers::Registers;
 pub use shadow::shadow;

@@ -1,10 +1,10 @@
 //! Serves reads and writes of window addresses from the true locations.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use wavestub_arch::AddressSpace;
 
 use super::address::{Handle, REGION_BYTES, Region, Window};
@@ -16,7 +16,7 @@ use crate::gpu::{Gpu, Lane, WatchScope, WaveId};
 use crate::symbols::dwarf::Entry;
 use crate::symbols::variable::Recipe;
 use crate::symbols::{
-    AccessError, Catalog, Frame, Location, Scope, Stopped, Storage, WaveState, unwind,
+    AccessError, Catalog, Frame, Loaded, Location, Scope, Stopped, Storage, WaveState, unwind,
 };
 
 /// The windows on one process's waves.
@@ -45,12 +45,13 @@ pub struct View<'a> {
 }
 
 /// A variable that is seen through a slot.
-struct Slot<'a> {
-    scope: Scope<'a>,
-    variable: Entry<'a>,
+pub struct Slot<'a> {
+    pub scope: Scope<'a>,
+    pub loaded: &'a Loaded,
+    pub variable: Entry<'a>,
     location: Location,
     /// Whether the slot holds the variable's address, not its value.
-    indirect: bool,
+    pub indirect: bool,
     /// The bytes that are optimised out.
     holes: Vec<Range<u64>>,
 }
@@ -257,7 +258,7 @@ impl Windows {
         Ok(Storage::write(&runs, gpu, wave, &bytes)?)
     }
 
-    fn view<'a>(
+    pub(super) fn view<'a>(
         &'a mut self,
         gpu: &'a Gpu,
         catalog: &'a Catalog,
@@ -346,7 +347,7 @@ impl View<'_> {
     }
 
     /// The slot at `offset` in a frame's region, and how far into it that is.
-    fn slot(&self, depth: usize, offset: u64) -> Result<(Slot<'_>, u64), Error> {
+    pub fn slot(&self, depth: usize, offset: u64) -> Result<(Slot<'_>, u64), Error> {
         let found = || {
             let frame = self.frames.iter().rev().nth(depth)?;
             let loaded = self.catalog.find(frame.site())?;
@@ -366,6 +367,7 @@ impl View<'_> {
         let scope = self.scope(frame);
         let slot = Slot {
             scope,
+            loaded,
             variable,
             location: scope.locate(loaded, variable)?,
             indirect: matches!(recipe, Some(Recipe::Pointed(_)))

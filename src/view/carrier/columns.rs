@@ -1,0 +1,97 @@
+//! A short cut for conditions on variables: one variable's value in all of a wave's lanes at once.
+//!
+//! It serves numbers and pointers into global memory. Anything else is read lane by lane.
+
+use wavestub_arch::{AddressSpace, private_lane_offset};
+
+use super::address::{Region, Window};
+use super::windows::View;
+use super::{Windows, slots};
+use crate::gpu::{Gpu, Lane};
+use crate::symbols::{Catalog, Scope, WaveState};
+
+const MOST_LANES: usize = 64;
+
+/// Up to 8 bytes at the same place in each lane's window.
+pub struct Column {
+    pub values: [[u8; 8]; MOST_LANES],
+    /// Whether any two of the lanes that were asked for differ.
+    pub varies: bool,
+}
+
+impl Column {
+    /// The numbers of rbp and r12, which place a frame in a window, and are the same in each lane.
+    pub const FRAME_REGISTERS: [u16; 2] = [6, 12];
+}
+
+impl Windows {
+    /// The `size` bytes at `address`, which is in the window of one of `lanes`, and at the same
+    /// place in the others'.
+    pub fn column(
+        &mut self,
+        (gpu, catalog): (&Gpu, &Catalog),
+        address: u64,
+        size: usize,
+        lanes: &[Lane],
+    ) -> Option<Column> {
+        let (window, region, offset) = Window::decode(address)?;
+        let view = self.view(gpu, catalog, window).ok()?;
+        let values = match region {
+            Region::Typed(AddressSpace::PrivateLane) => view.private_column(offset, size)?,
+            Region::Slots(depth) => view.slot_column(depth, offset, size, lanes)?,
+            _ => return None,
+        };
+        let mut asked = lanes.iter().map(|lane| values[usize::from(lane.0)]);
+        let is_global = |value| {
+            let target = view.wave.resolve(u64::from_le_bytes(value));
+            matches!(target, Ok((AddressSpace::Global, _)))
+        };
+        let first = asked.clone().next()?;
+        let varies = asked.clone().any(|value| value != first);
+        (size < 8 || asked.all(is_global)).then_some(Column { values, varies })
+    }
+}
+
+impl View<'_> {
+    /// Each word of private memory lies beside the same word of the other lanes.
+    fn private_column(&self, offset: u64, size: usize) -> Option<[[u8; 8]; MOST_LANES]> {
+        let (lanes, skip) = (self.wave.lanes(), offset as usize % 4);
+        (skip + size.min(4) <= 4).then_some(())?;
+        let mut rows = [0; 2 * 4 * MOST_LANES];
+        let rows = &mut rows[..size.div_ceil(4) * 4 * lanes as usize];
+        let start = private_lane_offset(offset as u32 - skip as u32, 0, lanes);
+        (self.wave)
+            .read_memory(AddressSpace::PrivateWave, 0, start, rows)
+            .ok()?;
+        let mut values = [[0; 8]; MOST_LANES];
+        for (lane, value) in (0..lanes).zip(&mut values) {
+            for (at, byte) in (skip as u32..).zip(&mut value[..size]) {
+                *byte = rows[private_lane_offset(at, lane, lanes) as usize];
+            }
+        }
+        Some(values)
+    }
+
+    fn slot_column(
+        &self,
+        depth: usize,
+        offset: u64,
+        size: usize,
+        lanes: &[Lane],
+    ) -> Option<[[u8; 8]; MOST_LANES]> {
+        let (slot, skip) = self.slot(depth, offset).ok()?;
+        let is_plain = !slot.indirect && !slots::is_narrow_pointer(slot.variable);
+        (is_plain && skip + size as u64 <= slots::value_size(slot.variable)?).then_some(())?;
+        let mut values = [[0; 8]; MOST_LANES];
+        for lane in lanes {
+            let scope = Scope {
+                lane: lane.0.into(),
+                ..slot.scope
+            };
+            let location = scope.locate(slot.loaded, slot.variable).ok()?;
+            let value = &mut values[usize::from(lane.0)][..size];
+            scope.read(&location.offset(skip), value).ok()?;
+        }
+        Some(values)
+    }
+}
