@@ -11,8 +11,8 @@ use super::{Process, Reason, Thread};
 use crate::gpu::WaveId;
 use crate::symbols::ObjectId;
 
-/// So many objects are announced as they load.
-const EAGER: usize = 32;
+/// So many objects are announced as they load. Each takes gdb some 80 round trips.
+const EAGER: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Dormant {

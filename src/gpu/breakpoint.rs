@@ -3,7 +3,7 @@
 //! The GPU fetches stale code until its queues are next suspended, so code is written only while
 //! all of them are. That also means that every hit is decoded before its trap is removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use wavestub_arch::instruction::{BREAKPOINT_TRAP, Flow, Instruction, TRAP_BYTES};
@@ -35,6 +35,8 @@ impl Site {
 #[derive(Default)]
 pub struct Breakpoints {
     pub sites: BTreeMap<u64, Site>,
+    /// Where escorts were planted. Every resume asks, and a framework has a site for each kernel.
+    pub exits: BTreeSet<u64>,
     /// The sites whose instruction is back in memory, for waves that step over it in place.
     pub lifted: Vec<u64>,
 }

@@ -1,6 +1,7 @@
 //! KFD's debug requests, typed and traced.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -27,6 +28,8 @@ pub struct Driver {
     /// The driver writes a byte to this pipe for each notification, and so do we.
     notifications: OwnedFd,
     wake: OwnedFd,
+    /// Whether the last query found nothing, and no notification has come since.
+    is_quiet: Cell<bool>,
     pub version: GetVersion,
 }
 
@@ -82,6 +85,7 @@ impl Driver {
             pid,
             notifications,
             wake,
+            is_quiet: Cell::new(false),
             version,
         };
         let mut info = RuntimeInfo::default();
@@ -126,10 +130,17 @@ impl Driver {
         let _ = unistd::write(&self.wake, &[0]);
     }
 
-    /// Empties the notifier. Do it before querying, so that no wake-up is lost.
-    pub fn drain(&self) {
+    /// Empties the notifier, and returns whether a query may find anything. Do it before querying,
+    /// so that no wake-up is lost.
+    pub fn drain(&self) -> bool {
         let mut bytes = [0; 4096];
-        while unistd::read(&self.notifications, &mut bytes) == Ok(bytes.len()) {}
+        while let Ok(length) = unistd::read(&self.notifications, &mut bytes) {
+            self.is_quiet.set(false);
+            if length < bytes.len() {
+                break;
+            }
+        }
+        !self.is_quiet.get()
     }
 
     pub fn disable(&self) -> Result<()> {
@@ -162,8 +173,14 @@ impl Driver {
             exception_mask: clear,
             ..Default::default()
         }) {
-            Err(error) if error.errno() == Some(Errno::EAGAIN) => Ok(None),
-            result => result.map(Some),
+            Err(error) if error.errno() == Some(Errno::EAGAIN) => {
+                self.is_quiet.set(true);
+                Ok(None)
+            }
+            result => {
+                self.is_quiet.set(false);
+                result.map(Some)
+            }
         }
     }
 

@@ -55,8 +55,9 @@ impl Gpu {
 
     /// Does what the driver asks for, and returns what has happened since the last poll.
     pub fn poll(&mut self) -> Vec<Event> {
-        if let Some(driver) = &self.driver {
-            driver.drain();
+        if let Some(driver) = &self.driver
+            && (driver.drain() || !self.runs_freely())
+        {
             match self.serve_driver() {
                 Err(error) if error.is_process_gone() => self.forget_runtime(),
                 Err(error) => self.notice(error),
@@ -68,6 +69,11 @@ impl Gpu {
             |event| !matches!(event, Event::WaveStopped(wave) if self.wave(*wave).is_err()),
         );
         events
+    }
+
+    fn runs_freely(&self) -> bool {
+        let is_held = self.control.frozen || self.control.awaits_end;
+        !is_held && self.queues.values().all(|queue| !queue.suspended)
     }
 
     /// Lets the runtime go on after it has started or ended.

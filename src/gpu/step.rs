@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use wavestub_arch::hw::status;
 use wavestub_arch::instruction::{self, Condition, Flow, Instruction, ScalarOperand};
 
+use super::breakpoint::Breakpoints;
 use super::wave::{Flight, Intent};
 use super::{Event, Gpu, Result, Stop, StopReason, Wave, WaveId};
 
@@ -259,6 +260,7 @@ impl Gpu {
         }
         self.suspend_all()?;
         self.edit_site(exit, |site| site.escort = true)?;
+        self.breakpoints.exits.insert(exit);
         for &sibling in &moved {
             let wave = self.wave_mut(sibling)?;
             wave.direct(Intent::Escort(exit));
@@ -271,13 +273,9 @@ impl Gpu {
 
     /// Removes the traps that no escorted wave is heading for any more.
     pub(super) fn retire_escort_traps(&mut self) -> Result<()> {
-        let exits = self
-            .breakpoints
-            .sites
-            .iter()
-            .filter(|(_, site)| site.escort)
-            .map(|(&exit, _)| exit);
-        let unused: Vec<u64> = exits
+        let Breakpoints { sites, exits, .. } = &mut self.breakpoints;
+        exits.retain(|exit| sites.get(exit).is_some_and(|site| site.escort));
+        let unused: Vec<u64> = (exits.iter().copied())
             .filter(|&exit| {
                 self.waves
                     .values()
