@@ -29,6 +29,6 @@ def start_up() -> Iterator[Row]:
         for count, goal in (200, None), (2000, 2):
             added = added_seconds(client, "objects", count, small)
             name = f"Start with {count:,} code objects, in {client}"
-            yield Row(name, "s", added, most_excess=goal)
+            yield Row(name, "s more", added, most_excess=goal)
         name = f"Start with a library that bundles 1 GiB, in {client}"
-        yield Row(name, "s", added_seconds(client, "library", library), most_excess=2)
+        yield Row(name, "s more", added_seconds(client, "library", library), most_excess=2)
