@@ -3,8 +3,9 @@
 //! Stepping one wave must not cost a pass over the thousands that are held. So every way to change
 //! a wave marks it as *stirred*, and a wave that is not stirred is known to be held.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::ops::Deref;
+use std::ops::{Deref, Index};
 
 use indexmap::IndexMap;
 
@@ -21,6 +22,8 @@ pub(super) struct Waves {
     all: Table,
     /// `None` stands for all.
     stirred: Option<BTreeSet<WaveId>>,
+    /// The place in `all` of the wave that was last looked up.
+    last: Cell<usize>,
 }
 
 impl Deref for Waves {
@@ -31,7 +34,28 @@ impl Deref for Waves {
     }
 }
 
+impl Index<&WaveId> for Waves {
+    type Output = Wave;
+
+    fn index(&self, id: &WaveId) -> &Wave {
+        self.get(id).expect("the id of a known wave")
+    }
+}
+
 impl Waves {
+    /// Waves are mostly asked for in order, and hashing into a large table misses the CPU's cache.
+    fn place(&self, id: &WaveId) -> Option<usize> {
+        let holds_it = |at: &usize| self.all.get_index(*at).is_some_and(|(key, _)| key == id);
+        let near = [self.last.get(), self.last.get() + 1]
+            .into_iter()
+            .find(holds_it);
+        (near.or_else(|| self.all.get_index_of(id))).inspect(|at| self.last.set(*at))
+    }
+
+    pub fn get(&self, id: &WaveId) -> Option<&Wave> {
+        Some(&self.all[self.place(id)?])
+    }
+
     pub fn stir(&mut self, id: WaveId) {
         self.stirred
             .take_if(|ids| ids.insert(id) && ids.len() > MOST_STIRRED);
@@ -43,7 +67,8 @@ impl Waves {
 
     pub fn get_mut(&mut self, id: &WaveId) -> Option<&mut Wave> {
         self.stir(*id);
-        self.all.get_mut(id)
+        let at = self.place(id)?;
+        Some(&mut self.all[at])
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Wave> {
