@@ -78,6 +78,40 @@ scenarios! {
         assert_eq!(session.quit().stdout, "total 24\n");
     }
 
+    fn a_call_that_its_client_leaves_open_is_unwound(client) {
+        // lldb by default unwinds at a fault, and passes over breakpoints.
+        let call = client.pick("p", "expression -i false -u false --");
+        let stopped = || {
+            let mut session = launch(&[]).flags(["--on-lost-client", "run"]).debug(client);
+            session.run_to("compute");
+            session
+        };
+        let assert_survives = |session: Session| {
+            assert_contains(&session.lose_client().process.finish().stdout, "total 24\n");
+        };
+        let mut session = stopped();
+        assert_contains(&session.command(&format!("{call} crash(0)")), "SIGSEGV");
+        assert_survives(session);
+
+        let mut session = stopped();
+        session.send(&format!("{call} nap()"));
+        session.daemon.process.stdout.wait_for("napping");
+        assert_survives(session);
+
+        let mut session = stopped();
+        session.break_at("add");
+        assert_matches(&session.command(&format!("{call} add(1, 2)")), "(?i)breakpoint");
+        session.command("detach");
+        assert_eq!(session.quit().stdout, "total 24\n");
+
+        // One that has returned is not unwound again.
+        let mut session = stopped();
+        assert_eq!(session.integer("add(20, 22)"), 42);
+        session.run_to("add");
+        let log = session.lose_client().process.finish().stderr;
+        assert!(log.contains("exited with code 0") && !log.contains("unwound"), "{log}");
+    }
+
     fn threads_have_real_ids_and_their_names(client) {
         let mut session = debug(client, &["threads"]);
         let pid = session.daemon.process.stderr.wait_for(r"pid = (\d+)");

@@ -80,6 +80,7 @@ impl Process {
         if plan.runs_all_of(self.pid()) && self.pending.values().next_back().is_some_and(is_void) {
             self.pending.retain(|_, reason| !is_void(reason));
         }
+        self.recognise_calls();
         self.judge_waiting_waves();
         self.run.lead = self.choose_lead();
         self.release();

@@ -36,7 +36,6 @@ const HARMLESS: [u32; 2] = [0, 600];
 /// The values of `hipError_t`, without `hipError`.
 const NAMES: &str = include_str!("hip_errors.txt");
 const RAX: usize = 0;
-const RSP: usize = 7;
 
 /// What becomes of a HIP call that fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -171,8 +170,8 @@ impl Process {
         if self.points.hip_errors.loader_hook == Some(address) {
             return self.follow_hip().map(|()| None);
         }
-        let registers = self.host().integer_registers(tid)?.core.regs;
-        let stack = registers[RSP];
+        let all = self.host().integer_registers(tid)?;
+        let (registers, stack) = (all.core.regs, all.stack());
         if let Some(function) = self.points.hip_errors.functions.get(&address).cloned() {
             let mut word = [0; 8];
             self.read(stack, &mut word)?;

@@ -99,6 +99,7 @@ impl Process {
         self.pending.clear();
         self.focus.clear();
         self.parked.clear();
+        self.calls.clear();
         self.reported_signals.clear();
         self.attach_gpu();
     }

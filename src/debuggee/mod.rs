@@ -4,6 +4,7 @@
 //! and, at an event, stops everything. Events that come together stay pending, and later resumes
 //! report them before anything runs, so none is lost.
 
+mod calls;
 mod code;
 mod condition;
 mod control;

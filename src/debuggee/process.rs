@@ -5,14 +5,13 @@ use std::sync::Once;
 
 use wavestub_arch::Target;
 
+use super::calls::Call;
 use super::control::Run;
 use super::lead::LeadHistory;
 use super::points::Points;
 use super::{Error, Reason, Settings, Stop, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
-use crate::host::{
-    Dump, Exit, Fork, HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee,
-};
+use crate::host::{Dump, Exit, Fork, HostError, HostState, Pid, Signal, Tid, Tracee};
 use crate::symbols::Catalog;
 
 pub(super) enum Host {
@@ -45,6 +44,7 @@ pub struct Process {
     pub(super) exception: Option<Stop>,
     /// The signals that threads were reported at, each until its thread runs.
     pub(super) reported_signals: BTreeMap<Tid, Signal>,
+    pub(super) calls: BTreeMap<Tid, Call>,
     /// Threads that stay stopped whatever a plan says, and keep their pending stops.
     pub parked: BTreeSet<Thread>,
     pub(super) exit: Option<Exit>,
@@ -70,6 +70,7 @@ impl Process {
             pending: BTreeMap::new(),
             exception: None,
             reported_signals: BTreeMap::new(),
+            calls: BTreeMap::new(),
             parked: BTreeSet::new(),
             exit: None,
             run: Run::default(),
@@ -109,6 +110,7 @@ impl Process {
 
     /// The client has gone: nothing that it asked for may trouble the program or the next client.
     pub fn forget_client(&mut self) {
+        self.unwind_calls();
         self.remove_all_points();
         self.settings.forget_client();
         self.parked.clear();
@@ -202,22 +204,6 @@ impl Process {
             Host::Live(tracee) => Ok(tracee),
             Host::Dumped(_) => Err(Error::Dumped),
         }
-    }
-
-    /// Writes a host thread's registers. A client that moves the pc, as it does to unwind a call
-    /// that has crashed, has dealt with the thread's fault.
-    pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), Error> {
-        let moves = self.pc(Thread::Host(tid)) != Some(registers.core.rip);
-        self.tracee()?.set_registers(tid, registers)?;
-        if moves
-            && self
-                .reported_signals
-                .get(&tid)
-                .is_some_and(|it| it.is_fault())
-        {
-            self.reported_signals.remove(&tid);
-        }
-        Ok(())
     }
 
     pub fn is_dumped(&self) -> bool {
@@ -319,6 +305,7 @@ impl Process {
 
     pub(super) fn detach(&mut self) {
         self.gpu = None;
+        self.unwind_calls();
         self.deliver_reported_signals();
         for (thread, reason) in std::mem::take(&mut self.pending) {
             if let (Thread::Host(tid), Reason::Signal(signal)) = (thread, reason) {

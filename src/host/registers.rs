@@ -91,6 +91,11 @@ pub struct HostRegisters {
 }
 
 impl HostRegisters {
+    /// rsp.
+    pub fn stack(&self) -> u64 {
+        self.core.regs[7]
+    }
+
     /// Decodes the kernel's layouts. What `float` is too short to hold reads as zero.
     pub(super) fn decode(general: &General, float: &[u8]) -> Self {
         let mut registers = Self {
