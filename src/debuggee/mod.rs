@@ -6,6 +6,7 @@
 
 mod calls;
 mod code;
+mod code_targets;
 mod condition;
 mod control;
 mod cores;

@@ -68,10 +68,10 @@ impl Placeholders {
         path: &Path,
         only_with_lines: bool,
     ) -> Vec<ObjectId> {
-        let chips = if process.is_dumped() {
+        let chips = if process.is_dumped() || process.targets().is_empty() {
             Vec::new()
         } else {
-            process.targets()
+            process.code_targets()
         };
         let has_lines = |file: &[u8]| {
             object::File::parse(file).is_ok_and(|elf| elf.section_by_name(".debug_line").is_some())

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use wavestub_arch::Target;
-use wavestub_harness::{Client, Node, Session, assert_matches, known_relative, long, scenarios};
+use wavestub_harness::{
+    Client, Launch, Node, Sample, Session, assert_matches, known_relative, long, scenarios,
+};
 
 use crate::{
     ITEMS, assert_finishes, at, attach, debug, disguised_job, each_hit, has_register, job, mirror,
@@ -101,6 +103,17 @@ scenarios! {
             session.run_to(&at("*cell = far"));
             assert_state(&mut session, lanes(chip));
             assert_finishes(&mut session, 1);
+        }
+    }
+
+    fn a_chip_that_the_user_passes_off_as_a_relative_stops_in_the_kernel(client) {
+        let saxpy = Sample::new("saxpy.hip").targets(["gfx1030"]);
+        for name in ["HSA_OVERRIDE_GFX_VERSION", "HSA_OVERRIDE_GFX_VERSION_1"] {
+            let launch = Launch::new(saxpy.build()).on(Node::with("gfx1031"));
+            let mut session = launch.env(name, "10.3.0").debug(client);
+            session.run_to(&saxpy.at("y[i] = product"));
+            assert!(session.thread().is_wave());
+            assert_eq!(session.run_to_exit(0), "saxpy: 256 of 256 right\n");
         }
     }
 

@@ -15,6 +15,6 @@ pub fn known_relative(chip: &str) -> &str {
 
 /// The `HSA_OVERRIDE_GFX_VERSION` that the runtime needs on a node that wavesim's `flags` make.
 pub(crate) fn version_override(flags: &[String]) -> Option<&'static str> {
-    let mut names = flags.iter().filter_map(|flag| flag.split(':').next());
+    let mut names = flags.iter().flat_map(|flag| flag.split([',', ':']));
     names.find_map(|name| Some(RELATIVES.iter().find(|row| row.0 == name)?.2))
 }
