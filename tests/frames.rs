@@ -1,6 +1,6 @@
 //! Backtraces, moving between frames and `finish`, in code from both compilers.
 
-use wavestub_harness::{Client, Launch, Sample, Session, assert_contains, scenarios};
+use wavestub_harness::{Client, Launch, Node, Sample, Session, assert_contains, scenarios};
 
 const COMPILERS: [&str; 2] = ["scripts/hipcc", "scripts/hipcc-amd"];
 const TOTAL: &str = "total 18188\n";
@@ -97,6 +97,14 @@ scenarios! {
             }
             assert_contains(&session.run_to_exit(0), TOTAL);
         }
+    }
+
+    fn finish_gives_the_value_where_the_call_returns_to_code_with_no_line(client) {
+        let sample = sample().compiler(COMPILERS[1]).flags(["-O2"]).targets(["gfx1100"]);
+        let mut session = Launch::new(sample.build()).on(Node::with("gfx1100")).debug(client);
+        session.run_to(&sample.at("// double"));
+        session.focus_lane(9);
+        assert_eq!(session.finish().as_deref(), Some("1.25"));
     }
 
     fn finish_leaves_the_selected_call_of_a_recursion(client) {

@@ -32,6 +32,28 @@ fn merge(rows: &mut Vec<LineRow>, targets: &HashSet<ElfAddress>) {
     });
 }
 
+/// lldb runs on through code with no line before it reads a function's result, which by then may be
+/// gone. So the code that a call returns to is given the last line before it.
+fn give_returns_lines(object: &CodeObject, sequence: &Sequence, rows: &mut [LineRow]) {
+    let calls = (object.instructions(sequence.range()))
+        .filter_map(|(at, instruction)| Some((at, instruction?)))
+        .filter(|(_, it)| matches!(it.flow, Flow::Call(..) | Flow::SwapPc { .. }));
+    let mut returns = calls.map(|(at, call)| at.0 + call.length as u64).peekable();
+    let mut last = None;
+    for index in 0..rows.len() {
+        let end = rows
+            .get(index + 1)
+            .map_or(sequence.end, |next| next.address);
+        let count = std::iter::from_fn(|| returns.next_if(|at| *at < end.0)).count();
+        let row = &mut rows[index];
+        match last {
+            _ if row.line != 0 => last = Some((row.file, row.line)),
+            Some(place) if count > 0 => ((row.file, row.line), row.is_statement) = (place, false),
+            _ => {}
+        }
+    }
+}
+
 fn branch_targets(object: &CodeObject, sequence: &Sequence) -> HashSet<ElfAddress> {
     (object.instructions(sequence.range()))
         .filter_map(|(at, instruction)| match instruction?.flow {
@@ -126,8 +148,9 @@ pub fn rewrite(
         let mut rows = sequence.rows.clone();
         let targets = branch_targets(&loaded.object, sequence);
         prolong_prologues(&loaded.object, &mut rows, &targets);
-        if dialect == Dialect::Gdb {
-            merge(&mut rows, &targets);
+        match dialect {
+            Dialect::Gdb => merge(&mut rows, &targets),
+            Dialect::Lldb => give_returns_lines(&loaded.object, sequence, &mut rows),
         }
         for source in rows {
             let file = files.get(source.file as usize).copied().flatten();
