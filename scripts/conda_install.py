@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import Gateway, VirtualPackage, install, solve
@@ -30,6 +31,8 @@ def main() -> None:
     parser.add_argument("specs", nargs="+", metavar="NAME=VERSION")
     args = parser.parse_args()
     asyncio.run(create(args.prefix, args.specs, args.cache, deps=not args.no_deps))
+    # rattler's threads outlive its calls, and one that enters Python during shutdown aborts it.
+    os._exit(0)
 
 
 if __name__ == "__main__":
