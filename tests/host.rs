@@ -142,6 +142,15 @@ scenarios! {
         assert_eq!(session.resume().reason, Reason::Exited(0));
     }
 
+    fn a_condition_finds_a_local_that_is_narrower_than_a_pointer(client) {
+        for condition in ["left == 3", "&left < (int *)$rbp"] {
+            let mut session = debug(client, &[]);
+            let breakpoint = session.break_if("add", condition);
+            let stop = session.resume_to(breakpoint);
+            assert!(!stop.text.contains("cannot be tested"), "{}", stop.text);
+        }
+    }
+
     fn a_condition_that_is_seldom_true_loses_no_hit_and_takes_no_watchpoint(client) {
         // lldb takes its breakpoints out during a vfork, while the other threads run.
         let mut session = debug(client, &["race", if client == Client::Gdb { "1" } else { "0" }]);

@@ -4,6 +4,8 @@
 
 /// The deepest that a program's stack may grow.
 const DEEPEST_STACK: usize = 1024;
+const RBP: u16 = 6;
+const RSP: u16 = 7;
 
 /// What a program may look at: the carrier's registers and memory for one thread or lane.
 pub trait Machine {
@@ -76,6 +78,14 @@ impl Bytecode {
                 *target = later.ok_or(BytecodeError::BadJump(*target))?;
             }
         }
+        let opcodes: Vec<u8> = starts.iter().map(|start| code[*start]).collect();
+        for index in 1..ops.len() {
+            if matches!(ops[index - 1], Op::Register(RBP | RSP))
+                && narrows_a_frame_base(&opcodes[index..])
+            {
+                ops[index] = Op::ZeroExtend(0);
+            }
+        }
         Ok(Self(ops))
     }
 
@@ -140,6 +150,25 @@ impl Bytecode {
             }
             stack.push(pushed);
         }
+    }
+}
+
+/// Whether the operations after a register's read cut it short and then use it as an address.
+///
+/// Where a frame base is a register, as clang's are, gdb cuts it to the width of the local that it
+/// seeks. A variable that lives in the register differs: gdb extends a sum of that once more.
+fn narrows_a_frame_base(opcodes: &[u8]) -> bool {
+    let [0x16 | 0x2a, rest @ ..] = opcodes else {
+        return false;
+    };
+    match rest {
+        // A load, with no offset.
+        [0x17..=0x1a, ..] => true,
+        // A constant, which may be negative, is added.
+        [0x22..=0x25, 0x16, 0x02, next, ..] | [0x22..=0x25, 0x02, next, ..] => {
+            !matches!(next, 0x16 | 0x2a)
+        }
+        _ => false,
     }
 }
 
@@ -215,6 +244,15 @@ mod tests {
             run("260006 22ec 1608 02 19 1620 2200 14 200016 2209 210018 2207 27"),
             Ok(7)
         );
+    }
+
+    #[test]
+    fn a_frame_base_keeps_its_width_and_a_variable_in_its_register_does_not() {
+        // The address of a char at $rbp - 1, and of an unsigned one at $rbp + 16
+        assert_eq!(run("260006 1608 22ff 1608 02 27"), Ok(0xfff));
+        assert_eq!(run("260006 2a08 2210 02 27"), Ok(0x1010));
+        // c + 5, for a char that lives in $rbp
+        assert_eq!(run("260006 1608 2205 02 1620 27"), Ok(5));
     }
 
     #[test]
