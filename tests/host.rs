@@ -158,6 +158,12 @@ scenarios! {
         let breakpoint = session.break_if("lap", "round % 60 == 59");
         let mut hits = Vec::new();
         while session.resume().reason != Reason::Exited(0) {
+            // lldb may select a thread that forks as another hits, as it does with lldb-server.
+            if client == Client::Lldb {
+                let mut threads = session.threads().into_iter();
+                let hit = threads.find(|it| it.text.contains("stop reason = breakpoint"));
+                session.select(&hit.expect("a thread has hit the breakpoint"));
+            }
             hits.push((session.integer("worker"), session.integer("round")));
             if hits.len() == 6 {
                 for index in 0..4 {

@@ -75,6 +75,15 @@ static void *race(void *worker) {
   return NULL;
 }
 
+// gdb counts a hit twice if a signal comes as it steps off the breakpoint, so SIGCHLD is blocked.
+static int race_and_fork(void) {
+  sigset_t children;
+  sigemptyset(&children);
+  sigaddset(&children, SIGCHLD);
+  pthread_sigmask(SIG_BLOCK, &children, NULL);
+  return threads(race);
+}
+
 static void on_signal(int number) { caught = number; }
 
 static int raise_signal(int number) {
@@ -140,7 +149,7 @@ static int echo(char **words) {
 int main(int argc, char **argv) {
   const char *mode = argc > 1 ? argv[1] : "";
   if (!strcmp(mode, "threads")) return threads(work);
-  if (!strcmp(mode, "race")) return may_vfork = atoi(argv[2]), threads(race);
+  if (!strcmp(mode, "race")) return may_vfork = atoi(argv[2]), race_and_fork();
   if (!strcmp(mode, "signal")) return raise_signal(atoi(argv[2]));
   if (!strcmp(mode, "crash")) return crash((int *)24);
   if (!strcmp(mode, "handled-crash")) return crash_into_handler();
