@@ -15,6 +15,8 @@ const VERSION: u32 = 0x00;
 const GET_CLIENT: u32 = 0x05;
 const AMDGPU_INFO: u32 = 0x45;
 const QUERY_ACCELERATION: u32 = 0x00;
+const QUERY_ENGINE: u32 = 0x02;
+const QUERY_ENGINE_COUNT: u32 = 0x03;
 const QUERY_REGISTERS: u32 = 0x15;
 const QUERY_DEVICE: u32 = 0x16;
 
@@ -111,8 +113,9 @@ pub fn serve(gpu: &Gpu, user: &Arc<UserMemory>, call: Call) -> anyhow::Result<()
                 query,
             } = pending.argument;
             let mut bytes = match query {
-                QUERY_ACCELERATION => vec![1],
-                QUERY_REGISTERS => Vec::new(),
+                QUERY_ACCELERATION | QUERY_ENGINE_COUNT => vec![1],
+                // No engine takes work through the render node, so none has a ring.
+                QUERY_ENGINE | QUERY_REGISTERS => Vec::new(),
                 QUERY_DEVICE => bytemuck::bytes_of(&device_info(gpu)).to_vec(),
                 _ => bail!(
                     "process {} made the unknown AMDGPU_INFO query {query:#x}",
