@@ -1,10 +1,11 @@
 //! The packet processor of an AQL queue. It takes one packet at a time.
 
+use wavesim_isa::Memory;
 use wavestub_kfd::{CreateQueue, Exceptions};
 
 use super::dispatch::Dispatch;
 use super::kernel::{Kernel, Origin};
-use super::packet::{self, BarrierValuePacket, Packet, QueueTail, format, kind};
+use super::packet::{self, BarrierValuePacket, Packet, QueueTail, format, kind, reclaim};
 use super::save::SaveArea;
 use super::space::Port;
 use super::{Activity, Failure, Turn, clock};
@@ -76,6 +77,25 @@ fn barrier_opens(packet: &Packet, port: &mut Port) -> Result<bool, Failure> {
         } += 1;
     }
     Ok(pending == 0 || packet.kind == kind::BARRIER_OR && done > 0)
+}
+
+/// Takes the queue's scratch memory for a dispatch, or gives the request that the runtime must
+/// answer first. ROCr's `AqlQueue::AsyncReclaimMainScratch` describes the firmware's part.
+fn claim_scratch(kernel: &Kernel, port: &mut Port) -> Result<Option<u64>, Failure> {
+    let origin = &kernel.origin;
+    let field = |offset| origin.queue.wrapping_add(offset);
+    let asynchronous = kernel.gpu.reclaims_scratch_asynchronously()
+        && port.atomic(field(reclaim::CAPS), 4, &|caps| caps | reclaim::BY_FIRMWARE)?
+            & reclaim::BY_RUNTIME
+            != 0;
+    let request =
+        kernel.scratch_request(asynchronous && origin.index > origin.tail.scratch_max_use_index);
+    if asynchronous && request.is_none() && kernel.scratch().is_some() {
+        for xcc in 0..kernel.gpu.chip.xccs {
+            port.put(field(reclaim::last_used(xcc)), origin.index)?;
+        }
+    }
+    Ok(request)
 }
 
 impl AqlQueue {
@@ -181,7 +201,7 @@ impl AqlQueue {
                     doorbell: ring.doorbell,
                 };
                 let kernel = Kernel::load(turn.vm, bytemuck::cast(packet), origin)?;
-                if let Some(request) = kernel.scratch_request() {
+                if let Some(request) = claim_scratch(&kernel, port)? {
                     ring.ask_runtime(turn, request)?;
                     self.stage = Stage::AwaitScratch;
                 } else {

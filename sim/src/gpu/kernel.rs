@@ -213,10 +213,10 @@ impl Kernel {
         size.iter().product::<u32>().div_ceil(self.allocation.lanes)
     }
 
-    /// What to ask of the runtime, if the queue's scratch memory is too small.
-    pub fn scratch_request(&self) -> Option<u64> {
+    /// What to ask of the runtime, if the queue's scratch memory is too small or `withdrawn`.
+    pub fn scratch_request(&self, withdrawn: bool) -> Option<u64> {
         let needed = u64::from(self.packet.private_segment_size) * u64::from(self.allocation.lanes);
-        (self.scratch()?.wave_bytes(self.gpu.family) < needed).then_some(
+        (self.scratch()?.wave_bytes(self.gpu.family) < needed || withdrawn).then_some(
             match self.allocation.lanes {
                 32 => QueueTail::NEED_SCRATCH_WAVE32,
                 _ => QueueTail::NEED_SCRATCH,

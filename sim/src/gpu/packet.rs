@@ -95,7 +95,8 @@ pub struct QueueTail {
     pub scratch_backing: u64,
     unused: [u32; 3],
     pub properties: u32,
-    scratch_last_used: u64,
+    /// With asynchronous reclaim, the last packet that may use the present scratch memory.
+    pub scratch_max_use_index: u64,
     /// How the packet processor asks the runtime for scratch memory.
     pub inactive_signal: Signal,
 }
@@ -111,4 +112,19 @@ impl QueueTail {
     pub const NEED_SCRATCH_WAVE32: u64 = 0x401;
     /// A request: take the scratch memory back.
     pub const RECLAIM_SCRATCH: u64 = 0x200;
+}
+
+/// The parts of `amd_queue_v2_t` by which the runtime takes scratch memory back from a live queue.
+pub mod reclaim {
+    /// The offset of `caps`.
+    pub const CAPS: u64 = 40;
+    /// In `caps`: the firmware takes part.
+    pub const BY_FIRMWARE: u64 = 1 << 0;
+    /// In `caps`: the runtime takes part, so the structure has the fields of version 2.
+    pub const BY_RUNTIME: u64 = 1 << 1;
+
+    /// The offset of `scratch_last_used_index[xcc].main`.
+    pub fn last_used(xcc: u32) -> u64 {
+        256 + 16 * u64::from(xcc)
+    }
 }

@@ -242,7 +242,16 @@ impl Gpu {
             _ if self.old_firmware => 40,
             Isa::Gfx900 => 33_240,
             Isa::Gfx906 => 472,
+            Isa::Gfx942 => 177,
             _ => 150,
+        }
+    }
+
+    /// Whether its firmware lets the runtime take scratch memory back from a live queue.
+    pub fn reclaims_scratch_asynchronously(&self) -> bool {
+        match self.isa.family {
+            Isa::Gfx942 => self.firmware() >= 177,
+            family => family == Isa::Gfx950,
         }
     }
 
