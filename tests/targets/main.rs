@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use wavestub_arch::Target;
 use wavestub_harness::{
-    Client, Daemon, Launch, Node, Sample, Session, Thread, known_relative, root, toolchain,
+    Client, Daemon, Launch, Node, Sample, Session, Thread, known_relative, rocm, root,
 };
 
 /// The work-items in each of the two workgroups of `mirror.cl`.
@@ -29,16 +29,9 @@ fn at(text: &str) -> String {
 }
 
 fn launcher() -> PathBuf {
-    let rocm = toolchain().join("rocm-6.3.3");
     Sample::new(root().join("tests/targets/launcher.cpp"))
-        .compiler("clang++-22")
-        .targets([])
-        .flags([
-            format!("-I{}/include", rocm.display()).as_str(),
-            &format!("-L{}/lib", rocm.display()),
-            &format!("-Wl,--disable-new-dtags,-rpath,{}/lib", rocm.display()),
-            "-lhsa-runtime64",
-        ])
+        .against_runtime(&rocm())
+        .flags(["-lhsa-runtime64"])
         .build()
 }
 

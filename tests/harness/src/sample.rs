@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::process::run;
 use crate::workspace::{build_folder, gpu, prepare, root, toolchain};
 
 /// A source file and how to compile it.
@@ -49,6 +50,17 @@ impl Sample {
     pub fn flags<'a>(mut self, flags: impl IntoIterator<Item = &'a str>) -> Self {
         self.flags.extend(flags.into_iter().map(String::from));
         self
+    }
+
+    /// Builds a plain C++ program with the headers and libraries of a ROCm runtime, such as 6.3.3.
+    /// Name the libraries with [`Self::flags`].
+    pub fn against_runtime(self, runtime: &str) -> Self {
+        let headers = toolchain().join(format!("rocm-{runtime}/include"));
+        let link = run(Command::new(root().join("scripts/link-flags")).arg(runtime)).success();
+        self.compiler("clang++-22")
+            .targets([])
+            .flags([format!("-I{}", headers.display()).as_str()])
+            .flags(link.lines())
     }
 
     /// Compiles for these targets in place of [`gpu`].

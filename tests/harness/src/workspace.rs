@@ -32,6 +32,11 @@ pub fn gpu() -> String {
     env::var("WAVESTUB_GPU").unwrap_or_else(|_| "gfx90a".into())
 }
 
+/// The runtime that samples link unless they name one: `WAVESTUB_ROCM`, or 6.3.3.
+pub fn rocm() -> String {
+    env::var("WAVESTUB_ROCM").unwrap_or_else(|_| "6.3.3".into())
+}
+
 /// The lanes in a wave of a sample compiled for [`gpu`], as in `scripts/hipcc.h`.
 pub fn wave_size() -> usize {
     if gpu().starts_with("gfx9") { 64 } else { 32 }
