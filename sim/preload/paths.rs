@@ -100,7 +100,8 @@ unsafe fn forward(
     let [a, b, c, d, e] = arguments;
     // SAFETY: the caller's arguments, with at most the path replaced by another.
     let result = unsafe { next(a, b, c, d, e) };
-    if opens_kfd && result as c_int >= 0 {
+    let opens_render_node = gives == Gives::Descriptor && path.starts_with(b"/dev/dri/renderD");
+    if (opens_kfd || opens_render_node) && result as c_int >= 0 {
         link::claim(result as c_int);
     }
     result

@@ -24,7 +24,7 @@ use clap::Parser;
 use crate::command::{Command, Ending};
 use crate::driver::Driver;
 use crate::hazards::Hazards;
-use crate::node::{Directory, DriverVersion, Gpu, Node};
+use crate::node::{Directory, DriverVersion, Feature, Gpu, Node};
 
 /// The exit status when wavesim itself fails, as in `env` and `timeout`.
 const FAILED: u8 = 125;
@@ -51,6 +51,9 @@ struct Options {
     /// The version of the KFD interface. Debugging came with 1.13
     #[arg(long, value_name = "MAJOR.MINOR", default_value = "1.16")]
     driver: DriverVersion,
+    /// What the driver does, of the things that only some in the field do
+    #[arg(long, value_name = "FEATURE[,FEATURE…]", value_delimiter = ',')]
+    driver_with: Vec<Feature>,
     /// Refuse to open /dev/kfd, as for a user outside the render group
     #[arg(long)]
     no_permission: bool,
@@ -72,7 +75,12 @@ fn run(options: Options) -> anyhow::Result<Ending> {
         "a node has at most {} GPUs, not {count}",
         Node::MAX_GPUS
     );
-    let node = Node::new(options.gpu, options.driver, !options.no_permission);
+    let node = Node::new(
+        options.gpu,
+        options.driver,
+        options.driver_with,
+        !options.no_permission,
+    );
     let directory = Directory::create(&node, options.seed.is_some())?;
     let listener = link::Listener::bind(&directory.socket())?;
     let threads = (options.threads)

@@ -1,9 +1,9 @@
-//! The GPUs of the node and of a process, and their marketing names.
+//! A process's GPUs, and their marketing names.
 
 use std::{fmt, fs};
 
 use wavestub_arch::{GfxVersion, Target};
-use wavestub_kfd::{Capability, DebugProperties, DeviceEntry, GpuId, TOPOLOGY_PATH};
+use wavestub_kfd::{Capability, DebugProperties, DeviceEntry, GpuId};
 
 const AMDGPU_IDS: [&str; 2] = [
     "/opt/amdgpu/share/libdrm/amdgpu.ids",
@@ -12,49 +12,6 @@ const AMDGPU_IDS: [&str; 2] = [
 const PCI_IDS: [&str; 2] = ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids"];
 /// More XCCs than any device has.
 const MAX_XCCS: u32 = 64;
-
-/// One numeric property of each of the topology's nodes that has it.
-fn node_properties(name: &str) -> Vec<u32> {
-    let mut values = Vec::new();
-    for node in 0.. {
-        let properties =
-            match fs::read_to_string(format!("{TOPOLOGY_PATH}/nodes/{node}/properties")) {
-                Ok(properties) => properties,
-                // A cgroup hides other jobs' GPUs this way.
-                Err(error) if error.raw_os_error() == Some(libc::EPERM) && node < 1024 => continue,
-                Err(_) => break,
-            };
-        let value = |line: &str| {
-            line.strip_prefix(name)?
-                .strip_prefix(' ')?
-                .trim()
-                .parse::<u32>()
-                .ok()
-        };
-        values.extend(properties.lines().find_map(value));
-    }
-    values
-}
-
-/// The targets of the node's GPUs, each once. They are known before any program starts.
-pub fn node_targets() -> Vec<&'static Target> {
-    let mut targets = Vec::new();
-    for version in node_properties("gfx_target_version") {
-        let target = Target::from_version(GfxVersion(version));
-        targets.extend(target.filter(|target| !targets.contains(target)));
-    }
-    targets
-}
-
-/// The device files through which a program reaches the node's GPUs.
-pub fn render_nodes() -> Vec<String> {
-    let minors = node_properties("drm_render_minor")
-        .into_iter()
-        .filter(|minor| *minor != 0);
-    minors
-        .map(|minor| format!("/dev/dri/renderD{minor}"))
-        .collect()
-}
 
 /// A GPU, as one process sees it.
 #[derive(Clone, Debug)]

@@ -33,6 +33,14 @@ pub struct Driver {
     pub version: GetVersion,
 }
 
+/// The driver's answer about one exception.
+pub enum Raised<T> {
+    No,
+    /// It is raised, but the answer is too short to hold its data.
+    WithoutData,
+    With(T),
+}
+
 /// Makes a request until no signal interrupts it.
 ///
 /// # Safety
@@ -184,13 +192,25 @@ impl Driver {
         }
     }
 
-    /// An exception's data, if it is raised.
+    /// The runtime's state, if it has changed since this was last asked.
+    pub fn take_runtime_change(&self) -> Result<Option<RuntimeInfo>> {
+        match self.exception(Exceptions::PROCESS_RUNTIME, GpuId::default(), true)? {
+            Raised::No => Ok(None),
+            Raised::With(info) => Ok(Some(info)),
+            Raised::WithoutData => Err(Error::Driver {
+                request: "the runtime's state",
+                errno: Errno::ENODATA,
+            }),
+        }
+    }
+
+    /// Whether an exception is raised, and its data.
     pub fn exception<T: Pod>(
         &self,
         exception: Exceptions,
         source: GpuId,
         clear: bool,
-    ) -> Result<Option<T>> {
+    ) -> Result<Raised<T>> {
         let mut info = T::zeroed();
         let query = debug::QueryExceptionInfo {
             info_ptr: address_of(&mut info),
@@ -200,9 +220,10 @@ impl Driver {
             clear_exception: clear.into(),
         };
         match self.request(query) {
-            Err(error) if error.errno() == Some(Errno::ENODATA) => Ok(None),
-            // What a short answer leaves out stays zero.
-            result => result.map(|_| Some(info)),
+            Err(error) if error.errno() == Some(Errno::ENODATA) => Ok(Raised::No),
+            Err(error) => Err(error),
+            Ok(answer) if (answer.info_size as usize) < size_of::<T>() => Ok(Raised::WithoutData),
+            Ok(_) => Ok(Raised::With(info)),
         }
     }
 

@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nix::unistd::Pid;
 use wavestub_arch::access::{Access, Operands};
 use wavestub_arch::effect::Effect;
 use wavestub_arch::instruction::{ASSERT_TRAP, BREAKPOINT_TRAP, DEBUG_TRAP, TRAP_BYTES};
 use wavestub_arch::{AddressSpace, Register};
 use wavestub_kfd::{Capability, Exceptions, GpuId, MemoryException, QueueId, TrapMask};
 
+use super::driver::Raised;
 use super::evidence::Listings;
 use super::registers::{Touch, WaveOperands};
+use super::render_node::RenderNode;
 use super::scan::Outcome;
 use super::wave::Intent;
 use super::{BadAccess, Error, Event, Fault, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
@@ -21,6 +24,9 @@ pub struct Faults {
     /// Each device's first page fault. It stays raised in the driver, which loses its address
     /// when it is cleared, until it is handed to the runtime or the client goes on without.
     pub pages: BTreeMap<GpuId, MemoryException>,
+    /// The page that each device's render node last gave. The node does not record every fault,
+    /// so the same page again may be the old record.
+    last: BTreeMap<GpuId, u64>,
     /// The devices whose page fault the client has heard of.
     heard: BTreeSet<GpuId>,
     /// The faults of no wave that the runtime has not heard of.
@@ -91,24 +97,34 @@ impl Gpu {
         self.emit(Event::Fault(fault));
     }
 
+    /// Asks the driver for the page faults that are new.
     pub(super) fn fetch_page_faults(&mut self) -> Result<()> {
         let Some(driver) = &self.driver else {
             return Ok(());
         };
-        for agent in self.agents.iter().map(|agent| agent.id) {
-            if let Some(page) = driver.exception::<MemoryException>(
-                Exceptions::DEVICE_MEMORY_VIOLATION,
-                agent,
-                false,
-            )? {
-                self.faults.pages.insert(
-                    agent,
-                    MemoryException {
-                        gpu_id: agent,
-                        ..page
-                    },
-                );
+        let pid = self.memory.live()?.pid();
+        for gpu_id in self.agents.iter().map(|agent| agent.id) {
+            if self.faults.pages.contains_key(&gpu_id) {
+                continue;
             }
+            let page = match driver.exception(Exceptions::DEVICE_MEMORY_VIOLATION, gpu_id, false)? {
+                Raised::No => continue,
+                Raised::With(page) => page,
+                // Most drivers keep the record, but say that it has no bytes.
+                Raised::WithoutData => {
+                    let last = last_fault(pid, gpu_id);
+                    let is_new = |page: &u64| self.faults.last.insert(gpu_id, *page) != Some(*page);
+                    let page = last.filter(is_new);
+                    MemoryException {
+                        va: page.unwrap_or(0),
+                        imprecise: page.is_none().into(),
+                        ..MemoryException::default()
+                    }
+                }
+            };
+            self.faults
+                .pages
+                .insert(gpu_id, MemoryException { gpu_id, ..page });
         }
         Ok(())
     }
@@ -357,6 +373,12 @@ impl Gpu {
             instruction: culprit.map(|(address, _)| address),
         }
     }
+}
+
+/// The page of a GPU's last fault, where the driver's render node tells it.
+fn last_fault(pid: Pid, gpu: GpuId) -> Option<u64> {
+    // A driver before Linux 6.7 refuses the question.
+    (RenderNode::borrow_all(pid, gpu).iter()).find_map(|node| node.last_fault().ok()?)
 }
 
 /// Whether a word is the float, or the upper half of the double, that these exceptions give.

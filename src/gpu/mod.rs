@@ -27,6 +27,7 @@ mod process_memory;
 mod queue;
 mod read_cache;
 mod registers;
+mod render_node;
 mod run;
 mod scan;
 mod seat;
@@ -36,6 +37,7 @@ mod step;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod uri;
 mod watch;
 mod wave;
@@ -45,7 +47,7 @@ use std::collections::BTreeMap;
 
 use wavestub_kfd::QueueId;
 
-pub use agent::{Agent, node_targets, render_nodes};
+pub use agent::Agent;
 pub use code_object::CodeObject;
 pub use core_file::{CoreFile, Note};
 pub use core_writer::write_core;
@@ -54,6 +56,7 @@ pub use error::{Error, Result};
 pub use process_memory::ProcessMemory;
 pub use run::{Action, Others};
 pub use stop::{BadAccess, Event, Fault, Stop, StopReason};
+pub use topology::{node_targets, render_nodes};
 pub use uri::loaded_file;
 pub use watch::{Watch, WatchKind, WatchScope};
 pub use wave::{Lane, Wave, WaveId};

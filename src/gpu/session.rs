@@ -156,11 +156,7 @@ impl Gpu {
     }
 
     fn answer_last_handshake(&mut self) -> Result<()> {
-        let unseen = self.driver()?.exception::<RuntimeInfo>(
-            Exceptions::PROCESS_RUNTIME,
-            GpuId::default(),
-            true,
-        );
+        let unseen = self.driver()?.take_runtime_change();
         self.handshake_owed |= matches!(unseen, Ok(Some(_)));
         self.release_runtime()
     }
@@ -325,9 +321,7 @@ impl Gpu {
         }
         self.release()?;
         if raised.intersects(Exceptions::PROCESS_RUNTIME | Exceptions::DEVICE_MEMORY_VIOLATION)
-            && let Some(info) =
-                self.driver()?
-                    .exception(Exceptions::PROCESS_RUNTIME, GpuId::default(), true)?
+            && let Some(info) = self.driver()?.take_runtime_change()?
         {
             self.handshake_owed = true;
             self.follow_runtime(info, false);

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use bytemuck::{Pod, Zeroable};
+use nix::errno::Errno;
 use wavestub_arch::Generation;
 
 use super::ioctl::{NUMBER, Pending, answer};
+use super::process::Process;
 use crate::gpu::{CLOCK_HZ, UserMemory};
 use crate::link::Call;
-use crate::node::Gpu;
+use crate::node::{Feature, Gpu, Node};
 
 const VERSION: u32 = 0x00;
 const GET_CLIENT: u32 = 0x05;
@@ -19,6 +21,9 @@ const QUERY_ENGINE: u32 = 0x02;
 const QUERY_ENGINE_COUNT: u32 = 0x03;
 const QUERY_REGISTERS: u32 = 0x15;
 const QUERY_DEVICE: u32 = 0x16;
+const QUERY_LAST_FAULT: u32 = 0x23;
+/// VM_L2_PROTECTION_FAULT_STATUS with MAPPING_ERROR set. It is never 0 after a fault.
+const FAULT_STATUS: u64 = 1 << 8;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -82,8 +87,16 @@ fn device_info(gpu: &Gpu) -> DeviceInfo {
     }
 }
 
-/// Answers an ioctl on the render node of `gpu`.
-pub fn serve(gpu: &Gpu, user: &Arc<UserMemory>, call: Call) -> anyhow::Result<()> {
+/// Answers an ioctl on the render node at `position`, which `opener` opened. `user` is the
+/// caller's memory.
+pub fn serve(
+    node: &Node,
+    position: usize,
+    opener: Option<&Process>,
+    user: &Arc<UserMemory>,
+    call: Call,
+) -> anyhow::Result<()> {
+    let gpu = &node.gpus[position];
     let request = call.request.operands[0] as u32;
     match NUMBER.get(request) {
         VERSION => answer(call, user, |version: &mut Version| {
@@ -117,6 +130,15 @@ pub fn serve(gpu: &Gpu, user: &Arc<UserMemory>, call: Call) -> anyhow::Result<()
                 // No engine takes work through the render node, so none has a ring.
                 QUERY_ENGINE | QUERY_REGISTERS => Vec::new(),
                 QUERY_DEVICE => bytemuck::bytes_of(&device_info(gpu)).to_vec(),
+                QUERY_LAST_FAULT if !node.has(Feature::LastFault) => {
+                    pending.finish(Err(Errno::EINVAL));
+                    return Ok(());
+                }
+                QUERY_LAST_FAULT => {
+                    let page = opener.and_then(|it| it.devices[position].last_fault);
+                    let record = page.map_or([0; 2], |page| [page, FAULT_STATUS]);
+                    bytemuck::bytes_of(&record).to_vec()
+                }
                 _ => bail!(
                     "process {} made the unknown AMDGPU_INFO query {query:#x}",
                     pending.call.pid

@@ -143,6 +143,8 @@ impl Process {
     /// Handles a page fault. Only its page is known, and only a device's first is kept.
     pub(super) fn page_fault(&mut self, position: usize, fault: Fault) {
         let device = &mut self.devices[position];
+        let page = fault.address & !(PAGE - 1);
+        device.last_fault = Some(page);
         let refused = |access: &[Access]| {
             fault.cause == FaultCause::Protection && access.contains(&fault.access)
         };
@@ -150,7 +152,7 @@ impl Process {
             not_present: (fault.cause == FaultCause::NotPresent).into(),
             read_only: refused(&[Access::Write, Access::Atomic]).into(),
             no_execute: refused(&[Access::Execute]).into(),
-            va: fault.address & !(PAGE - 1),
+            va: page,
             gpu_id: device.vm.gpu.id(),
             ..MemoryException::default()
         });

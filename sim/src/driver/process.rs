@@ -28,6 +28,8 @@ pub struct Device {
     pub raised: Exceptions,
     /// The first page fault since then.
     pub fault: Option<MemoryException>,
+    /// The page of the latest page fault, which the render node keeps.
+    pub last_fault: Option<u64>,
     /// Whether its queues were taken off the GPU for good, after a page fault.
     pub evicted: bool,
 }
@@ -73,6 +75,7 @@ impl Process {
             doorbells: memory.reserve(DOORBELL_BYTES),
             raised: Exceptions::empty(),
             fault: None,
+            last_fault: None,
             evicted: false,
         });
         Ok(Self {

@@ -3,6 +3,7 @@
 use anyhow::bail;
 use nix::errno::Errno;
 use nix::time::ClockId;
+use nix::unistd::Pid;
 use wavestub_kfd::*;
 
 use super::ioctl::{NUMBER, Pending, TYPE, answer};
@@ -38,7 +39,12 @@ impl Driver {
         match (process, file) {
             (Err(error), _) => call.answer(Err(error)),
             (Ok(process), DeviceFile::Render(position)) => {
-                return drm::serve(&self.shared.node.gpus[position], &process.user, call);
+                // The address space is the opener's, also when a debugger has borrowed the file.
+                let user = process.user.clone();
+                let opener = self
+                    .processes
+                    .get(&Pid::from_raw(call.request.opener as i32));
+                return drm::serve(&self.shared.node, position, opener, &user, call);
             }
             (Ok(_), _) if too_new || REFUSED.contains(&NUMBER.get(request)) => {
                 call.answer(Err(Errno::EINVAL))

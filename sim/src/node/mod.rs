@@ -2,6 +2,7 @@
 
 mod chips;
 mod directory;
+mod features;
 mod gpu;
 mod topology;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use wavestub_kfd::GpuId;
 
 pub use directory::{DeviceFile, DeviceFiles, Directory};
+pub use features::Feature;
 pub use gpu::Gpu;
 
 /// The version that `GET_VERSION` reports.
@@ -44,6 +46,8 @@ pub struct Node {
     pub gpus: Vec<Arc<Gpu>>,
     /// Its driver's version.
     pub driver: DriverVersion,
+    /// What its driver does that not all do.
+    features: Vec<Feature>,
     /// Whether the user may open `/dev/kfd`.
     pub permitted: bool,
 }
@@ -53,15 +57,26 @@ impl Node {
     pub const MAX_GPUS: usize = 16;
 
     /// Seats `gpus` in a machine.
-    pub fn new(gpus: Vec<Gpu>, driver: DriverVersion, permitted: bool) -> Self {
+    pub fn new(
+        gpus: Vec<Gpu>,
+        driver: DriverVersion,
+        features: Vec<Feature>,
+        permitted: bool,
+    ) -> Self {
         let seated = (0..)
             .zip(gpus)
             .map(|(index, gpu)| Arc::new(Gpu { index, ..gpu }));
         Self {
             gpus: seated.collect(),
             driver,
+            features,
             permitted,
         }
+    }
+
+    /// Whether its driver has a feature.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
     }
 
     /// The position of the GPU with this id.
