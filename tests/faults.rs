@@ -16,6 +16,11 @@ fn launch(mode: &str) -> Launch {
     Launch::new(faults().build()).args([mode])
 }
 
+/// A node whose driver tells the page of a fault, as from Linux 6.7.
+fn telling_pages(gpu: &str) -> Node {
+    Node::with(gpu).flags(["--driver-with", "last-fault"])
+}
+
 fn queue_fault(kind: &str) -> Launch {
     let sample = Sample::new("queue_faults.cpp").flags(["-lhsa-runtime64"]);
     Launch::new(sample.build()).args([kind])
@@ -145,7 +150,7 @@ scenarios! {
     }
 
     fn a_late_fault_gives_the_page_and_says_how_to_make_it_exact(client) {
-        let mut session = launch("store").debug(client);
+        let mut session = launch("store").on(telling_pages(&gpu())).debug(client);
         let stop = session.resume();
         stop.assert_signal("SIGSEGV");
         assert_matches(&stop.text, "memory violation.*0x12345(?:678|000)");
@@ -243,7 +248,7 @@ scenarios! {
 
     fn a_load_that_overwrites_its_address_says_so_and_autostep_finds_it(client) {
         let program = faults().targets(["gfx90a"]).build();
-        let launch = Launch::new(program).args(["load"]).on(Node::with("gfx90a"));
+        let launch = Launch::new(program).args(["load"]).on(telling_pages("gfx90a"));
         let mut session = launch.clone().flags(["--precise-memory"]).debug(client);
         let cause = "only the page is known, 0x12345000";
         let stop = resume_to_fault(&mut session, "SIGSEGV", cause, "load");
@@ -273,7 +278,7 @@ scenarios! {
     }
 
     fn a_device_fault_with_no_wave_stops_and_names_its_page(client) {
-        let mut session = queue_fault("copy").debug(client);
+        let mut session = queue_fault("copy").on(telling_pages(&gpu())).debug(client);
         let stop = session.resume();
         stop.assert_signal("SIGSEGV");
         assert_matches(&stop.text, "memory violation in no wave.*page is known, 0x12345000");

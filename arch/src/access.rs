@@ -11,6 +11,8 @@ use Generation::{Gfx9, Gfx10, Gfx11, Gfx12};
 const BUFFER_BASE: u64 = (1 << 48) - 1;
 /// In a buffer descriptor's second word. Only private memory is swizzled.
 const BUFFER_SWIZZLE: Field = Field::bits(31, 30);
+/// Likewise. With no stride, the third word is the size in bytes.
+const BUFFER_STRIDE: Field = Field::bits(29, 16);
 /// The scalar operand that stands for the constant 0. The next 64 count up from it.
 const INLINE_ZERO: u32 = 128;
 /// The scalar address of a flat instruction that has none, before gfx10.
@@ -152,6 +154,12 @@ impl Access {
             uniform += descriptor? & BUFFER_BASE;
             if BUFFER_SWIZZLE.is_set((descriptor? >> 32) as u32) {
                 (space, uniform) = (AddressSpace::PrivateLane, operands.lane_address(uniform)?);
+            } else if BUFFER_STRIDE.get((descriptor? >> 32) as u32) == 0 {
+                // The hardware drops an access beyond the buffer's size, and libraries rely on it.
+                let size = operands.scalar(self.buffer?.next().next())?;
+                if varying.wrapping_add_signed(self.offsets[0]) >= size.into() {
+                    return Some((space, Vec::new()));
+                }
             }
         }
         let mask = if space.pointer_size() == 4 {

@@ -89,6 +89,11 @@ impl Family {
         self.generation >= Generation::Gfx11
     }
 
+    /// Whether a barrier is two instructions, a signal and a wait, with state in the save area.
+    pub fn has_split_barriers(&self) -> bool {
+        self.generation >= Generation::Gfx12
+    }
+
     /// Whether the family has the clamp mode that hides arithmetic exceptions.
     pub fn has_clamp_mode(&self) -> bool {
         self.generation < Generation::Gfx12

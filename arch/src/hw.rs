@@ -34,6 +34,8 @@ pub mod status {
     pub const COND_DBG_USER: Field = Field::bit(20);
     /// The system's debug condition.
     pub const COND_DBG_SYS: Field = Field::bit(21);
+    /// gfx9: XNACK is on, so an access that meets a page fault is tried again.
+    pub const ALLOW_REPLAY: Field = Field::bit(22);
     /// From gfx11: the vector registers were released.
     pub const NO_VGPRS: Field = Field::bit(24);
 }
@@ -90,6 +92,8 @@ pub mod trapsts {
 pub mod state_priv {
     use super::Field;
 
+    /// The flags that other waves set: the wake-up from sleep, and the completion of barriers.
+    pub const SET_BY_OTHERS: Field = Field::bits(3, 1);
     /// The workgroup's barrier has completed.
     pub const BARRIER_COMPLETE: Field = Field::bit(2);
     /// The scalar condition code.
@@ -98,6 +102,20 @@ pub mod state_priv {
     pub const HALT: Field = Field::bit(14);
     /// The wave has scratch memory.
     pub const SCRATCH_EN: Field = Field::bit(18);
+}
+
+/// The state of the workgroup's barrier, on gfx12, as the driver's save handler stores it.
+pub mod barrier_state {
+    use super::Field;
+
+    /// Its word in the HWREG block. Every wave's record has it, and the first wave's is restored.
+    pub const WORD: usize = 14;
+    /// The workgroup has a barrier.
+    pub const VALID: Field = Field::bit(0);
+    /// How many waves meet at it.
+    pub const MEMBERS: Field = Field::bits(10, 4);
+    /// How many of them have signalled.
+    pub const SIGNALS: Field = Field::bits(22, 16);
 }
 
 /// EXCP_FLAG_PRIV, on gfx12.
@@ -325,7 +343,7 @@ const FROM_GFX12: Fields = &[
     ),
 ];
 
-const GFX9_STATUS: &[NamedField] = &[("ALLOW_REPLAY", Field::bit(22))];
+const GFX9_STATUS: &[NamedField] = &[("ALLOW_REPLAY", status::ALLOW_REPLAY)];
 const GFX9_MODE: &[NamedField] = &[
     ("GPR_IDX_EN", Field::bit(27)),
     ("VSKIP", Field::bit(28)),

@@ -259,6 +259,11 @@ impl Family {
         (SOPP_BASE | SOPP_OP.place(op) | u32::from(id)).to_le_bytes()
     }
 
+    /// From gfx11, the encoding of the message that releases the vector registers.
+    pub fn release_of_vgprs(&self) -> [u8; 4] {
+        (SOPP_BASE | SOPP_OP.place(54) | MSG_DEALLOC_VGPRS).to_le_bytes()
+    }
+
     /// The encoding of `s_endpgm`.
     pub fn endpgm(&self) -> [u8; 4] {
         let op = if self.generation >= Generation::Gfx11 {

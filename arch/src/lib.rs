@@ -16,6 +16,7 @@ mod scratch;
 mod space;
 pub mod state;
 mod target;
+pub mod wait;
 pub mod xml;
 
 pub use family::{Family, Generation, Parking, TtmpLayout};

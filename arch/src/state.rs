@@ -3,7 +3,8 @@
 use crate::family::{Family, Generation, TtmpLayout};
 use crate::field::Field;
 use crate::hw::{
-    excp_flag_priv, excp_flag_user, mode, state_priv, status, trap_ctrl, trapsts, ttmp,
+    barrier_state, excp_flag_priv, excp_flag_user, mode, state_priv, status, trap_ctrl, trapsts,
+    ttmp,
 };
 use crate::register::Register;
 
@@ -218,6 +219,30 @@ impl State {
     /// Whether the hardware says that the wave waits at a barrier. gfx12 does not say.
     pub fn in_barrier(&self) -> bool {
         self.either(self.status(status::IN_BARRIER), false)
+    }
+
+    /// Whether every wave of the workgroup has signalled a split barrier, so that this wave's wait
+    /// for it ends at once.
+    pub fn barrier_is_complete(&self) -> bool {
+        self.either(
+            false,
+            self.flag((Register::StatePriv, state_priv::BARRIER_COMPLETE)),
+        )
+    }
+
+    /// Takes from a later save what other waves can change while this one is halted.
+    pub fn take_barriers_from(&mut self, saved: &Self) {
+        if self.family.has_split_barriers() {
+            let flags = (Register::StatePriv, state_priv::SET_BY_OTHERS);
+            self.put(flags, saved.field(flags));
+            let words = barrier_state::WORD..FIRST_TTMP;
+            self.words[words.clone()].copy_from_slice(&saved.words[words]);
+        }
+    }
+
+    /// Whether a page fault leaves the pc on its instruction, as it does with XNACK on.
+    pub fn replays_faults(&self) -> bool {
+        self.family.generation == Generation::Gfx9 && self.status(status::ALLOW_REPLAY)
     }
 
     /// Whether the wave is halted, for whatever reason.

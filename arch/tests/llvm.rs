@@ -6,7 +6,8 @@ use std::process::Command;
 
 use wavestub_arch::access::{Access, Kind, Term};
 use wavestub_arch::instruction::{Condition, Flow, Instruction, ScalarOperand};
-use wavestub_arch::{AddressSpace, Target};
+use wavestub_arch::wait::Counter;
+use wavestub_arch::{AddressSpace, Generation, Target};
 use wavestub_harness::{Sample, long, run};
 
 /// One target of each family, and gfx1150 for its scalar floats; or all of them.
@@ -209,7 +210,38 @@ fn check(chip: &Target, line: &Line) -> Result<(), String> {
     {
         return Err(format!("offset {offset}"));
     }
+    check_wait(chip, &line.text, &line.bytes)?;
     check_access(chip, &line.text, &line.bytes)
+}
+
+/// An instruction waits for a counter to reach zero just where LLVM's text says so.
+fn check_wait(chip: &Target, text: &str, bytes: &[u8]) -> Result<(), String> {
+    let (name, operands) = text.split_once(' ').unwrap_or((text, ""));
+    let count = operands
+        .rsplit(' ')
+        .next()
+        .and_then(|count| count.strip_prefix("0x"));
+    let count = count.and_then(|count| u32::from_str_radix(count, 16).ok());
+    let is_gfx12 = chip.family.generation >= Generation::Gfx12;
+    for (counter, old, new) in [
+        (Counter::Load, "vmcnt", "loadcnt"),
+        (Counter::Store, "vscnt", "storecnt"),
+        (Counter::Scalar, "lgkmcnt", "kmcnt"),
+    ] {
+        let expected = match name {
+            "s_wait_idle" => true,
+            "s_waitcnt" => is_gfx12 || operands.contains(&format!("{old}(0)")),
+            _ if name == format!("s_wait_{new}_dscnt") => count.is_some_and(|n| n & 0x3f00 == 0),
+            _ if name == format!("s_waitcnt_{old}") || name == format!("s_wait_{new}") => {
+                count == Some(0)
+            }
+            _ => false,
+        };
+        if expected != (counter.left_by(chip.family, bytes) == Some(0)) {
+            return Err(format!("the wait for {counter:?}"));
+        }
+    }
+    Ok(())
 }
 
 fn check_all(chip: &Target, lines: &[Line], at_least: usize) {

@@ -42,11 +42,30 @@ impl Hazards {
         self.one_in(4)
     }
 
-    /// How many instructions may run between an imprecise exception and its trap.
-    pub fn lateness(&mut self) -> u32 {
-        self.0
-            .as_mut()
-            .map_or(USUAL_LATENESS, |rng| rng.u32(1..=16))
+    /// How many instructions may run between an access and the trap for its fault or watch hit.
+    pub fn memory_lateness(&mut self) -> u32 {
+        self.lateness(64)
+    }
+
+    /// How many instructions may run between an arithmetic exception and its trap.
+    pub fn arithmetic_lateness(&mut self) -> u32 {
+        self.lateness(16)
+    }
+
+    fn lateness(&mut self, most: u32) -> u32 {
+        (self.0.as_mut()).map_or(USUAL_LATENESS, |rng| rng.u32(1..=most))
+    }
+
+    /// Whether a wave that waits for a failed access traps with its pc on the wait, not after it.
+    pub fn traps_before_wait(&mut self) -> bool {
+        self.one_in(2)
+    }
+
+    /// Fills registers or LDS as an earlier wave might have left them.
+    pub fn soil(&mut self, bytes: &mut [u8]) {
+        if let Some(rng) = &mut self.0 {
+            rng.fill(bytes);
+        }
     }
 
     /// What a register holds that nothing has initialised.

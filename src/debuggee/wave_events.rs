@@ -72,7 +72,8 @@ impl Process {
             | StopReason::IllegalInstruction
             | StopReason::Arithmetic(..)
             | StopReason::MemoryViolation(..)
-            | StopReason::AddressError(..) => (
+            | StopReason::AddressError(..)
+            | StopReason::Evicted => (
                 Reason::GpuException(Signal(stop.signal() as i32), stop.to_string()),
                 wave.focus(),
             ),

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use wavestub_arch::instruction::{BREAKPOINT_TRAP, Flow, Instruction, TRAP_BYTES};
+use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
 
 use super::{Error, Gpu, Result};
 
@@ -19,16 +19,13 @@ pub struct Site {
     pub client: bool,
     /// Waves that are escorted through a barrier stop here.
     pub escort: bool,
-    /// It lies on the release of the vector registers, just before the client's breakpoint. Some
-    /// GPUs lose a wave that traps after that release, so waves that come here skip it.
-    pub guard: bool,
     /// Waves that pass here go on step by step while they are in this range.
     pub autostep: Option<Range<u64>>,
 }
 
 impl Site {
     fn is_wanted(&self) -> bool {
-        self.client || self.escort || self.guard || self.autostep.is_some()
+        self.client || self.escort || self.autostep.is_some()
     }
 }
 
@@ -78,25 +75,7 @@ impl Gpu {
     }
 
     fn set_client_site(&mut self, address: u64, wanted: bool) -> Result<()> {
-        self.edit_site(address, |site| site.client = wanted)?;
-        let before = address.wrapping_sub(TRAP_BYTES as u64);
-        if self.is_release_of_vgprs(before) {
-            self.edit_site(before, |site| site.guard = wanted)?;
-        }
-        Ok(())
-    }
-
-    fn is_release_of_vgprs(&self, address: u64) -> bool {
-        let target = self
-            .code_object_at(address)
-            .and_then(|object| object.target);
-        let mut word = [0; TRAP_BYTES];
-        target.is_some_and(|target| {
-            target.family.releases_vgprs()
-                && self.read_global(address, &mut word).is_ok()
-                && Instruction::decode(target.family, &word)
-                    .is_some_and(|decoded| decoded.flow == Flow::ReleaseVgprs)
-        })
+        self.edit_site(address, |site| site.client = wanted)
     }
 
     /// Whether the client has a breakpoint at `address`.
@@ -121,16 +100,20 @@ impl Gpu {
         })
     }
 
-    /// Replaces our traps, in bytes that were read from `address`, with the code beneath them.
+    /// Replaces our traps and waits, in bytes that were read from `address`, with the program's code.
     pub fn mask_breakpoints(&self, address: u64, bytes: &mut [u8]) {
-        for (&at, site) in self.breakpoints.sites.range(around(address, bytes.len())) {
+        let range = around(address, bytes.len());
+        let sites = self.breakpoints.sites.range(range.clone());
+        let sites = sites.map(|(&at, site)| (at, &site.original));
+        for (at, original) in sites.chain(self.releases.within(range)) {
             for (byte, offset) in overlap(at, address, bytes.len()) {
-                bytes[offset] = site.original[byte];
+                bytes[offset] = original[byte];
             }
         }
     }
 
     pub(super) fn write_beneath_breakpoints(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.releases.forget(around(address, bytes.len()));
         let mut patched = bytes.to_vec();
         for (&at, site) in self
             .breakpoints
@@ -193,7 +176,6 @@ impl Gpu {
             trap: target.family.trap(BREAKPOINT_TRAP),
             client: false,
             escort: false,
-            guard: false,
             autostep: None,
         })
     }

@@ -186,10 +186,12 @@ impl Gpu {
             self.breakpoints
                 .sites
                 .retain(|address, _| !object.range.contains(address));
+            self.releases.forget(object.range.clone());
             self.settings
                 .kernels
                 .retain(|address, _| !object.range.contains(address));
         }
+        self.keep_vgprs(&changes.added)?;
         if !changes.added.is_empty() && !self.settings.arithmetic.is_empty() {
             self.while_suspended(|gpu| {
                 changes
@@ -307,15 +309,14 @@ impl Gpu {
         })
     }
 
-    /// The start of the function that holds the instruction before `pc`.
-    pub(super) fn function_start(&self, object: &CodeObject, pc: u64) -> Option<u64> {
+    /// From the start of the function that holds `pc` to the start of the next.
+    pub(super) fn function_around(&self, object: &CodeObject, pc: u64) -> Option<Range<u64>> {
         let list = || {
             self.symbol_addresses(object, |kind, _| kind == SymbolKind::Text)
                 .unwrap_or_default()
         };
         let functions = object.functions.get_or_init(list);
-        functions[..functions.partition_point(|&start| start < pc)]
-            .last()
-            .copied()
+        let (before, after) = functions.split_at(functions.partition_point(|&start| start <= pc));
+        Some(*before.last()?..*after.first().unwrap_or(&object.range.end))
     }
 }

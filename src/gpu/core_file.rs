@@ -265,7 +265,7 @@ impl CoreFile {
                     permissions: "r--p".into(),
                     offset: pages.checked_mul(page)?,
                     path: String::from_utf8_lossy(name).into(),
-                    has_own_pages: false,
+                    ..Map::default()
                 })
             });
         entries.collect()

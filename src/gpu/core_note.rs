@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use wavestub_arch::access::Kind;
 use wavestub_kfd::{DeviceEntry, GetVersion, MemoryException, QueueEntry, RuntimeInfo};
 
+use super::stop::Obstacle;
 use super::{BadAccess, Lane, Note, Stop, StopReason, Wave};
 
 pub const AMD_OWNER: &str = "AMDGPU";
@@ -138,6 +139,14 @@ impl WaveRecord {
     const OVERWRITTEN: u16 = 16;
     /// The access lies in the page that its device reported.
     const IN_PAGE: u16 = 32;
+    const PROBABLE: u16 = 64;
+    /// The flag of each obstacle.
+    const OBSTACLES: [(u16, Obstacle); 4] = [
+        (128, Obstacle::Unmapped),
+        (256, Obstacle::ReadOnly),
+        (512, Obstacle::Reserved),
+        (1024, Obstacle::HostMemory),
+    ];
     const KINDS: [Kind; 3] = [Kind::Load, Kind::Store, Kind::Atomic];
 
     pub fn of(wave: &Wave) -> Self {
@@ -151,7 +160,9 @@ impl WaveRecord {
             (Self::KNOWS_LANE, lane.is_some()),
             (Self::OVERWRITTEN, access.overwritten),
             (Self::IN_PAGE, access.page.is_some()),
+            (Self::PROBABLE, access.is_probable),
         ];
+        let obstacles = Self::OBSTACLES.map(|(flag, it)| (flag, access.obstacle == Some(it)));
         let (kind, size, address) = access.operands.map_or((0, 0, 0), |(kind, size, address)| {
             let numbered = (1..).zip(Self::KINDS).find(|(_, other)| *other == kind);
             (numbered.map_or(0, |(number, _)| number), size, address)
@@ -163,6 +174,7 @@ impl WaveRecord {
             size,
             flags: flags
                 .iter()
+                .chain(&obstacles)
                 .filter(|(_, on)| *on)
                 .map(|(flag, _)| flag)
                 .sum(),
@@ -182,6 +194,9 @@ impl WaveRecord {
             *access = BadAccess {
                 page: page.filter(|_| self.has(Self::IN_PAGE)),
                 operands: kind.map(|(_, kind)| (kind, self.size, self.address)),
+                obstacle: (Self::OBSTACLES.into_iter())
+                    .find_map(|(flag, it)| self.has(flag).then_some(it)),
+                is_probable: self.has(Self::PROBABLE),
                 overwritten: self.has(Self::OVERWRITTEN),
                 ..*access
             };

@@ -35,7 +35,7 @@ impl Gpu {
             ))
         });
         let Some((core, note)) = found else {
-            let cause = "this core has no GPU state: if the runtime wrote a gpucore.PID, add that with a second --core";
+            let cause = "this core has no GPU state: if the runtime wrote one of its own (gpucore.PID, or from ROCm 7 a name that ends in .gpu), add that with a second --core";
             return Err(cores
                 .first()
                 .map_or(Error::NotLive, |core| failed(core, cause.into())));

@@ -20,6 +20,8 @@ use super::{Error, Result};
 
 /// More queues or devices than any process has.
 const MAX_SNAPSHOT_ENTRIES: usize = 1 << 16;
+/// How often a queue is tried that the GPU fails to suspend or resume.
+const MAX_ATTEMPTS: usize = 3;
 
 /// The debug interface, turned on for one process.
 pub struct Driver {
@@ -31,6 +33,15 @@ pub struct Driver {
     /// Whether the last query found nothing, and no notification has come since.
     is_quiet: Cell<bool>,
     pub version: GetVersion,
+}
+
+/// What became of the queues that were to be suspended or resumed.
+#[derive(Default)]
+pub struct Batch {
+    pub done: Vec<QueueId>,
+    /// Those that have been destroyed, or whose id is now a new queue's.
+    pub gone: Vec<QueueId>,
+    pub failed: Vec<QueueId>,
 }
 
 /// The driver's answer about one exception.
@@ -267,26 +278,32 @@ impl Driver {
         })
     }
 
-    /// Suspends queues and clears their wave exceptions. Failures are flagged in `queues`.
-    pub fn suspend(&self, queues: &mut [QueueId]) -> Result<()> {
-        let request = debug::SuspendQueues {
-            exception_mask: Exceptions::WAVE,
-            queue_array_ptr: address_of(queues),
-            num_queues: queues.len() as u32,
-            grace_period: 0,
-        };
-        self.request(request).map(drop)
+    /// Suspends queues and clears their wave exceptions. Those that fail go on running.
+    pub fn suspend(&self, queues: Vec<QueueId>) -> Result<Batch> {
+        repeat(queues, |queues| {
+            self.request(debug::SuspendQueues {
+                exception_mask: Exceptions::WAVE,
+                queue_array_ptr: address_of(queues),
+                num_queues: queues.len() as u32,
+                grace_period: 0,
+            })?;
+            // The driver takes a queue that failed for suspended, and would not try it again.
+            let failed = queues.iter().filter(|queue| queue.0 & QueueId::ERROR != 0);
+            Ok(self
+                .resume(failed.map(|queue| queue.unflagged()).collect())?
+                .failed)
+        })
     }
 
-    /// Resumes queues. Failures are flagged in `queues`.
-    pub fn resume(&self, queues: &mut [QueueId]) -> Result<()> {
-        let num_queues = queues.len() as u32;
-        self.request(debug::ResumeQueues {
-            queue_array_ptr: address_of(queues),
-            num_queues,
-            pad: 0,
+    pub fn resume(&self, queues: Vec<QueueId>) -> Result<Batch> {
+        repeat(queues, |queues| {
+            self.request(debug::ResumeQueues {
+                queue_array_ptr: address_of(queues),
+                num_queues: queues.len() as u32,
+                pad: 0,
+            })?;
+            Ok(Vec::new())
         })
-        .map(drop)
     }
 
     pub fn set_launch_mode(&self, mode: LaunchMode) -> Result<()> {
@@ -340,6 +357,40 @@ impl Driver {
     pub fn set_flags(&self, flags: DebugFlags) -> Result<()> {
         self.request(debug::SetFlags { flags, pad: 0 }).map(drop)
     }
+}
+
+/// Repeats `attempt` until each queue is done, gone or past hope. An attempt flags the queues that
+/// it leaves undone, as the driver does, and returns those that must not be tried again.
+fn repeat(
+    mut left: Vec<QueueId>,
+    mut attempt: impl FnMut(&mut [QueueId]) -> Result<Vec<QueueId>>,
+) -> Result<Batch> {
+    let (mut batch, mut failures) = (Batch::default(), Vec::new());
+    while !left.is_empty() {
+        let hopeless = attempt(&mut left)?;
+        // The driver stops at a failure, and the queues that it has not come to look invalid.
+        let was_cut_short = left.iter().any(|queue| queue.0 & QueueId::ERROR != 0);
+        for flagged in std::mem::take(&mut left) {
+            let id = flagged.unflagged();
+            let list = if flagged.0 & QueueId::ERROR != 0 {
+                failures.push(id);
+                let attempts = failures.iter().filter(|failed| **failed == id).count();
+                if attempts == MAX_ATTEMPTS || hopeless.contains(&id) {
+                    &mut batch.failed
+                } else {
+                    &mut left
+                }
+            } else if flagged.0 & QueueId::INVALID == 0 {
+                &mut batch.done
+            } else if was_cut_short {
+                &mut left
+            } else {
+                &mut batch.gone
+            };
+            list.push(id);
+        }
+    }
+    Ok(batch)
 }
 
 /// Repeats `fill`, which returns the true number of entries, until they all fit.

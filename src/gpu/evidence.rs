@@ -1,32 +1,32 @@
-//! Which instruction stopped a wave. The hardware does not say, and the wave has moved past it.
+//! Which memory instruction stopped a wave. The hardware does not say, and the wave has mostly
+//! moved past it.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
-use wavestub_arch::Register;
-use wavestub_arch::access::{Access, Term};
-use wavestub_arch::effect::Effect;
-use wavestub_arch::instruction::{self, Flow};
+use wavestub_arch::access::{Access, Operands};
+use wavestub_arch::effect::{Arithmetic, EXEC, Operation, Source};
+use wavestub_arch::instruction::{Condition, ScalarOperand};
 
+use super::look_back::{LookBack, Step, Written};
 use super::registers::{Touch, WaveOperands};
 use super::scan::Outcome;
 use super::{Gpu, Wave};
 
-/// How many instructions back a late trap's cause is looked for.
-const LOOK_BACK: usize = 64;
-/// The longest function that is decoded to find the instructions before a pc.
-const MAX_FUNCTION_BYTES: u64 = 16 << 20;
+/// The lower half of VCC.
+const VCC: ScalarOperand = ScalarOperand(106);
+/// The most memory instructions in a row that XNACK tries again together.
+const MAX_CLAUSE: usize = 64;
 
-/// An instruction's address and bytes.
-pub type Listed = (u64, Vec<u8>);
-
-/// The instructions before each pc, nearest first. Waves that stop together share them.
-#[derive(Default)]
-pub struct Listings(HashMap<u64, Vec<Listed>>);
-
-/// A memory instruction that a wave ran shortly before it stopped.
+/// A memory instruction that a wave may have run shortly before it stopped.
 pub struct Suspect {
     pub address: u64,
     pub access: Access,
+    /// Whether the wave surely ran it, with the lanes that [`Self::touches`] gives.
+    pub is_certain: bool,
+    /// Whether no wait came after it. Otherwise its exception should have come earlier.
+    pub is_outstanding: bool,
+    /// The lanes that ran it, or all that can have.
+    pub lanes: u64,
     record: Record,
 }
 
@@ -39,6 +39,23 @@ enum Record {
 }
 
 impl Suspect {
+    /// The instruction that a wave has just run, or is about to.
+    fn adjacent(wave: &Wave, address: u64, bytes: &[u8]) -> Option<Self> {
+        let access = Access::decode(wave.family(), bytes)?;
+        Some(Self {
+            address,
+            record: if access.overwrites_address() {
+                Record::Lost
+            } else {
+                Record::Registers
+            },
+            access,
+            is_certain: true,
+            is_outstanding: true,
+            lanes: wave.exec(),
+        })
+    }
+
     pub fn is_lost(&self) -> bool {
         matches!(self.record, Record::Lost)
     }
@@ -46,7 +63,7 @@ impl Suspect {
     /// What each lane touched, unless the registers that said so have been overwritten.
     pub fn touches(&self, operands: &WaveOperands) -> Option<Vec<Touch>> {
         match &self.record {
-            Record::Registers => Some(operands.touches(&self.access).collect()),
+            Record::Registers => Some(operands.touches(&self.access, self.lanes).collect()),
             Record::Foreseen(touches) => Some(touches.clone()),
             Record::Lost => None,
         }
@@ -58,111 +75,213 @@ impl Gpu {
     pub(super) fn foresee(&self, wave: &Wave, instruction: &[u8]) -> Option<Vec<Touch>> {
         let access =
             Access::decode(wave.family(), instruction).filter(Access::overwrites_address)?;
-        Some(WaveOperands::new(self, wave).touches(&access).collect())
+        Some(
+            WaveOperands::new(self, wave)
+                .touches(&access, wave.exec())
+                .collect(),
+        )
     }
 
-    /// Instructions have no fixed length, so they are decoded from the start of the function.
-    fn list_before(&self, wave: &Wave, pc: u64) -> Option<Vec<Listed>> {
-        let function = self
-            .code_object_at(pc)
-            .and_then(|object| self.function_start(object, pc));
-        let start = function.or(wave.dispatch().map(|dispatch| dispatch.entry))?;
-        let mut code = vec![
-            0;
-            pc.checked_sub(start)
-                .filter(|&size| size <= MAX_FUNCTION_BYTES)? as usize
-        ];
-        self.read_global(start, &mut code).ok()?;
-        let found: Vec<_> = instruction::sweep(wave.family(), &code).collect();
-        let falls_through = |flow| !matches!(flow, Flow::Branch(_) | Flow::SetPc(_) | Flow::End);
-        let nearest = found
-            .into_iter()
-            .rev()
-            .take(LOOK_BACK)
-            .map_while(|(offset, decoded)| {
-                let decoded =
-                    decoded.filter(|decoded| falls_through(decoded.flow) && !decoded.is_call())?;
-                Some((
-                    start + offset as u64,
-                    code[offset..offset + decoded.length].to_vec(),
-                ))
-            });
-        Some(nearest.collect())
-    }
-
-    /// The instructions that can have caused an outcome, nearest first. If the wave was stepping,
-    /// or the hardware was `precise`, there is only the one before the pc.
-    pub(super) fn candidates(
+    /// The address and the bytes of the last instruction of a wave that was stepping, or that the
+    /// hardware stopped precisely.
+    pub(super) fn last_instruction(
         &self,
         wave: &Wave,
         outcome: &Outcome,
-        precise: bool,
-        listings: &mut Listings,
-    ) -> Vec<Listed> {
-        if let Some(origin) = outcome.stepped {
-            return vec![(origin, self.fetch(wave, origin).bytes().to_vec())];
+        look_back: &mut LookBack,
+    ) -> Option<(u64, Vec<u8>)> {
+        match outcome.stepped {
+            Some(origin) => Some((origin, self.fetch(wave, origin).bytes().to_vec())),
+            None => look_back.previous(self, wave),
         }
-        let pc = wave.state.pc();
-        let before = listings
-            .0
-            .entry(pc)
-            .or_insert_with(|| self.list_before(wave, pc).unwrap_or_default());
-        before
-            .iter()
-            .take(if precise { 1 } else { LOOK_BACK })
-            .cloned()
-            .collect()
     }
 
     /// The memory instructions that can have caused an outcome, nearest first, and whether the
-    /// first of them is known to be the cause.
+    /// wave stopped right at one of them.
     pub(super) fn suspects(
         &self,
         wave: &Wave,
         outcome: &Outcome,
-        listings: &mut Listings,
+        look_back: &mut LookBack,
     ) -> (Vec<Suspect>, bool) {
-        let precise = self.settings.precise_memory;
-        let mut suspects = Vec::new();
-        let mut since: Vec<Effect> = Vec::new();
-        for (address, bytes) in self.candidates(wave, outcome, precise, listings) {
-            if let Some(access) = Access::decode(wave.family(), &bytes) {
-                let overwritten = |term: &Term| since.iter().any(|effect| writes(effect, *term));
-                let intact = !access.overwrites_address() && !access.terms.iter().any(overwritten);
-                let record = match outcome.stepped.and(wave.foreseen.clone()) {
-                    Some(touches) => Record::Foreseen(touches),
-                    None if intact => Record::Registers,
-                    None => Record::Lost,
-                };
-                suspects.push(Suspect {
-                    address,
-                    access,
-                    record,
-                });
-            }
-            // Before a change to EXEC, we no longer know which lanes took part.
-            match Effect::of(wave.family(), wave.lanes, &bytes) {
-                Some(effect) if !effect.writes_exec() => since.push(effect),
-                _ => break,
+        if outcome.causes.memory_violation
+            && wave.state.replays_faults()
+            && outcome.stepped.is_none()
+        {
+            let clause = self.clause_at_pc(wave);
+            if !clause.is_empty() {
+                return (clause, true);
             }
         }
-        let exact = (precise || outcome.stepped.is_some()) && !suspects.is_empty();
-        (suspects, exact)
+        if !self.settings.precise_memory && outcome.stepped.is_none() {
+            return (self.earlier_accesses(wave, look_back), false);
+        }
+        let last = self.last_instruction(wave, outcome, look_back);
+        let mut suspect =
+            last.and_then(|(address, bytes)| Suspect::adjacent(wave, address, &bytes));
+        if let (Some(suspect), Some(touches)) =
+            (&mut suspect, outcome.stepped.and(wave.foreseen.clone()))
+        {
+            suspect.record = Record::Foreseen(touches);
+        }
+        let exact = suspect.is_some();
+        (suspect.into_iter().collect(), exact)
+    }
+
+    /// With XNACK on, a page fault takes the wave back to the first of the accesses in a row.
+    fn clause_at_pc(&self, wave: &Wave) -> Vec<Suspect> {
+        let mut address = wave.state.pc();
+        let clause = std::iter::from_fn(|| {
+            let next = self.fetch(wave, address);
+            let suspect = Suspect::adjacent(wave, address, next.bytes())?;
+            address += next.bytes().len() as u64;
+            Some(suspect)
+        });
+        clause.take(MAX_CLAUSE).collect()
+    }
+
+    /// The accesses on the paths to the pc that the wave's registers do not rule out.
+    fn earlier_accesses(&self, wave: &Wave, look_back: &mut LookBack) -> Vec<Suspect> {
+        let masks = Masks {
+            operands: WaveOperands::new(self, wave),
+            wave,
+        };
+        let paths = look_back.paths(self, wave);
+        // Each with the paths that agree on it, and its least distance from the pc.
+        let mut found: Vec<(Suspect, BTreeSet<usize>, usize)> = Vec::new();
+        let mut possible = 0;
+        for path in paths.iter() {
+            let Some(execs) = masks.along(path) else {
+                continue;
+            };
+            possible += 1;
+            for (distance, (step, exec)) in path.iter().zip(execs).enumerate() {
+                let Some(access) = &step.access else { continue };
+                let is_lost = access.overwrites_address() || step.since.spoils(access);
+                let suspect = Suspect {
+                    address: step.address,
+                    access: access.clone(),
+                    is_certain: exec.is_some() || access.is_scalar(),
+                    is_outstanding: step.is_outstanding,
+                    lanes: exec.unwrap_or(wave.lane_mask()),
+                    record: if is_lost {
+                        Record::Lost
+                    } else {
+                        Record::Registers
+                    },
+                };
+                let key = |it: &Suspect| (it.address, it.is_certain, it.lanes, it.is_lost());
+                match found
+                    .iter_mut()
+                    .find(|(other, ..)| key(other) == key(&suspect))
+                {
+                    Some((other, paths, least)) => {
+                        other.is_outstanding |= suspect.is_outstanding;
+                        paths.insert(possible);
+                        *least = distance.min(*least);
+                    }
+                    None if suspect.lanes == 0 && !access.is_scalar() => {}
+                    None => found.push((suspect, BTreeSet::from([possible]), distance)),
+                }
+            }
+        }
+        found.sort_by_key(|(.., distance)| *distance);
+        (found.into_iter())
+            .map(|(suspect, paths, _)| Suspect {
+                is_certain: suspect.is_certain && paths.len() == possible,
+                ..suspect
+            })
+            .collect()
     }
 }
 
-fn writes(effect: &Effect, term: Term) -> bool {
-    let vector = |index: u8| {
-        effect
-            .vectors()
-            .any(|written| written.register() == Register::Vector(index))
-    };
-    match term {
-        Term::Scalar(operand) => effect.scalars().any(|written| written == operand),
-        Term::ScalarPair(first) => effect
-            .scalars()
-            .any(|written| written == first || written == first.next()),
-        Term::Vector(index) => vector(index),
-        Term::VectorPair(first) => vector(first) || vector(first.saturating_add(1)),
+/// Works out what EXEC held earlier, from the lane masks that a wave's registers still hold.
+struct Masks<'a> {
+    operands: WaveOperands<'a>,
+    wave: &'a Wave,
+}
+
+impl Masks<'_> {
+    /// The mask in a register or a pair, unless it is among those `written`.
+    fn intact(&self, first: ScalarOperand, written: &Written) -> Option<u64> {
+        let half = |half| (!written.has_scalar(half)).then(|| self.operands.scalar(half))?;
+        let high = if self.wave.lanes == 64 {
+            half(first.next())?
+        } else {
+            0
+        };
+        Some(u64::from(half(first)?) | u64::from(high) << 32)
+    }
+
+    /// What EXEC held before an instruction that copied it.
+    fn saved_by(&self, step: &Step) -> Option<u64> {
+        let Operation::Scalar {
+            arithmetic,
+            to,
+            sources,
+            words,
+            saves_exec,
+        } = step.effect.operation?
+        else {
+            return None;
+        };
+        let is_copy = arithmetic == Arithmetic::Move && sources[0] == Source::Register(EXEC);
+        let copy = saves_exec.or(is_copy.then_some(to))?;
+        self.intact(copy, &step.since)
+            .filter(|_| 32 * u32::from(words) == self.wave.lanes)
+    }
+
+    /// What an instruction made of EXEC.
+    fn set_by(&self, step: &Step) -> Option<u64> {
+        let Operation::Scalar {
+            arithmetic,
+            to: EXEC,
+            sources,
+            words,
+            ..
+        } = step.effect.operation?
+        else {
+            return None;
+        };
+        let value = |source| match source {
+            Source::Constant(value) => Some(value as u64),
+            Source::Register(EXEC) => self.saved_by(step),
+            Source::Register(first) => self.intact(first, &step.since.with(&step.effect)),
+            Source::SharedBase | Source::Other => None,
+        };
+        let (left, right) = (value(sources[0])?, value(sources[1])?);
+        let half = |shift: u32| {
+            u64::from(arithmetic.apply((left >> shift) as u32, (right >> shift) as u32)) << shift
+        };
+        (32 * u32::from(words) == self.wave.lanes)
+            .then(|| (half(0) | half(32)) & self.wave.all_lanes())
+    }
+
+    /// What EXEC held as each instruction of a path began, where that can be known. Nothing, if a
+    /// branch of the path cannot have gone that way.
+    fn along(&self, path: &[Step]) -> Option<Vec<Option<u64>>> {
+        let mut execs = Vec::with_capacity(path.len());
+        // Each stretch starts with the later of two writes of EXEC, but for the nearest to the pc.
+        for stretch in path.chunk_by(|_, earlier| !earlier.effect.writes_exec()) {
+            let is_present = execs.is_empty() && !stretch[0].effect.writes_exec();
+            let exec = (is_present.then(|| self.wave.exec()))
+                .or_else(|| stretch.iter().find_map(|step| self.saved_by(step)))
+                .or_else(|| self.set_by(path.get(execs.len() + stretch.len())?));
+            for step in stretch {
+                let holds = |condition| match condition {
+                    Condition::ExecZero(zero) => Some((exec? == 0) == zero),
+                    Condition::VccZero(zero) => Some((self.intact(VCC, &step.since)? == 0) == zero),
+                    Condition::Scc(_) | Condition::Other => None,
+                };
+                if step
+                    .branch
+                    .is_some_and(|(condition, held)| holds(condition) == Some(!held))
+                {
+                    return None;
+                }
+                execs.push(exec);
+            }
+        }
+        Some(execs)
     }
 }

@@ -1,23 +1,22 @@
-//! Exceptions: their cause, address and lane, and handing them to the runtime.
+//! Exceptions: their cause, and handing them to the runtime.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use nix::unistd::Pid;
-use wavestub_arch::access::{Access, Operands};
+use wavestub_arch::Register;
+use wavestub_arch::access::Operands;
 use wavestub_arch::effect::Effect;
 use wavestub_arch::instruction::{ASSERT_TRAP, BREAKPOINT_TRAP, DEBUG_TRAP, TRAP_BYTES};
-use wavestub_arch::{AddressSpace, Register};
 use wavestub_kfd::{Capability, Exceptions, GpuId, MemoryException, QueueId, TrapMask};
 
+use super::bad_access::{Mappings, only};
 use super::driver::Raised;
-use super::evidence::Listings;
-use super::registers::{Touch, WaveOperands};
+use super::look_back::LookBack;
+use super::registers::WaveOperands;
 use super::render_node::RenderNode;
 use super::scan::Outcome;
 use super::wave::Intent;
-use super::{BadAccess, Error, Event, Fault, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
-
-const PAGE_BYTES: u64 = 4096;
+use super::{BadAccess, Event, Fault, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
 
 #[derive(Default)]
 pub struct Faults {
@@ -31,6 +30,18 @@ pub struct Faults {
     heard: BTreeSet<GpuId>,
     /// The faults of no wave that the runtime has not heard of.
     withheld: Vec<Fault>,
+    /// For each device where that is known, whether its fault has cost the process its queues.
+    pub evicted: BTreeMap<GpuId, bool>,
+}
+
+impl Faults {
+    /// A device's page fault, if it has one and the driver has told its page.
+    pub fn page_of(&self, agent: GpuId) -> Option<MemoryException> {
+        self.pages
+            .get(&agent)
+            .copied()
+            .filter(|page| page.imprecise == 0)
+    }
 }
 
 impl Gpu {
@@ -38,9 +49,9 @@ impl Gpu {
     pub fn forward_faults(&mut self) -> Result<()> {
         for fault in std::mem::take(&mut self.faults.withheld) {
             match fault {
-                Fault::Page(page) => self.forward(
+                Fault::Page(agent, _) => self.forward(
                     Exceptions::DEVICE_MEMORY_VIOLATION,
-                    page.gpu_id,
+                    agent,
                     QueueId::default(),
                 )?,
                 Fault::Queue {
@@ -132,14 +143,21 @@ impl Gpu {
     /// Looks for the waves behind new page faults, and reports the faults that have none.
     pub(super) fn examine_page_faults(&mut self) -> Result<()> {
         self.fetch_page_faults()?;
-        for (agent, page) in self.faults.pages.clone() {
+        for agent in self.faults.pages.keys().copied().collect::<Vec<_>>() {
             if self.faults.heard.insert(agent) {
                 self.suspend_all()?;
                 if !self
                     .waves()
                     .any(|wave| wave.agent == agent && wave.has_memory_violation())
                 {
-                    self.report_fault(Fault::Page(page));
+                    let page = self.faults.page_of(agent);
+                    let obstacle = |page| Mappings::default().obstacle_of(self, &page, false);
+                    let access = BadAccess {
+                        page,
+                        obstacle: page.and_then(obstacle),
+                        ..BadAccess::default()
+                    };
+                    self.report_fault(Fault::Page(agent, access));
                 }
             }
         }
@@ -151,11 +169,12 @@ impl Gpu {
         self.faults
             .withheld
             .retain(|fault| self.events.contains(&Event::Fault(*fault)));
-        for (agent, page) in self.faults.pages.clone() {
+        for agent in self.faults.pages.keys().copied().collect::<Vec<_>>() {
+            let is_its = |fault: &Fault| matches!(fault, Fault::Page(on, _) if *on == agent);
             let shown = self
                 .waves()
                 .any(|wave| wave.agent == agent && wave.has_memory_violation());
-            if !shown && !self.faults.withheld.contains(&Fault::Page(page)) {
+            if !shown && !self.faults.withheld.iter().any(is_its) {
                 self.clear_page_fault(agent)?;
             }
         }
@@ -165,6 +184,9 @@ impl Gpu {
     fn clear_page_fault(&mut self, agent: GpuId) -> Result<()> {
         self.faults.pages.remove(&agent);
         self.faults.heard.remove(&agent);
+        self.faults
+            .evicted
+            .retain(|on, evicted| *evicted || *on != agent);
         self.driver()?.exception::<MemoryException>(
             Exceptions::DEVICE_MEMORY_VIOLATION,
             agent,
@@ -178,6 +200,8 @@ impl Gpu {
     fn forward(&mut self, exceptions: Exceptions, agent: GpuId, queue: QueueId) -> Result<()> {
         self.driver()?.forward(exceptions, agent, queue)?;
         if exceptions.contains(Exceptions::DEVICE_MEMORY_VIOLATION) {
+            // Every driver evicts the queues when it hands a page fault to the runtime.
+            self.faults.evicted.insert(agent, true);
             self.clear_page_fault(agent)?;
         }
         Ok(())
@@ -212,13 +236,14 @@ impl Gpu {
     pub(super) fn exception(
         &self,
         outcome: &Outcome,
-        listings: &mut Listings,
+        look_back: &mut LookBack,
+        mappings: &Mappings,
     ) -> Result<Option<Stop>> {
         let wave = self.wave(outcome.wave)?;
-        let stop = self.find_exception(wave, outcome, listings);
+        let stop = self.find_exception(wave, outcome, look_back, mappings);
         Ok(match self.recorded.get(&wave.id) {
             Some(record) => {
-                let page = self.faults.pages.get(&wave.agent).copied();
+                let page = self.faults.page_of(wave.agent);
                 stop.map(|stop| record.restore(stop, wave, page))
             }
             None => stop,
@@ -229,18 +254,19 @@ impl Gpu {
         &self,
         wave: &Wave,
         outcome: &Outcome,
-        listings: &mut Listings,
+        look_back: &mut LookBack,
+        mappings: &Mappings,
     ) -> Option<Stop> {
         let causes = outcome.causes;
         // Every active lane has run a trap or an illegal instruction.
         let lane = Lane::each_of(wave.exec() & wave.lane_mask()).next();
         let reason = match outcome.trap {
             _ if causes.memory_violation || causes.address_error => {
-                return Some(self.bad_access(wave, outcome, listings));
+                return Some(self.bad_access(wave, outcome, look_back, mappings));
             }
             _ if causes.illegal_instruction => StopReason::IllegalInstruction,
             _ if causes.arithmetic != 0 => {
-                return Some(self.bad_arithmetic(wave, outcome, listings));
+                return Some(self.bad_arithmetic(wave, outcome, look_back));
             }
             0 if !causes.wave_edge => return None,
             // A debugger that writes a core has already moved the pc back.
@@ -248,7 +274,7 @@ impl Gpu {
                 return Some(Stop::plain(StopReason::Breakpoint));
             }
             ASSERT_TRAP => {
-                let instruction = wave.state.pc().checked_sub(TRAP_BYTES as u64);
+                let instruction = Some(self.assert_trap(wave));
                 return Some(Stop {
                     instruction,
                     lane,
@@ -264,91 +290,24 @@ impl Gpu {
         })
     }
 
-    fn bad_access(&self, wave: &Wave, outcome: &Outcome, listings: &mut Listings) -> Stop {
-        let page = self
-            .faults
-            .pages
-            .get(&wave.agent)
-            .copied()
-            .filter(|page| outcome.causes.memory_violation && page.imprecise == 0);
-        let stop = |access, lane, instruction, exact| {
-            let reason = if outcome.causes.memory_violation {
-                StopReason::MemoryViolation
-            } else {
-                StopReason::AddressError
-            };
-            Stop {
-                reason: reason(access),
-                lane,
-                instruction,
-                exact,
-            }
-        };
-        let only_page = BadAccess {
-            page,
-            ..BadAccess::default()
-        };
-        if self.memory.live().is_ok() && self.memory.read_pod::<u32>(wave.state.pc()).is_err() {
-            // It jumped to where there is no code.
-            return stop(only_page, None, None, true);
+    /// The address of the `s_trap` of a failed assertion. Older trap handlers move the pc past it,
+    /// and newer ones, with the same version of the debug ABI, leave the pc on it.
+    fn assert_trap(&self, wave: &Wave) -> u64 {
+        let pc = wave.state.pc();
+        let before = pc.saturating_sub(TRAP_BYTES as u64);
+        let is_trap = |at| self.fetch(wave, at).bytes() == wave.family().trap(ASSERT_TRAP);
+        if is_trap(pc) && !is_trap(before) {
+            pc
+        } else {
+            before
         }
-        let in_page = |touch: &Touch| {
-            page.is_some_and(|page| {
-                touch.overlaps(
-                    AddressSpace::Global,
-                    page.va / PAGE_BYTES * PAGE_BYTES,
-                    PAGE_BYTES,
-                )
-            })
-        };
-        // The device keeps only its first fault, so this wave's may lie in another page.
-        let is_bad = |touch: &Touch| {
-            let mut bytes = vec![0; touch.size as usize];
-            let lane = touch.lane.unwrap_or_default();
-            let read = self.read(wave.id, lane, touch.space, touch.address, &mut bytes);
-            // A core from the runtime has no page, and leaves out only what was not mapped.
-            let is_unmapped = |error: Error| {
-                !error.is_unavailable()
-                    || (matches!(error, Error::NotDumped(_)) && self.has_whole_memory())
-            };
-            touch.space != AddressSpace::Local && read.is_err_and(is_unmapped)
-        };
-        let (suspects, exact) = self.suspects(wave, outcome, listings);
-        let operands = WaveOperands::new(self, wave);
-        for suspect in &suspects {
-            let touches = suspect.touches(&operands).unwrap_or_default();
-            let named = touches.iter().find(|touch| in_page(touch));
-            if let Some(touch) = named.or_else(|| touches.iter().find(|touch| is_bad(touch))) {
-                let address = self.to_generic(wave.id, touch.space, touch.address);
-                let access = BadAccess {
-                    page: page.filter(|_| named.is_some()),
-                    operands: Some((
-                        suspect.access.kind,
-                        touch.size,
-                        address.unwrap_or(touch.address),
-                    )),
-                    overwritten: false,
-                    is_private: touch.space == AddressSpace::PrivateLane,
-                };
-                return stop(access, touch.lane, Some(suspect.address), exact);
-            }
-        }
-        let Some(culprit) = suspects.first().filter(|_| exact) else {
-            return stop(only_page, None, None, false);
-        };
-        let access = BadAccess {
-            overwritten: culprit.is_lost(),
-            ..only_page
-        };
-        let lane = only_lane_for(wave, &operands, &culprit.access, page);
-        stop(access, lane, Some(culprit.address), true)
     }
 
-    fn bad_arithmetic(&self, wave: &Wave, outcome: &Outcome, listings: &mut Listings) -> Stop {
+    fn bad_arithmetic(&self, wave: &Wave, outcome: &Outcome, look_back: &mut LookBack) -> Stop {
         let traps = TrapMask::from_bits_retain(outcome.causes.arithmetic);
         let precise = self.settings.precise_alu || outcome.stepped.is_some();
         let culprit = precise
-            .then(|| self.candidates(wave, outcome, true, listings).pop())
+            .then(|| self.last_instruction(wave, outcome, look_back))
             .flatten();
         let lane = culprit.as_ref().and_then(|(_, bytes)| {
             let effect = Effect::of(wave.family(), wave.lanes, bytes)?;
@@ -409,26 +368,4 @@ fn gives(traps: TrapMask, nan: bool, infinity: bool) -> bool {
     let to_infinity =
         TrapMask::FP_DIVIDE_BY_ZERO | TrapMask::FP_OVERFLOW | TrapMask::INT_DIVIDE_BY_ZERO;
     (nan && traps.contains(TrapMask::FP_INVALID)) || (infinity && traps.intersects(to_infinity))
-}
-
-/// The one lane that can have touched `page`, going by what is left of its address.
-fn only_lane_for(
-    wave: &Wave,
-    operands: &WaveOperands,
-    access: &Access,
-    page: Option<MemoryException>,
-) -> Option<Lane> {
-    let upper = access.surviving_upper_half().zip(page);
-    let can_have = |lane: &Lane| {
-        upper.is_none_or(|(register, page)| {
-            // An offset can carry into the upper half, or borrow from it.
-            let half = operands.vector(register, lane.0.into());
-            half.is_none_or(|half| u64::from(half).abs_diff(page.va >> 32) <= 1)
-        })
-    };
-    only(Lane::each_of(wave.exec()).filter(can_have)).filter(|_| !access.is_scalar())
-}
-
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
 }

@@ -15,6 +15,9 @@ pub struct Map {
     pub path: String,
     /// Whether it holds pages of its own, in memory or swapped out. Only `smaps` says.
     pub has_own_pages: bool,
+    /// Whether a child does not inherit it, as the runtime asks for the host memory that it gives
+    /// to GPUs. Only `smaps` says.
+    pub is_kept_from_forks: bool,
 }
 
 /// As a line of `maps`, with no device or inode.
@@ -45,6 +48,8 @@ pub fn read(pid: Pid, file: &str) -> io::Result<Vec<Map>> {
             (line.split_once(':'), maps.last_mut())
         {
             map.has_own_pages |= size.trim() != "0 kB";
+        } else if let (Some(flags), Some(map)) = (line.strip_prefix("VmFlags:"), maps.last_mut()) {
+            map.is_kept_from_forks = flags.split(' ').any(|flag| flag == "dc");
         }
     }
     Ok(maps)
@@ -59,6 +64,6 @@ fn parse(line: &str) -> Option<Map> {
         permissions: columns.next()?.into(),
         offset: hex(columns.next()?)?,
         path: columns.nth(2).unwrap_or_default().trim_start().into(),
-        has_own_pages: false,
+        ..Map::default()
     })
 }

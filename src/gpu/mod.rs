@@ -8,6 +8,7 @@
 //! KFD takes debug requests only from the thread that traces the process.
 
 mod agent;
+mod bad_access;
 mod breakpoint;
 mod code_object;
 mod core_file;
@@ -17,10 +18,12 @@ mod core_writer;
 mod dispatch;
 mod driver;
 mod error;
+mod eviction;
 mod evidence;
 mod fault;
 mod inventory;
 mod limits;
+mod look_back;
 pub mod maps;
 mod memory;
 mod process_memory;
@@ -39,6 +42,7 @@ mod stop;
 mod tests;
 mod topology;
 mod uri;
+mod vgpr_release;
 mod watch;
 mod wave;
 mod waves;
@@ -74,6 +78,7 @@ pub struct Gpu {
     waves: waves::Waves,
     code: code_object::CodeObjects,
     breakpoints: breakpoint::Breakpoints,
+    releases: vgpr_release::Releases,
     watches: watch::Watches,
     settings: settings::Settings,
     control: run::Control,
@@ -96,6 +101,7 @@ impl Gpu {
             waves: Default::default(),
             code: Default::default(),
             breakpoints: Default::default(),
+            releases: Default::default(),
             watches: Default::default(),
             settings: Default::default(),
             control: Default::default(),

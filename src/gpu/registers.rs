@@ -162,13 +162,13 @@ impl<'a> WaveOperands<'a> {
         }
     }
 
-    /// Each place that a lane of `access` touches, with generic addresses resolved.
-    pub fn touches<'b>(&'b self, access: &'b Access) -> impl Iterator<Item = Touch> + 'b {
-        let lanes = if access.is_scalar() {
-            1
-        } else {
-            self.wave.exec()
-        };
+    /// Each place that one of `lanes` touches in `access`, with generic addresses resolved.
+    pub fn touches<'b>(
+        &'b self,
+        access: &'b Access,
+        lanes: u64,
+    ) -> impl Iterator<Item = Touch> + 'b {
+        let lanes = if access.is_scalar() { 1 } else { lanes };
         Lane::each_of(lanes).flat_map(move |lane| {
             let found = access.addresses(self, lane.0.into()).into_iter();
             let places = found.flat_map(|(space, addresses)| {

@@ -71,6 +71,7 @@ impl Gpu {
         if others != Others::Unchanged {
             self.control.holding = others == Others::Hold;
         }
+        self.start_keeping_vgprs()?;
         if self.runtime.is_none() {
             return Ok(());
         }
@@ -100,6 +101,10 @@ impl Gpu {
             };
             self.suspend(queues)?;
         }
+        self.queues
+            .values_mut()
+            .for_each(|queue| queue.inspected = false);
+        let stranded = self.strand_waves(&chosen, others)?;
         let unheard: HashSet<WaveId> = (self.events.iter())
             .filter_map(|event| {
                 if let Event::WaveStopped(wave) = event {
@@ -108,10 +113,8 @@ impl Gpu {
                     None
                 }
             })
+            .chain(stranded)
             .collect();
-        self.queues
-            .values_mut()
-            .for_each(|queue| queue.inspected = false);
         unheard.iter().for_each(|id| self.waves.stir(*id));
         self.waves.change_stirred(|wave| {
             if !unheard.contains(&wave.id) {
@@ -174,7 +177,7 @@ impl Gpu {
     }
 
     /// Chooses whether new waves start halted. When that ends, those that did are set free.
-    fn halt_launches(&mut self, halt: bool) -> Result<()> {
+    pub(super) fn halt_launches(&mut self, halt: bool) -> Result<()> {
         if halt == self.control.launch_halted {
             return Ok(());
         }
@@ -245,25 +248,24 @@ impl Gpu {
         Ok(())
     }
 
-    fn run_queues(
+    pub(super) fn run_queues(
         &mut self,
         queues: BTreeSet<QueueId>,
         moves: impl Fn(&Wave) -> bool,
     ) -> Result<()> {
-        let mut queues: Vec<QueueId> = queues.into_iter().filter(|&id| self.is_open(id)).collect();
+        let queues: Vec<QueueId> = queues.into_iter().filter(|&id| self.is_open(id)).collect();
         if queues.is_empty() {
             return Ok(());
         }
         self.store_waves(&queues, moves)?;
-        self.driver()?.resume(&mut queues)?;
+        let failed = self.driver()?.resume(queues.clone())?.failed;
         let launch_halted = self.control.launch_halted;
-        for flagged in queues {
-            let id = flagged.unflagged();
+        for id in queues {
             let queue = self.queue_mut(id)?;
             (queue.suspended, queue.ran_with_launch_halt) = (false, launch_halted);
-            if flagged.0 & QueueId::ERROR != 0 {
-                self.notice(format_args!("the GPU could not resume queue {id}"));
-            }
+        }
+        for id in failed {
+            self.notice(format_args!("the GPU could not resume queue {id}"));
         }
         Ok(())
     }

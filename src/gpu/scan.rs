@@ -1,13 +1,15 @@
 //! Suspending queues, and bringing their waves up to date.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
 use wavestub_arch::state::{Causes, STATE_BYTES, State};
 use wavestub_kfd::{Exceptions, QueueEntry, QueueId, QueueType};
 
-use super::evidence::Listings;
+use super::bad_access::Mappings;
+use super::driver::Batch;
+use super::look_back::LookBack;
 use super::queue::Queue;
 use super::wave::{Intent, Seat};
 use super::{Error, Event, Gpu, Result, Stop, StopReason, Wave, WaveId};
@@ -88,8 +90,14 @@ impl Gpu {
         self.suspend(self.queues.keys().copied().collect())
     }
 
-    /// Suspends those of `ids` that run, and reads their waves.
-    pub(super) fn suspend(&mut self, mut ids: Vec<QueueId>) -> Result<()> {
+    /// Suspends those of `ids` that run, reads their waves, and stops those that have cause to.
+    pub(super) fn suspend(&mut self, ids: Vec<QueueId>) -> Result<()> {
+        let outcomes = self.suspend_and_scan(ids)?;
+        self.judge_all(outcomes)
+    }
+
+    /// Suspends those of `ids` that run, and says what has become of their waves.
+    pub(super) fn suspend_and_scan(&mut self, mut ids: Vec<QueueId>) -> Result<Vec<Outcome>> {
         if !ids.is_empty() && !self.breakpoints.lifted.is_empty() {
             ids = self.queues.keys().copied().collect();
         }
@@ -97,21 +105,17 @@ impl Gpu {
         ids.dedup();
         ids.retain(|id| self.queues.get(id).is_some_and(|queue| !queue.suspended));
         if ids.is_empty() {
-            return self.replant_if_idle();
+            return self.replant_if_idle().map(|()| Vec::new());
         }
-        self.driver()?.suspend(&mut ids)?;
-        let (mut outcomes, mut gone, mut reread) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for flagged in ids {
-            let id = flagged.unflagged();
-            if flagged.0 & QueueId::ERROR != 0 {
-                self.notice(format_args!(
-                    "the GPU could not suspend queue {id}, so its waves run on"
-                ));
-            } else if flagged.0 & QueueId::INVALID != 0 {
-                gone.push(id);
-            } else if let Some(epoch) = self.scan(id, &mut outcomes) {
-                reread.insert(id, epoch);
-            }
+        let Batch { done, gone, failed } = self.driver()?.suspend(ids)?;
+        for id in failed {
+            self.notice(format_args!(
+                "the GPU could not suspend queue {id}, so its waves run on"
+            ));
+        }
+        let (mut outcomes, mut reread) = (Vec::new(), BTreeMap::new());
+        for id in done {
+            reread.extend(self.scan(id, &mut outcomes).map(|epoch| (id, epoch)));
         }
         self.drop_queues(&gone);
         if !reread.is_empty() {
@@ -123,7 +127,7 @@ impl Gpu {
             self.queues.values_mut().for_each(Queue::prune_dispatches);
         }
         self.replant_if_idle()?;
-        self.judge_all(outcomes)
+        Ok(outcomes)
     }
 
     fn replant_if_idle(&mut self) -> Result<()> {
@@ -195,10 +199,36 @@ impl Gpu {
             return Ok(false);
         }
         let epoch = queue.epoch;
+        if queue.target.family.has_split_barriers() {
+            self.refresh_barriers(id, seats.iter().map(|&(_, slot)| slot as usize))?;
+        }
         for ((wave, slot), state) in seats.into_iter().zip(states) {
             outcomes.extend(self.observe(wave, Seat { slot, epoch }, state)?);
         }
         Ok(true)
+    }
+
+    /// Reads again the barrier state of the workgroups that hold these slots. A wave that signals
+    /// changes it for its halted siblings too.
+    fn refresh_barriers(&mut self, id: QueueId, slots: impl Iterator<Item = usize>) -> Result<()> {
+        let queue = &self.queues[&id];
+        let first_of =
+            |slot: usize| (queue.slots[..=slot].iter()).rposition(|it| it.record.placement.first);
+        let groups = slots
+            .filter_map(first_of)
+            .collect::<BTreeSet<_>>()
+            .into_iter();
+        let members = groups.filter_map(|first| {
+            (queue.slots[first..].split_inclusive(|it| it.record.placement.last)).next()
+        });
+        let addresses: Vec<u64> = members.flatten().map(|it| it.record.hwregs()).collect();
+        for block in self.memory.gather::<STATE_BYTES>(&addresses)? {
+            let saved = State::parse(queue.target.family, &block);
+            if let Some(wave) = self.waves.get_mut(&WaveId(saved.wave_id())) {
+                wave.state.take_barriers_from(&saved);
+            }
+        }
+        Ok(())
     }
 
     fn scan_all(&mut self, id: QueueId, outcomes: &mut Vec<Outcome>) -> Result<()> {
@@ -313,6 +343,7 @@ impl Gpu {
         let wave = self.waves.get_mut(&id).ok_or(Error::NoWave(id))?;
         wave.seat.set(seat);
         if wave.halted {
+            wave.state.take_barriers_from(&state);
             return Ok(None);
         }
         wave.halted = state.is_stopped();
@@ -380,7 +411,7 @@ impl Gpu {
         {
             self.fetch_page_faults()?;
         }
-        let mut listings = Listings::default();
+        let (mut look_back, mappings) = (LookBack::default(), Mappings::default());
         // A changed value is credited to one wave, so those that can be seen to have written it go first.
         if outcomes
             .iter()
@@ -388,12 +419,13 @@ impl Gpu {
             .count()
             > 1
         {
-            outcomes.sort_by_cached_key(|outcome| !self.has_watch_evidence(outcome, &mut listings));
+            outcomes
+                .sort_by_cached_key(|outcome| !self.has_watch_evidence(outcome, &mut look_back));
         }
         for outcome in outcomes {
-            let stop = match self.exception(&outcome, &mut listings)? {
+            let stop = match self.exception(&outcome, &mut look_back, &mappings)? {
                 Some(stop) => Some(stop),
-                None => self.watch_hit(&outcome, &mut listings)?,
+                None => self.watch_hit(&outcome, &mut look_back)?,
             };
             match stop.map_or_else(|| self.arrival(&outcome), |stop| Ok(Some(stop)))? {
                 Some(stop) => self.stop_wave(outcome.wave, stop)?,
@@ -405,6 +437,7 @@ impl Gpu {
 
     /// The stop of a wave that only ran one of our traps or finished a step.
     fn arrival(&mut self, outcome: &Outcome) -> Result<Option<Stop>> {
+        let is_early = self.is_escorted_a_round_early(self.wave(outcome.wave)?);
         let wave = self
             .waves
             .get_mut(&outcome.wave)
@@ -414,7 +447,7 @@ impl Gpu {
             return Ok((outcome.stepped.is_some() && wave.intent == Intent::Step)
                 .then(|| Stop::plain(StopReason::Step)));
         };
-        if wave.intent == Intent::Escort(pc) {
+        if wave.intent == Intent::Escort(pc) && !is_early {
             wave.intent = Intent::Hold;
             return Ok(None);
         }

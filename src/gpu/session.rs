@@ -97,14 +97,15 @@ impl Gpu {
             .subscribe(self.subscription())
             .is_err_and(|error| error.is_process_gone());
         if !gone {
-            let steps: [fn(&mut Self) -> Result<()>; 8] = [
+            let steps: [fn(&mut Self) -> Result<()>; 9] = [
                 Self::stop_for_detach,
                 |gpu| {
                     gpu.edit_sites(|_, site| {
-                        (site.client, site.escort, site.guard) = (false, false, false);
+                        (site.client, site.escort) = (false, false);
                         site.autostep = None;
                     })
                 },
+                Self::restore_releases,
                 Self::remove_all_watches,
                 Self::reset_settings,
                 Self::free_waves,
@@ -259,6 +260,7 @@ impl Gpu {
         self.waves = Default::default();
         self.code = Default::default();
         self.breakpoints = Default::default();
+        self.releases.forget(0..u64::MAX);
         self.faults = Default::default();
         self.control.launch_halted = false;
         self.watches.forget_slots();

@@ -70,6 +70,7 @@ impl Gpu {
         let pc = wave.state.pc();
         let next = self.fetch(wave, pc);
         match next.flow() {
+            Flow::Barrier if wave.state.barrier_is_complete() => None,
             Flow::Barrier => Some(pc + next.bytes().len() as u64),
             _ => wave.state.in_barrier().then_some(pc),
         }
@@ -134,8 +135,10 @@ impl Gpu {
                 .filter(|_| beneath && (next.is_sequential() || ends));
             let copy = queue.and_then(|queue| queue.copy_of(&self.memory, next.bytes()));
             if beneath && copy.is_none() {
-                let waits =
-                    next.flow() == Flow::Barrier && !self.group_has_gathered(&self.waves[&id]);
+                let wave = &self.waves[&id];
+                let waits = next.flow() == Flow::Barrier
+                    && !wave.state.barrier_is_complete()
+                    && !self.group_has_gathered(wave);
                 if waits {
                     &mut in_place.waiting
                 } else {
@@ -190,7 +193,7 @@ impl Gpu {
                 }
                 break;
             }
-            if stepping && next.flow() == Flow::Barrier {
+            if stepping && next.flow() == Flow::Barrier && !wave.state.barrier_is_complete() {
                 return self.escort_siblings(id, after).map(drop);
             }
             let Some(pc) = self.simulate(wave, next.flow(), after) else {
@@ -269,6 +272,19 @@ impl Gpu {
         }
         self.emit(Event::BarrierCrossed { wave: id, moved });
         Ok(true)
+    }
+
+    /// A held wave can still have last round's wait of a split barrier before it. Escorted, it then
+    /// comes to the exit while the wave that it is to help still waits for its signal.
+    pub(super) fn is_escorted_a_round_early(&self, wave: &Wave) -> bool {
+        let exit = wave.state.pc();
+        let still_waits = |other: &Wave| {
+            matches!(other.intent, Intent::Step | Intent::Run)
+                && self.barrier_exit(other) == Some(exit)
+        };
+        wave.intent == Intent::Escort(exit)
+            && wave.family().has_split_barriers()
+            && self.siblings(wave).any(still_waits)
     }
 
     /// Removes the traps that no escorted wave is heading for any more.

@@ -30,6 +30,19 @@ pub enum Event {
     Notice(String),
 }
 
+/// What the process has at an address that a GPU could not reach. The surest cause comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// Nothing.
+    Unmapped,
+    /// A page that it may only read.
+    ReadOnly,
+    /// Addresses with no access, such as the runtime keeps around its allocations.
+    Reserved,
+    /// Ordinary host memory, which a GPU reaches only if it is registered or XNACK is on.
+    HostMemory,
+}
+
 /// What is known of an access that failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BadAccess {
@@ -37,6 +50,10 @@ pub struct BadAccess {
     pub page: Option<MemoryException>,
     /// What the instruction did, how many bytes, and at which address, going by its operands.
     pub operands: Option<(Kind, u32, u64)>,
+    /// What is at the address, or else at the page.
+    pub obstacle: Option<Obstacle>,
+    /// Whether the operands are only the likeliest of those that can have failed.
+    pub is_probable: bool,
     /// Whether the operands are unknown because the instruction has overwritten them.
     pub overwritten: bool,
     /// Whether the address is one of private memory, and so past the end of that.
@@ -66,6 +83,8 @@ pub enum StopReason {
     MemoryViolation(BadAccess),
     /// It used an address outside every aperture.
     AddressError(BadAccess),
+    /// It was told to move, but another wave's page fault has cost the process its queues.
+    Evicted,
 }
 
 /// A wave's own stop.
@@ -103,7 +122,7 @@ impl Stop {
             StopReason::Assert => Signal::SIGABRT,
             StopReason::IllegalInstruction => Signal::SIGILL,
             StopReason::Arithmetic(_) => Signal::SIGFPE,
-            StopReason::MemoryViolation(_) => Signal::SIGSEGV,
+            StopReason::MemoryViolation(_) | StopReason::Evicted => Signal::SIGSEGV,
             StopReason::AddressError(_) => Signal::SIGBUS,
         }
     }
@@ -176,6 +195,7 @@ impl fmt::Display for Stop {
             }
             StopReason::MemoryViolation(access) => write!(f, "memory violation: {access}"),
             StopReason::AddressError(access) => write!(f, "address error: {access}"),
+            StopReason::Evicted => f.write_str("stranded by another wave's memory violation"),
         }
     }
 }
@@ -189,20 +209,30 @@ impl fmt::Display for BadAccess {
                     Kind::Store => "write",
                     Kind::Atomic => "atomic update",
                 };
-                write!(f, "{size}-byte {verb} at {address:#x}")?;
+                let hedge = if self.is_probable { "probably a " } else { "" };
+                write!(f, "{hedge}{size}-byte {verb} at {address:#x}")?;
             }
             (None, Some(page)) => write!(f, "only the page is known, {:#x}", page.va)?,
             (None, None) => f.write_str("the address is not known")?,
         }
-        match self.page {
+        let page = self.page.unwrap_or_default();
+        let remark = match self.obstacle {
             _ if self.is_private => {
-                f.write_str(" (beyond private memory: a stack overflow, or an index out of range)")
+                "beyond private memory: a stack overflow, or an index out of range"
             }
-            Some(page) if page.read_only != 0 => f.write_str(" (read-only page)"),
-            Some(page) if page.no_execute != 0 => f.write_str(" (page not executable)"),
-            Some(page) if page.not_present != 0 => f.write_str(" (page not mapped)"),
-            _ => Ok(()),
-        }
+            Some(Obstacle::Unmapped) => "page not mapped",
+            Some(Obstacle::ReadOnly) => "read-only page",
+            Some(Obstacle::Reserved) => {
+                "page not mapped for this GPU: beyond an allocation, or freed"
+            }
+            Some(Obstacle::HostMemory) => "host memory that the GPU cannot reach",
+            // The other two flags say only what was tried, so this one goes first.
+            None if page.not_present != 0 => "page not mapped",
+            None if page.read_only != 0 => "read-only page",
+            None if page.no_execute != 0 => "page not executable",
+            None => return Ok(()),
+        };
+        write!(f, " ({remark})")
     }
 }
 
@@ -210,7 +240,7 @@ impl fmt::Display for BadAccess {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// A device touched a page that it may not, as a copy engine can.
-    Page(MemoryException),
+    Page(GpuId, BadAccess),
     /// A queue met a bad packet, or a queue or its device failed.
     Queue {
         agent: GpuId,
@@ -223,7 +253,7 @@ impl Fault {
     /// The signal that stands for it.
     pub fn signal(&self) -> Signal {
         match self {
-            Self::Page(_) => Signal::SIGSEGV,
+            Self::Page(..) => Signal::SIGSEGV,
             Self::Queue { .. } => Signal::SIGABRT,
         }
     }
@@ -232,15 +262,10 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Page(page) => {
-                let access = BadAccess {
-                    page: Some(page),
-                    ..BadAccess::default()
-                };
+            Self::Page(agent, access) => {
                 write!(
                     f,
-                    "memory violation in no wave, on the GPU with id {}: {access}",
-                    page.gpu_id
+                    "memory violation in no wave, on the GPU with id {agent}: {access}"
                 )
             }
             Self::Queue {

@@ -5,12 +5,15 @@ use wavestub_arch::AddressSpace;
 use wavestub_arch::access::{Access, Kind, Operands, Term};
 use wavestub_kfd::{Capability, GpuId, WatchMode};
 
-use super::evidence::{Listings, Suspect};
+use super::evidence::Suspect;
+use super::look_back::LookBack;
 use super::registers::{Touch, WaveOperands};
 use super::scan::Outcome;
 use super::{Agent, Error, Gpu, Lane, Result, Stop, StopReason, Wave, WaveId};
 
 const MAX_LENGTH: u64 = 1 << 30;
+/// More blocks than any GPU has slots.
+const MAX_BLOCKS: usize = 16;
 /// A longer range is not compared with its old value, so each hit on it is reported.
 const MAX_COMPARED: u64 = 1 << 20;
 
@@ -60,24 +63,30 @@ impl Watch {
         touch.overlaps(space, self.address, self.length)
     }
 
-    /// The aligned blocks, each a power of two of at least `smallest` bytes, that hold the range.
-    /// One that straddles a large boundary takes two small blocks in place of one huge one.
-    fn blocks(&self, smallest: u64) -> Vec<(u64, u64)> {
-        let block = |first: u64, last: u64| {
+    /// The aligned blocks that hold the range, each a power of two from `smallest` to `largest` bytes.
+    /// A range that straddles a large boundary takes two small blocks in place of one huge one.
+    fn blocks(&self, smallest: u64, largest: u64) -> Vec<(u64, u64)> {
+        let largest = largest.min(4 * self.length.max(smallest)).max(smallest);
+        let (mut blocks, mut parts) = (
+            Vec::new(),
+            vec![(self.address, self.address + self.length - 1)],
+        );
+        while let Some((first, last)) = parts.pop() {
             let size = ((first ^ last) + 1).next_power_of_two().max(smallest);
-            (first / size * size, size)
-        };
-        let last = self.address + self.length - 1;
-        let (start, size) = block(self.address, last);
-        if size <= 4 * self.length.max(smallest) {
-            return vec![(start, size)];
+            let start = first / size * size;
+            if size <= largest {
+                blocks.push((start, size));
+            } else if blocks.len() <= MAX_BLOCKS {
+                parts.extend([(start + size / 2, last), (first, start + size / 2 - 1)]);
+            }
         }
-        let middle = start + size / 2;
-        vec![block(self.address, middle - 1), block(middle, last)]
+        blocks
     }
 
+    /// The hardware compares every address bit above those that a watch's mask covers.
     fn blocks_on(&self, agent: &Agent) -> Vec<(u64, u64)> {
-        self.blocks(1 << agent.device.debug_prop.watch_mask_bits().0)
+        let (lowest, highest) = agent.device.debug_prop.watch_mask_bits();
+        self.blocks(1 << lowest, 2 << highest.min(31))
     }
 }
 
@@ -290,7 +299,7 @@ impl Gpu {
             })
     }
 
-    pub(super) fn has_watch_evidence(&self, outcome: &Outcome, listings: &mut Listings) -> bool {
+    pub(super) fn has_watch_evidence(&self, outcome: &Outcome, look_back: &mut LookBack) -> bool {
         self.wave(outcome.wave).is_ok_and(|wave| {
             let mut hit = self
                 .watches
@@ -301,7 +310,7 @@ impl Gpu {
                 self.witness(
                     wave,
                     &entry.watch,
-                    &self.suspects(wave, outcome, listings).0,
+                    &self.suspects(wave, outcome, look_back).0,
                 )
                 .is_some()
             })
@@ -342,7 +351,7 @@ impl Gpu {
     pub(super) fn watch_hit(
         &mut self,
         outcome: &Outcome,
-        listings: &mut Listings,
+        look_back: &mut LookBack,
     ) -> Result<Option<Stop>> {
         let stop = |watch, lane, instruction, exact| {
             Some(Stop {
@@ -354,7 +363,7 @@ impl Gpu {
         };
         let wave = self.wave(outcome.wave)?;
         if outcome.stepped.is_some() && self.watches.steps(wave) {
-            let (suspects, _) = self.suspects(wave, outcome, listings);
+            let (suspects, _) = self.suspects(wave, outcome, look_back);
             for Entry { watch, .. } in self.watches.0.iter().filter(|entry| entry.steps(wave)) {
                 if let Some((instruction, lane)) = self.witness(wave, watch, &suspects) {
                     return Ok(stop(*watch, lane, Some(instruction), true));
@@ -367,7 +376,7 @@ impl Gpu {
                 continue;
             }
             let (watch, value) = (entry.watch, self.watched_value(&entry.watch));
-            let (suspects, exact) = self.suspects(wave, outcome, listings);
+            let (suspects, exact) = self.suspects(wave, outcome, look_back);
             let (instruction, lane) = self.witness(wave, &watch, &suspects).unzip();
             let unchanged = value.is_some() && value == entry.value;
             let found = match suspects.first().filter(|_| exact) {
@@ -421,7 +430,7 @@ mod tests {
                 length,
                 kind: WatchKind::Write,
             }
-            .blocks(64);
+            .blocks(64, 1 << 30);
             for &(start, size) in &blocks {
                 assert!(
                     size.is_power_of_two()

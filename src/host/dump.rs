@@ -139,10 +139,15 @@ pub struct Dump {
 impl Dump {
     /// `program` stands in for the path that the cores record.
     pub fn new(cores: Vec<Arc<CoreFile>>, program: Option<&Path>) -> Self {
-        // The runtime names its own core gpucore.PID.
-        let named = cores
-            .iter()
-            .find_map(|core| core.path().extension()?.to_str()?.parse().ok());
+        // ROCm 6 names its own core gpucore.PID, and ROCm 7 mostly core.PID.gpu.
+        let named = cores.iter().find_map(|core| {
+            let name = core.path().file_name()?.to_str()?;
+            name.trim_end_matches(".gpu")
+                .rsplit_once('.')?
+                .1
+                .parse()
+                .ok()
+        });
         let mut dump = Self {
             cores: cores.clone(),
             pid: Pid(named.filter(|pid| (1..=MAX_TID).contains(pid)).unwrap_or(1)),

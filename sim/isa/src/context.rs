@@ -129,10 +129,12 @@ pub enum Yield {
     Budget,
     /// The wave ran `s_endpgm`.
     End,
-    /// The pc is at a barrier. Once the whole workgroup is, call
+    /// The pc is at `s_barrier` or `s_barrier_wait`. Once the whole workgroup has arrived, call
     /// [`Wave::pass_barrier`](crate::Wave::pass_barrier). Run before that, the wave
-    /// yields this again, so a context save needs no barrier state.
+    /// yields this again.
     Barrier,
+    /// The wave ran `s_barrier_signal`, which is how it arrives at a split barrier.
+    BarrierSignal,
     /// The pc is at `ds_gws_barrier`, which works like [`Self::Barrier`] across workgroups.
     /// Pass it with [`Wave::pass_grid_barrier`](crate::Wave::pass_grid_barrier).
     GridBarrier {
@@ -152,7 +154,8 @@ pub enum Yield {
     },
     /// An access was refused, and nothing is raised yet: pass [`Trap::Memory`](crate::Trap)
     /// to [`Wave::raise`](crate::Wave::raise) now or later. A data access is complete,
-    /// with zeros for what it could not read. A fetch leaves the pc where it was.
+    /// with zeros for what it could not read. A fetch leaves the pc where it was, and so
+    /// does a page fault with XNACK on.
     Fault(Fault),
     /// An enabled address watch hit. The access is complete and the flag is set: pass
     /// [`Trap::Flagged`](crate::Trap) to [`Wave::raise`](crate::Wave::raise) now or later.

@@ -16,6 +16,8 @@ pub mod status {
     pub const HALT: u32 = 1 << 13;
     /// The slot holds a wave.
     pub const VALID: u32 = 1 << 16;
+    /// gfx9: XNACK is on, so an access that meets a page fault is tried again.
+    pub const ALLOW_REPLAY: u32 = 1 << 22;
     /// From gfx11: the wave has released its vector registers.
     pub const NO_VGPRS: u32 = 1 << 24;
 }
@@ -104,6 +106,8 @@ pub mod trapsts {
 
 /// STATE_PRIV, on gfx12.
 pub mod state_priv {
+    /// Every wave of the workgroup has signalled the barrier, and this one has yet to wait for it.
+    pub const BARRIER_COMPLETE: u32 = 1 << 2;
     /// The scalar condition code.
     pub const SCC: u32 = 1 << 9;
     /// The wave runs nothing outside the trap handler.

@@ -1,11 +1,14 @@
 //! The loop that fetches and runs a wave's instructions.
 
 use crate::encoded::Refusal;
+use crate::hwreg::status;
 use crate::instruction::{Action, Instruction};
 use crate::memory::{Port, Staging};
 use crate::operand::Register;
 use crate::vector::Workspace;
-use crate::{Context, Trap, TrapHandler, UnknownInstruction, Wave, Yield, vector};
+use crate::{
+    Context, Fault, FaultCause, Trap, TrapHandler, UnknownInstruction, Wave, Yield, vector,
+};
 
 /// What an instruction asks of the loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +20,7 @@ pub(crate) enum Flow {
     Accessed,
     Sleep,
     Interrupt,
+    BarrierSignal,
     /// These leave the pc at the instruction.
     Barrier,
     /// The register holds one less than the number of waves that meet.
@@ -107,16 +111,22 @@ impl Wave {
         port: &mut Port<'_>,
         handler: &TrapHandler,
     ) -> Option<Yield> {
+        self.yielded_at = pc;
         // A step's own trap shows the handler any flags.
         let reason = match flow {
             Flow::Next => None,
             Flow::Flagged => (!stepping).then_some(Yield::Arithmetic),
+            Flow::Accessed if port.fault.is_some_and(|fault| self.would_replay(fault)) => {
+                self.pc = pc;
+                return port.fault.take().map(Yield::Fault);
+            }
             Flow::Accessed => {
                 let hit = self.flag_watch_hits(std::mem::take(&mut port.watch_hits));
                 let watch = (hit && !stepping).then_some(Yield::Watch);
                 port.fault.take().map(Yield::Fault).or(watch)
             }
             Flow::Sleep => Some(Yield::Sleep),
+            Flow::BarrierSignal => Some(Yield::BarrierSignal),
             Flow::Interrupt => Some(Yield::Interrupt {
                 m0: self.m0(),
                 privileged: self.is_privileged(),
@@ -154,6 +164,13 @@ impl Wave {
             self.raise(Trap::Step, handler);
         }
         reason
+    }
+
+    /// With XNACK on, a page fault takes the wave back to the access, to try it again.
+    fn would_replay(&self, fault: Fault) -> bool {
+        self.family().generation() == 9
+            && self.status & status::ALLOW_REPLAY != 0
+            && fault.cause != FaultCause::Aperture
     }
 
     fn describe(&self, instruction: &Instruction, flow: Flow) -> UnknownInstruction {

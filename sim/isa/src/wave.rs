@@ -73,6 +73,8 @@ pub struct Wave {
     pub xcc_id: u32,
     /// How many instructions the wave has run.
     pub executed: u64,
+    /// The address of the instruction that made it yield a fault, a watch hit or an exception.
+    pub yielded_at: u64,
 }
 
 impl Wave {
@@ -95,6 +97,7 @@ impl Wave {
             hw_id: 0,
             xcc_id: 0,
             executed: 0,
+            yielded_at: 0,
         }
     }
 

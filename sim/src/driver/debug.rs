@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use wavesim_isa::Watch;
 use wavestub_kfd::debug::*;
-use wavestub_kfd::{DbgTrap, Exceptions, RuntimeEnable, RuntimeState};
+use wavestub_kfd::{DbgTrap, Exceptions, QueueId, RuntimeEnable, RuntimeState};
 
 use super::exceptions::{Session, Source};
 use super::inspect::copy_out;
@@ -306,20 +306,26 @@ impl Driver {
 }
 
 /// Applies `work` to each queue of the caller's array, flags failures in place, and counts the rest.
+/// As in the kernel, an error ends the work, which leaves the later queues flagged as invalid.
 fn each_queue(
     user: &UserMemory,
     address: u64,
     count: u32,
-    mut work: impl FnMut(wavestub_kfd::QueueId) -> Result<(), u32>,
+    mut work: impl FnMut(QueueId) -> Result<(), u32>,
 ) -> nix::Result<u32> {
-    let mut ids: Vec<wavestub_kfd::QueueId> = user.array(address, count)?;
-    let mut done = 0;
+    let mut ids: Vec<QueueId> = user.array(address, count)?;
+    let (mut done, mut has_failed) = (0, false);
     for id in &mut ids {
         *id = id.unflagged();
-        match work(*id) {
+        match if has_failed {
+            Err(QueueId::INVALID)
+        } else {
+            work(*id)
+        } {
             Ok(()) => done += 1,
             Err(flags) => id.0 |= flags,
         }
+        has_failed |= id.0 & QueueId::ERROR != 0;
     }
     user.write(address, bytemuck::cast_slice(&ids))?;
     Ok(done)

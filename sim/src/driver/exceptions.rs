@@ -14,6 +14,7 @@ use wavestub_kfd::{Exceptions, MemoryException, QueueId, SaveAreaHeader};
 use super::memory::PAGE;
 use super::process::Process;
 use crate::hazards::Hazards;
+use crate::node::{Feature, Node};
 
 /// What an exception is raised on.
 #[derive(Clone, Copy, Debug)]
@@ -141,17 +142,17 @@ impl Process {
     }
 
     /// Handles a page fault. Only its page is known, and only a device's first is kept.
-    pub(super) fn page_fault(&mut self, position: usize, fault: Fault) {
+    pub(super) fn page_fault(&mut self, node: &Node, position: usize, fault: Fault) {
         let device = &mut self.devices[position];
         let page = fault.address & !(PAGE - 1);
         device.last_fault = Some(page);
-        let refused = |access: &[Access]| {
-            fault.cause == FaultCause::Protection && access.contains(&fault.access)
-        };
+        // The newest drivers wipe these GPUs' registers after a fault, and first evict for good.
+        device.evicted |= device.vm.gpu.is_cdna2_or_later() && !node.has(Feature::NoEviction);
         device.fault.get_or_insert(MemoryException {
             not_present: (fault.cause == FaultCause::NotPresent).into(),
-            read_only: refused(&[Access::Write, Access::Atomic]).into(),
-            no_execute: refused(&[Access::Execute]).into(),
+            // These two say what was tried, whatever was wrong with the page.
+            read_only: matches!(fault.access, Access::Write | Access::Atomic).into(),
+            no_execute: (fault.access == Access::Execute).into(),
             va: page,
             gpu_id: device.vm.gpu.id(),
             ..MemoryException::default()

@@ -8,7 +8,7 @@ use wavestub_kfd::{Capability, DebugFlags, DeviceEntry, Exceptions, GpuId, Queue
 use super::exceptions::Source;
 use super::process::Process;
 use crate::gpu::{DebugControls, UserMemory};
-use crate::node::Node;
+use crate::node::{Feature, Node};
 
 /// Stores as much of `data` as the caller has room for, and tells it the whole size.
 pub fn copy_out(user: &UserMemory, address: u64, size: &mut u32, data: &[u8]) -> nix::Result<()> {
@@ -159,7 +159,8 @@ impl Process {
             Source::Device(position) if exception == Exceptions::DEVICE_MEMORY_VIOLATION => {
                 let kept = &mut self.devices[position].fault;
                 let fault = if clears { kept.take() } else { *kept };
-                fault
+                // Most drivers keep the record, but never note its size.
+                (fault.filter(|_| node.has(Feature::FaultData)))
                     .map(|fault| bytemuck::bytes_of(&fault).to_vec())
                     .unwrap_or_default()
             }

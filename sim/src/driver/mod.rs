@@ -24,7 +24,7 @@ use nix::unistd::Pid;
 use crate::gpu::Activity;
 use crate::hazards::Hazards;
 use crate::link::Call;
-use crate::node::{DeviceFile, DeviceFiles, Node};
+use crate::node::{DeviceFile, DeviceFiles, Feature, Node};
 use crate::wire;
 use process::Process;
 
@@ -69,6 +69,16 @@ struct Shared {
     node: Node,
     hazards: Hazards,
     statistics: Statistics,
+    /// How many times a debugger has had a queue taken off a GPU or put back.
+    preemptions: u64,
+}
+
+impl Shared {
+    /// Counts a suspension or a resumption of a queue, and says whether it fails.
+    fn preemption_fails(&mut self) -> bool {
+        self.preemptions += 1;
+        self.node.has(Feature::FailedPreemptions) && self.preemptions.is_multiple_of(5)
+    }
 }
 
 /// The driver of one node.
@@ -87,6 +97,7 @@ impl Driver {
             node,
             hazards,
             statistics: Statistics::default(),
+            preemptions: 0,
         };
         Self {
             shared,

@@ -117,7 +117,7 @@ impl Process {
                     doorbell,
                     exceptions,
                 } => self.queue_exception(position, doorbell, exceptions),
-                Interrupt::PageFault(fault) => self.page_fault(position, fault),
+                Interrupt::PageFault(fault) => self.page_fault(&shared.node, position, fault),
                 Interrupt::Unmodelled(what) => bail!("process {}: {what}", self.pid),
             }
         }

@@ -39,6 +39,8 @@ pub struct Queue {
     pub cooperative: bool,
     engine: Engine,
     suspended: bool,
+    /// Whether a suspension failed. The driver then takes it for suspended, though it runs on.
+    runs_on: bool,
     /// The request to destroy it, which waits while it is suspended.
     destruction: Option<Pending<DestroyQueue>>,
 }
@@ -125,6 +127,7 @@ impl Process {
             cooperative: false,
             engine,
             suspended: false,
+            runs_on: false,
             destruction: None,
         };
         setup.doorbell_offset = self.devices[position].doorbells + 8 * u64::from(queue.doorbell());
@@ -200,7 +203,7 @@ impl Process {
     pub(super) fn run_queues(&mut self, shared: &mut Shared) -> Activity {
         let mut activity = Activity::Stopped;
         for queue in self.queues.values_mut() {
-            if queue.suspended
+            if (queue.suspended && !queue.runs_on)
                 || queue.setup.queue_percentage == 0
                 || self.devices[queue.position].evicted
             {
@@ -231,6 +234,10 @@ impl Process {
             if queue.raised.contains(Exceptions::QUEUE_NEW) {
                 return Err(QueueId::INVALID);
             }
+            if shared.preemption_fails() {
+                (queue.suspended, queue.runs_on) = (true, true);
+                return Err(QueueId::ERROR | QueueId::INVALID);
+            }
             let start = Instant::now();
             let saved = queue.drive(
                 (&mut self.devices, &mut self.interrupts),
@@ -254,7 +261,15 @@ impl Process {
     /// Resumes a queue, or gives the flags that its id gets in the array.
     pub(super) fn resume(&mut self, id: QueueId, shared: &mut Shared) -> Result<(), u32> {
         let queue = self.queues.get_mut(&id).ok_or(QueueId::INVALID)?;
-        if std::mem::take(&mut queue.suspended) {
+        let is_saved = queue.suspended && !queue.runs_on;
+        if is_saved
+            && self.session.as_ref().is_some_and(|it| it.active)
+            && shared.preemption_fails()
+        {
+            return Err(QueueId::ERROR | QueueId::INVALID);
+        }
+        (queue.suspended, queue.runs_on) = (false, false);
+        if is_saved && !self.devices[queue.position].evicted {
             let start = Instant::now();
             queue.drive(
                 (&mut self.devices, &mut self.interrupts),

@@ -7,8 +7,9 @@ use wavestub_arch::save_area::Placement;
 use wavestub_kfd::Exceptions;
 
 use super::kernel::{Kernel, Place};
+use super::runner::{Report, Runner};
 use super::save::SaveArea;
-use super::workgroup::{Report, Runner, Seat, Workgroup, pass_grid_barrier};
+use super::workgroup::{Seat, Workgroup, pass_grid_barrier};
 use super::{Activity, Failure, Turn, Vm, clock};
 use crate::hazards::Hazards;
 
@@ -145,6 +146,8 @@ impl Dispatch {
             let group_size = std::array::from_fn(|axis| {
                 full_size[axis].min(kernel.packet.grid_size[axis] - group[axis] * full_size[axis])
             });
+            let mut lds = vec![0; kernel.allocation.lds_bytes as usize];
+            turn.hazards.soil(&mut lds);
             let scratch_enabled = kernel.scratch().is_some();
             let waves = (0..kernel.waves_in(group_size)).map(|wave| {
                 let scratch_slot = if scratch_enabled {
@@ -167,8 +170,7 @@ impl Dispatch {
                 };
                 (kernel.launch(&place, turn.vm, turn.hazards), placement)
             });
-            self.groups
-                .push(Workgroup::new(seat, waves, kernel.allocation.lds_bytes));
+            self.groups.push(Workgroup::new(seat, waves, lds));
             self.next = (0..3)
                 .find(|&axis| group[axis] + 1 < self.grid[axis])
                 .map(|axis| {
@@ -231,7 +233,8 @@ impl Dispatch {
         }
     }
 
-    /// Lets every wave that is in the trap handler leave it, as a context save does.
+    /// Does what comes before a context save: every wave that is in the trap handler leaves it,
+    /// and one that has released its vector registers ends.
     pub fn settle(&mut self, turn: &mut Turn) {
         let mut chosen: Vec<_> = self
             .groups
@@ -239,6 +242,12 @@ impl Dispatch {
             .filter(|group| group.is_runnable())
             .collect();
         run(&self.kernel, &mut chosen, 1, 0, turn);
+        if self.kernel.gpu.family.releases_vgprs() {
+            let on_chip = self.groups.iter_mut().filter(|it| it.saved_at.is_none());
+            on_chip.for_each(Workgroup::end_released_waves);
+        }
+        let ended = self.groups.extract_if(.., |group| group.has_ended());
+        self.seats.freed.extend(ended.map(|group| group.seat));
     }
 }
 

@@ -240,6 +240,10 @@ impl Kernel {
         let mut wave = Wave::new(self.gpu.isa, size, vgprs as usize, acc_vgprs as usize);
         wave.pc = self.entry;
         wave.xcc_id = place.xcc;
+        hazards.soil(bytemuck::cast_slice_mut(&mut wave.vgprs));
+        hazards.soil(bytemuck::cast_slice_mut(&mut wave.accs));
+        let sgprs = &mut wave.sgprs_mut()[..self.gpu.family.sgprs.into()];
+        hazards.soil(bytemuck::cast_slice_mut(sgprs));
         self.set_item_ids(&mut wave, place);
         self.set_scalars(&mut wave, place);
         self.set_ttmps(wave.ttmps_mut(), place, vm, hazards);
@@ -254,6 +258,7 @@ impl Kernel {
         wave.set_exec(u64::MAX >> (64 - active));
         let dimensions = RSRC2_LAST_ITEM_ID.get(self.descriptor.rsrc2) as usize + 1;
         let packed = self.gpu.isa.family.packs_workitem_ids();
+        wave.vgprs[..if packed { 1 } else { dimensions.min(3) }].fill([0; 64]);
         for (lane, item) in (first..first + active).enumerate() {
             let ids = [item % width, item / width % height, item / width / height];
             for (axis, id) in ids.into_iter().enumerate().take(dimensions) {

@@ -7,6 +7,7 @@ mod aql;
 mod dispatch;
 mod kernel;
 mod packet;
+mod runner;
 mod save;
 mod sdma;
 mod signal;

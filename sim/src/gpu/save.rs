@@ -5,6 +5,7 @@
 
 use wavesim_isa::hwreg::{state_priv, status};
 use wavesim_isa::{Fault, Memory, Trap, Wave};
+use wavestub_arch::hw::barrier_state;
 use wavestub_arch::save_area::{Header, PREAMBLE_WORDS, Placement, Record};
 use wavestub_arch::{Generation, Register};
 use wavestub_kfd::{CreateQueue, SaveAreaHeader};
@@ -168,6 +169,12 @@ fn save_groups(
             stack.push(record.placement.encode(family));
             if group.saved_at.is_none() {
                 store(&resident.wave, &record, port)?;
+                if family.has_split_barriers() {
+                    let state = barrier_state::VALID.place(1)
+                        | barrier_state::MEMBERS.place(group.waves.len() as u32)
+                        | barrier_state::SIGNALS.place(group.signals);
+                    port.put(barrier_address(&record), state)?;
+                }
                 record
                     .lds()
                     .map(|at| port.write(at, &group.lds))
@@ -232,8 +239,15 @@ fn load_group(kernel: &Kernel, group: &mut Workgroup, port: &mut Port) -> Result
             .map(|at| port.read(at, &mut group.lds))
             .transpose()?;
     }
+    if let Some(first) = records.first().filter(|it| it.family.has_split_barriers()) {
+        group.signals = barrier_state::SIGNALS.get(port.get(barrier_address(first))?);
+    }
     group.restart();
     Ok(())
+}
+
+fn barrier_address(record: &Record) -> u64 {
+    record.hwregs() + 4 * barrier_state::WORD as u64
 }
 
 /// Where a record keeps the special registers that `wave` has, and their sizes.

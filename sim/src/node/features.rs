@@ -2,9 +2,15 @@
 
 use clap::ValueEnum;
 
-/// A kindness that `--driver-with` turns on.
+/// A behaviour that `--driver-with` turns on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Feature {
     /// The render node tells the page of the last fault, as from Linux 6.7
     LastFault,
+    /// A debugger that asks for a page fault's record gets it
+    FaultData,
+    /// The queues of gfx90a, gfx942 and gfx950 stay on the GPU after a page fault
+    NoEviction,
+    /// Every fifth suspension or resumption of a queue fails
+    FailedPreemptions,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use wavestub_arch::{AddressSpace, Register};
 
 use super::faults::assert_stray;
-use super::{families, on, small_gpu};
+use super::{families, on, small_gpu, small_gpu_that_survives_faults};
 use crate::gpu::{CoreFile, Error, Event, Gpu, Lane, Others, Wave, write_core};
 
 fn open(path: &Path) -> Result<Gpu, Error> {
@@ -85,7 +85,7 @@ fn a_core_shows_what_the_live_process_did_and_the_job_goes_on() {
 
 #[test]
 fn a_core_keeps_a_faults_address_and_lane() {
-    on(small_gpu(), |rig| {
+    on(small_gpu_that_survives_faults(), |rig| {
         let mut rig = rig.loaded();
         rig.gpu
             .add_autostep(rig.address("stray"), 0..u64::MAX)

@@ -3,9 +3,10 @@
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use wavestub_arch::access::Kind;
+use wavestub_arch::instruction::{Flow, Instruction};
 use wavestub_kfd::TrapMask;
 
-use super::{Rig, families, on, small_gpu};
+use super::{Rig, families, on, small_gpu, small_gpu_that_survives_faults};
 use crate::gpu::{Action, Error, Lane, Others, Stop, StopReason, Watch, WatchKind, WatchScope};
 
 pub const STRAY_ADDRESS: u64 = 0x1_2345_0008;
@@ -63,7 +64,7 @@ fn an_exact_fault_is_shown_at_its_instruction_and_forwarding_it_aborts_the_job()
 
 #[test]
 fn a_late_fault_says_that_it_is_approximate_and_the_wave_can_go_on() {
-    on(small_gpu(), |rig| {
+    on(small_gpu_that_survives_faults(), |rig| {
         let mut rig = rig.loaded();
         for _ in 0..2 {
             rig.start("stray 1 32");
@@ -190,4 +191,85 @@ fn lds_and_private_memory_are_watched_by_stepping() {
         }
         rig.continue_to_finish();
     });
+}
+
+#[test]
+fn a_watched_range_that_crosses_the_masks_reach_is_watched_to_its_end() {
+    on(small_gpu(), |rig| {
+        let mut rig = rig.loaded();
+        let length = 1 << 30;
+        let watch = Watch {
+            scope: WatchScope::Global,
+            address: rig.address("cells") + 16 - length,
+            length,
+            kind: WatchKind::Write,
+        };
+        rig.gpu.insert_watch(watch).unwrap();
+        rig.start("neighbours 1 32");
+        assert_eq!(rig.stop().1.reason, StopReason::Watchpoint(watch));
+        rig.gpu.remove_watch(watch).unwrap();
+        rig.continue_to_finish();
+    });
+}
+
+#[test]
+fn an_abort_is_at_its_trap_whether_the_handler_moves_the_pc_or_not() {
+    /// `s_add_u32 ttmp0, ttmp0, 4`, and the same with 0.
+    const MOVES_PC: [u32; 2] = [0x806c_846c, 0x806c_806c];
+    // The run with two compute units is the one whose handler is changed.
+    on(vec!["gfx90a:cus=2".into(), "gfx90a:cus=3".into()], |rig| {
+        let mut rig = rig.loaded();
+        let wave = rig.run_to("aborts", "aborts 1 32", 1)[0];
+        // Newer runtimes leave the pc on the trap. The handler parks waves in its own code.
+        let leaves_pc = rig.gpu.agents()[0].device.simd_count == 2 * 4;
+        let parking = rig
+            .gpu
+            .queues
+            .values()
+            .find_map(|it| it.handler_parking)
+            .unwrap();
+        let is_the_add = |at: &u64| rig.gpu.memory.read_pod(*at).ok() == Some(MOVES_PC[0]);
+        let adds: Vec<u64> = (parking - 1024..parking + 1024)
+            .step_by(4)
+            .filter(is_the_add)
+            .collect();
+        for add in adds.iter().filter(|_| leaves_pc) {
+            rig.gpu
+                .memory
+                .write(*add, &MOVES_PC[1].to_le_bytes())
+                .unwrap();
+        }
+        rig.gpu.resume(&[], Others::Continue).unwrap();
+        let stop = rig.stop().1;
+        let is_trap = |(_, decoded): &(u64, Instruction)| decoded.flow == Flow::Trap(2);
+        let (trap, _) = rig.listing("aborts").into_iter().find(is_trap).unwrap();
+        assert_eq!(rig.gpu.wave(wave).unwrap().state.pc() == trap, leaves_pc);
+        assert_eq!(
+            (stop.reason, stop.instruction),
+            (StopReason::Assert, Some(trap))
+        );
+    });
+}
+
+#[test]
+fn a_detach_puts_back_the_release_of_vector_registers() {
+    on(
+        vec!["gfx1100:cus=8".into(), "gfx1201:cus=8".into()],
+        |rig| {
+            let mut rig = rig.loaded();
+            let is_release = |(_, decoded): &(u64, Instruction)| decoded.flow == Flow::ReleaseVgprs;
+            let (release, _) = rig
+                .listing("releases")
+                .into_iter()
+                .find(is_release)
+                .unwrap();
+            let word = |rig: &Rig| rig.gpu.memory.read_pod::<u32>(release).unwrap();
+            let original = word(&rig);
+            rig.gpu.resume(&[], Others::Continue).unwrap();
+            assert_ne!(word(&rig), original);
+            rig.gpu.insert_breakpoint(release).unwrap();
+            rig.gpu.detach();
+            assert_eq!(word(&rig), original);
+        },
+    );
 }

@@ -30,6 +30,11 @@ fn small_gpu() -> Vec<String> {
     vec![format!("{}:cus=2", wavestub_harness::gpu())]
 }
 
+/// The same, with a driver under which waves can go on after a page fault.
+fn small_gpu_that_survives_faults() -> Vec<String> {
+    vec![small_gpu().concat() + " --driver-with no-eviction"]
+}
+
 /// One small GPU for each way of stepping and parking, or every chip.
 fn families() -> Vec<String> {
     let chosen = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
@@ -54,7 +59,7 @@ fn puppet(node: &str) -> std::path::PathBuf {
         .build()
 }
 
-/// Runs `test` on each of these nodes.
+/// Runs `test` on each of these nodes. More of wavesim's flags can follow a node's GPUs.
 fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
     if let Ok(node) = env::var(INNER) {
         let _ = env_logger::try_init();
@@ -73,11 +78,15 @@ fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
     }
     let name = thread::current().name().unwrap().to_owned();
     for node in nodes {
-        puppet(&node);
-        let mut command = Node::with(&node).command(env::current_exe().unwrap());
+        let mut words = node.split(' ');
+        let node = words.next().unwrap();
+        puppet(node);
+        let mut command = Node::with(node)
+            .flags(words)
+            .command(env::current_exe().unwrap());
         let finished = run(command
             .args(["--exact", &name, "--nocapture"])
-            .env(INNER, &node));
+            .env(INNER, node));
         let passed = finished.status == 0 && finished.stdout.contains("1 passed");
         assert!(passed, "on {node}:\n{}{}", finished.stdout, finished.stderr);
     }

@@ -37,6 +37,16 @@ __global__ void not_a_number(int *out) {
   ((float *)out)[threadIdx.x] = infinity * (float)(threadIdx.x ^ 9);
 }
 
+// From gfx11, a kernel with so many registers releases them before its end.
+__global__ void releases(int *out) {
+  asm volatile("" ::: "v200");
+  *out = 0;
+}
+
+__global__ void aborts(int *) {
+  asm volatile("s_nop 0\n s_trap 2");
+}
+
 // Work-item 3 writes cell 3, after others have written its neighbours.
 __global__ void neighbours(int *) {
   volatile int *cell = cells;
@@ -49,7 +59,7 @@ __global__ void neighbours(int *) {
 int main() {
   const struct { const char *name; void (*kernel)(int *); } kernels[] = {
       {"exchange", exchange}, {"spin", spin}, {"stray", stray},
-      {"not_a_number", not_a_number}, {"neighbours", neighbours}};
+      {"not_a_number", not_a_number}, {"neighbours", neighbours}, {"aborts", aborts}};
   char line[80], name[80];
   int *out = nullptr, round = 0;
   std::puts("started");

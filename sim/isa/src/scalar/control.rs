@@ -109,12 +109,11 @@ impl Control {
             "s_code_end" => return Err(Refusal::Illegal),
             "s_sleep" | "s_sleep_var" => Self::Signal(Flow::Sleep),
             "s_barrier" => Self::Signal(Flow::Barrier),
-            // A wave arrives when it waits, which is never earlier than its signal.
             "s_barrier_wait" if signed == WORKGROUP_BARRIER => Self::Signal(Flow::Barrier),
             "s_barrier_signal"
                 if source(Type::I32)? == Scalar::Constant(WORKGROUP_BARRIER as u64) =>
             {
-                Self::Signal(Flow::Next)
+                Self::Signal(Flow::BarrierSignal)
             }
             "s_trap" => {
                 let id_bits = if encoded.generation() == 12 { 4 } else { 8 };

@@ -86,6 +86,9 @@ fn a_barrier_holds_the_pc_until_it_is_passed() {
         ("gfx1201", "s_barrier_signal -1; s_barrier_wait -1", 4),
     ] {
         let mut bench = handled(target, source);
+        if at != 0 {
+            assert_eq!(bench.run(9), Yield::BarrierSignal);
+        }
         assert_eq!(
             [bench.run(9), bench.run(9)],
             [Yield::Barrier, Yield::Barrier]
