@@ -123,6 +123,8 @@ bitflags! {
         const PRECISE_MEMORY = 1 << 18;
         /// Its SRAM corrects errors.
         const SRAM_ECC = 1 << 26;
+        /// Its driver offers shared virtual memory.
+        const SVM = 1 << 27;
         /// Its firmware is new enough for debugging.
         const DEBUG_FIRMWARE = 1 << 29;
         /// It has [`DebugFlags::PRECISE_ALU`].

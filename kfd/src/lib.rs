@@ -37,10 +37,13 @@ macro_rules! requests {
 pub mod debug;
 mod event;
 mod flags;
+pub mod gem;
 mod memory;
 mod process;
 mod queue;
+mod sharing;
 mod snapshot;
+mod svm;
 
 use std::fmt;
 
@@ -52,7 +55,9 @@ pub use flags::*;
 pub use memory::*;
 pub use process::*;
 pub use queue::*;
+pub use sharing::*;
 pub use snapshot::*;
+pub use svm::*;
 
 /// The driver's device file.
 pub const DEVICE_PATH: &str = "/dev/kfd";
@@ -65,7 +70,7 @@ pub const DEBUG_MINOR_VERSION: u32 = 13;
 /// The type byte of every request.
 pub const IOCTL_TYPE: u8 = b'K';
 
-/// The argument of one request on [`DEVICE_PATH`].
+/// The argument of one request on [`DEVICE_PATH`], or in [`gem`] on a render node.
 pub trait Ioctl: Pod + fmt::Debug {
     /// The request number to give `ioctl`.
     const REQUEST: u32;
@@ -130,6 +135,10 @@ mod tests {
         assert_eq!(GetVersion::REQUEST, 0x8008_4b01);
         assert_eq!(RuntimeEnable::REQUEST, 0xc010_4b25);
         assert_eq!(DbgTrap::REQUEST, 0xc020_4b26);
+        assert_eq!(Svm::REQUEST, 0xc018_4b20);
+        assert_eq!(gem::Query::REQUEST, 0xc018_6450);
+        assert_eq!(gem::ListHandles::REQUEST, 0xc010_6459);
+        assert_eq!(size_of::<gem::HandleEntry>(), 40);
         assert_eq!(size_of::<RuntimeInfo>(), 16);
         assert_eq!(size_of::<QueueEntry>(), 64);
         assert_eq!(size_of::<DeviceEntry>(), 120);

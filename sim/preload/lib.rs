@@ -50,6 +50,12 @@ unsafe extern "C" fn ioctl(fd: c_int, request: u32, argument: usize) -> c_int {
             protection,
             ..
         } = reply;
+        if length == 0 {
+            let kept = core::mem::ManuallyDrop::new(memory).0;
+            // SAFETY: the address is that of a field of the caller's argument.
+            unsafe { (address as *mut c_int).write_unaligned(kept) };
+            return 0;
+        }
         // SAFETY: this replaces fresh memory that the runtime has just given to the driver.
         unsafe {
             if sys!(

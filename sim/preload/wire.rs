@@ -43,13 +43,14 @@ pub struct Request {
     pub operands: [u64; 2],
 }
 
-/// An answer. A descriptor that comes with the answer to an `mmap` or an ioctl is to be mapped.
+/// An answer. A descriptor that comes with the answer to an `mmap` or an ioctl is to be mapped,
+/// unless the length is 0: then it is the program's to keep.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Reply {
     /// The call's result, or a negated error number.
     pub result: i64,
-    /// Where an ioctl wants the descriptor mapped.
+    /// Where an ioctl wants the descriptor mapped, or its number stored.
     pub address: u64,
     /// The mapping's length.
     pub length: u64,

@@ -86,6 +86,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// The process that opened the descriptor that the call is about.
+    pub fn opener(&self) -> Pid {
+        Pid::from_raw(self.request.opener as i32)
+    }
+
     /// Answers with a result or an error.
     pub fn answer(self, result: nix::Result<i64>) {
         let result = result.unwrap_or_else(|error| -(error as i64));

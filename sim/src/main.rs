@@ -36,8 +36,8 @@ const FAILED: u8 = 125;
     after_help = "WAVESIM_LOG=debug traces driver calls and dispatches."
 )]
 struct Options {
-    /// The node's GPUs: each a target such as gfx90a, then any of :cus=N, :old-firmware and
-    /// :no-override
+    /// The node's GPUs: each a target such as gfx90a, then any of :cus=N, :xnack,
+    /// :old-firmware and :no-override
     #[arg(
         long,
         value_name = "GPU[,GPU…]",

@@ -84,6 +84,7 @@ fn runtime_cores() -> &'static [PathBuf; 2] {
 fn whole_gpucore() -> &'static Path {
     static CORES: OnceLock<[PathBuf; 2]> = OnceLock::new();
     let environment = [
+        ("HSA_USE_SVM", "0"),
         ("HSA_USERPTR_FOR_PAGED_MEM", "0"),
         ("HSA_ENABLE_DEBUG", "1"),
     ];

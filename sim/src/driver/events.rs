@@ -9,7 +9,6 @@ use wavestub_kfd::{CreateEvent, EventData, MemoryException, WaitEvents};
 
 use super::ioctl::Pending;
 use super::memory::Memory;
-use crate::gpu::Backing;
 use crate::sys::SharedMemory;
 
 /// What a slot of the signal page holds until the GPU writes to it.
@@ -87,14 +86,11 @@ impl Events {
     pub fn create(&mut self, request: &mut CreateEvent, memory: &Memory) -> nix::Result<()> {
         let handle = request.event_page_offset;
         if handle != 0 {
-            let region = &memory.at(handle).ok_or(Errno::EINVAL)?.region;
-            let is_large = region.end - region.start >= 8 * u64::from(CreateEvent::SIGNAL_LIMIT);
-            match &region.backing {
-                Backing::Shared(page) if is_large && self.page.is_none() => {
-                    self.page = Some((page.clone(), handle))
-                }
-                _ => return Err(Errno::EINVAL),
+            let page = memory.buffer(handle).map_err(|_| Errno::EINVAL)?;
+            if page.size < 8 * u64::from(CreateEvent::SIGNAL_LIMIT) || self.page.is_some() {
+                return Err(Errno::EINVAL);
             }
+            self.page = Some((page.memory().clone(), page.offset));
         }
         let has_slot = matches!(request.event_type, CreateEvent::SIGNAL | CreateEvent::DEBUG);
         let mut ids = if has_slot {

@@ -1,13 +1,16 @@
 //! An ioctl's argument on its way in and out.
 
 use std::fmt::Debug;
+use std::fs::File;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use wavestub_arch::Field;
+use wavestub_kfd::Ioctl;
 
 use crate::gpu::UserMemory;
 use crate::link::Call;
+use crate::wire::Reply;
 
 /// A request's number within its type.
 pub const NUMBER: Field = Field::bits(7, 0);
@@ -15,6 +18,11 @@ pub const NUMBER: Field = Field::bits(7, 0);
 pub const TYPE: Field = Field::bits(15, 8);
 const SIZE: Field = Field::bits(29, 16);
 const COPIES_OUT: Field = Field::bit(31);
+
+/// Whether `request` is `T`'s. As in the kernel, its size does not matter.
+pub fn is<T: Ioctl>(request: u32) -> bool {
+    NUMBER.get(request) == NUMBER.get(T::REQUEST)
+}
 
 /// An ioctl that has not been answered.
 #[derive(Debug)]
@@ -64,6 +72,15 @@ impl<T: Pod + Debug> Pending<T> {
         log::debug!("{}: {:x?} = {result:?}", self.call.pid, self.argument);
         let result = self.write_back().and(result);
         self.call.answer(result.map(i64::from));
+    }
+
+    /// Writes the argument back and gives the caller a file, to be used as `reply` says.
+    pub fn finish_with_file(self, reply: Reply, file: &File) {
+        log::debug!("{}: {:x?} = {reply:x?}", self.call.pid, self.argument);
+        match self.write_back() {
+            Ok(()) => self.call.answer_with(reply, file),
+            Err(error) => self.call.answer(Err(error)),
+        }
     }
 
     /// Writes the argument back and wakes the caller.

@@ -7,7 +7,8 @@ use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use wavestub_kfd::{AllocFlags, DEVICE_PATH};
 
-use super::memory::{FILE_NAME, Memory};
+use super::buffer::FILE_NAME;
+use super::memory::Memory;
 use super::process::Process;
 use crate::link::Call;
 use crate::wire::Reply;
@@ -20,17 +21,13 @@ fn disguise(line: &str, memory: &Memory) -> Option<String> {
     path.strip_prefix("/memfd:")
         .filter(|name| *name == FILE_NAME)?;
     let (access, path) = match memory.at(u64::from_str_radix(offset, 16).ok()?) {
-        Some(allocation) if allocation.flags.contains(AllocFlags::USERPTR) => {
+        Some(buffer) if buffer.flags.contains(AllocFlags::USERPTR) => {
             return Some(format!("{range} rw-p 00000000 00:00 0 \n"));
         }
-        Some(allocation)
-            if allocation
-                .flags
-                .intersects(AllocFlags::VRAM | AllocFlags::GTT) =>
-        {
-            let hidden = allocation.flags.contains(AllocFlags::VRAM)
-                && !allocation.flags.contains(AllocFlags::PUBLIC);
-            let path = format!("/dev/dri/renderD{}", allocation.gpu.render_minor());
+        Some(buffer) if buffer.flags.intersects(AllocFlags::VRAM | AllocFlags::GTT) => {
+            let hidden = buffer.flags.contains(AllocFlags::VRAM)
+                && !buffer.flags.contains(AllocFlags::PUBLIC);
+            let path = format!("/dev/dri/renderD{}", buffer.gpu.render_minor());
             (if hidden { "---s" } else { "rw-s" }, path)
         }
         _ => ("rw-s", DEVICE_PATH.into()),

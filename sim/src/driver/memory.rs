@@ -1,84 +1,108 @@
-//! A process's allocations. All but the program's own memory lie in one sparse file.
+//! A process's allocations: its buffers, those that it has imported, and its pinned pages.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use wavestub_kfd::{AllocFlags, AllocMemory, GpuId, MapMemory, UnmapMemory};
 
+use super::buffer::{self, Buffer};
 use super::ioctl::Pending;
 use super::process::Process;
 use crate::gpu::{Backing, Region};
 use crate::link::Call;
 use crate::node::{Gpu, Node};
-use crate::sys::SharedMemory;
-use crate::wire::{self, Reply};
+use crate::wire::Reply;
 
 /// The size of a page.
 pub const PAGE: u64 = 4096;
-/// The file's name, as `/proc/PID/maps` shows it.
-pub const FILE_NAME: &str = "wavesim-memory";
 /// The size of a process's doorbells on one device, and the alignment of their offset.
 pub const DOORBELL_BYTES: u64 = 8192;
-const FILE_BYTES: i64 = 1 << 60;
 const MAX_ALLOCATION: u64 = 1 << 40;
 
 /// One allocation.
 #[derive(Debug)]
-pub struct Allocation {
-    /// Its GPU addresses and its memory.
-    pub region: Region,
-    /// Its kind.
-    pub flags: AllocFlags,
-    /// The device that it was made on.
-    pub gpu: Arc<Gpu>,
+struct Allocation {
+    /// Its GPU addresses and its memory. One that starts at 0 has no address.
+    region: Region,
+    /// Its memory, unless that is the program's own.
+    buffer: Option<Arc<Buffer>>,
+    /// The device whose VRAM it takes from this process's share.
+    charged_to: Option<GpuId>,
     /// The positions of the GPUs that see it.
     mapped: Vec<usize>,
 }
 
-impl Allocation {
-    fn size(&self) -> u64 {
-        self.region.end - self.region.start
-    }
-}
-
 /// A process's allocations.
 pub struct Memory {
-    file: File,
-    /// Offsets are never reused, so a stale mapping never shows another allocation.
-    next_offset: u64,
-    /// By offset in the file, which is also the handle.
+    file: Arc<File>,
     allocations: BTreeMap<u64, Allocation>,
+    /// The buffers that the process may `mmap`, by their offsets.
+    mappable: BTreeMap<u64, Weak<Buffer>>,
     /// The VRAM taken on each device.
     vram: BTreeMap<GpuId, u64>,
+}
+
+/// The reply by which `buffer` replaces the caller's own pages at `address`.
+pub fn replacement(buffer: &Buffer, address: u64) -> Reply {
+    Reply {
+        result: 0,
+        address,
+        length: buffer.size,
+        offset: buffer.offset,
+        protection: (libc::PROT_READ | libc::PROT_WRITE) as u64,
+    }
 }
 
 impl Memory {
     /// No allocations.
     pub fn new() -> nix::Result<Self> {
-        let file = File::from(memfd_create(FILE_NAME, MFdFlags::MFD_CLOEXEC)?);
-        nix::unistd::ftruncate(&file, FILE_BYTES)?;
         Ok(Self {
-            file,
-            next_offset: wire::FIRST_OFFSET,
+            file: buffer::sparse_file()?,
             allocations: BTreeMap::new(),
+            mappable: BTreeMap::new(),
             vram: BTreeMap::new(),
         })
     }
 
-    /// Sets aside part of the file, with a gap so that the kernel merges no two mappings.
-    pub fn reserve(&mut self, size: u64) -> u64 {
-        let offset = self.next_offset;
-        self.next_offset = (offset + size + PAGE).next_multiple_of(DOORBELL_BYTES);
-        offset
+    /// Makes a buffer of zeros.
+    pub fn new_buffer(
+        &mut self,
+        size: u64,
+        flags: AllocFlags,
+        gpu: &Arc<Gpu>,
+    ) -> nix::Result<Arc<Buffer>> {
+        let buffer = Arc::new(Buffer::new(&self.file, size, flags, gpu)?);
+        self.allow_mmap(&buffer);
+        Ok(buffer)
     }
 
-    /// The allocation that holds this offset of the file.
-    pub fn at(&self, offset: u64) -> Option<&Allocation> {
-        let (start, allocation) = self.allocations.range(..=offset).next_back()?;
-        (offset - start < allocation.size()).then_some(allocation)
+    /// Lets the process `mmap` a buffer.
+    pub fn allow_mmap(&mut self, buffer: &Arc<Buffer>) {
+        if self.mappable.len().is_power_of_two() {
+            self.mappable.retain(|_, it| it.strong_count() > 0);
+        }
+        self.mappable.insert(buffer.offset, Arc::downgrade(buffer));
+    }
+
+    /// The buffer that holds this `mmap` offset.
+    pub fn at(&self, offset: u64) -> Option<Arc<Buffer>> {
+        let buffer = self.mappable.range(..=offset).next_back()?.1.upgrade()?;
+        (offset - buffer.offset < buffer.size).then_some(buffer)
+    }
+
+    /// The buffer of an allocation.
+    pub fn buffer(&self, handle: u64) -> nix::Result<&Arc<Buffer>> {
+        let allocation = self.allocations.get(&handle).ok_or(Errno::EINVAL)?;
+        allocation.buffer.as_ref().ok_or(Errno::EPERM)
+    }
+
+    /// The buffer of an allocation, if others may have it too.
+    pub fn exportable(&self, handle: u64) -> nix::Result<Arc<Buffer>> {
+        let buffer = self.buffer(handle)?;
+        let is_drivers = buffer.flags.intersects(AllocFlags::VRAM | AllocFlags::GTT);
+        is_drivers.then(|| buffer.clone()).ok_or(Errno::EPERM)
     }
 
     /// The VRAM of `gpu` that this process has not taken.
@@ -86,37 +110,56 @@ impl Memory {
         gpu.vram_bytes() - self.vram.get(&gpu.id()).unwrap_or(&0)
     }
 
+    fn insert(
+        &mut self,
+        region: Region,
+        buffer: Option<Arc<Buffer>>,
+        charged_to: Option<GpuId>,
+    ) -> u64 {
+        if let Some(gpu) = charged_to {
+            *self.vram.entry(gpu).or_default() += region.end - region.start;
+        }
+        let handle = buffer::reserve(0);
+        let allocation = Allocation {
+            region,
+            buffer,
+            charged_to,
+            mapped: Vec::new(),
+        };
+        self.allocations.insert(handle, allocation);
+        handle
+    }
+
+    /// Makes an allocation at `start` of a buffer that exists, and gives its handle.
+    pub fn import(&mut self, buffer: Arc<Buffer>, start: u64) -> nix::Result<u64> {
+        let region = Region {
+            start,
+            end: start.checked_add(buffer.size).ok_or(Errno::EINVAL)?,
+            backing: buffer.backing(0),
+            writable: true,
+            executable: true,
+            vram: false,
+        };
+        self.allow_mmap(&buffer);
+        Ok(self.insert(region, Some(buffer), None))
+    }
+
     /// Answers `ALLOC_MEMORY_OF_GPU`.
+    ///
+    /// The runtime's signals and queues are fresh anonymous memory with one address on both sides.
+    /// A buffer replaces those pages, which makes the waves' atomics real ones.
     pub fn allocate(&mut self, node: &Node, mut pending: Pending<AllocMemory>) {
         match self.add(node, &mut pending.argument) {
-            Ok(true) if pending.write_back().is_ok() => {
-                let AllocMemory {
-                    va_addr: address,
-                    size: length,
-                    handle: offset,
-                    ..
-                } = pending.argument;
-                let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-                pending.call.answer_with(
-                    Reply {
-                        result: 0,
-                        address,
-                        length,
-                        offset,
-                        protection,
-                    },
-                    &self.file,
-                );
+            Ok(Some(buffer)) if buffer.flags.contains(AllocFlags::USERPTR) => {
+                let reply = replacement(&buffer, pending.argument.va_addr);
+                pending.finish_with_file(reply, &buffer.file);
             }
             result => pending.finish(result.map(drop)),
         }
     }
 
-    /// Adds an allocation, and says whether the file must replace the caller's own pages.
-    ///
-    /// The runtime's signals, queues and save areas are fresh anonymous memory with one address
-    /// on both sides. Sharing those makes the waves' atomics real ones.
-    fn add(&mut self, node: &Node, request: &mut AllocMemory) -> nix::Result<bool> {
+    /// Adds an allocation, and gives its buffer.
+    fn add(&mut self, node: &Node, request: &mut AllocMemory) -> nix::Result<Option<Arc<Buffer>>> {
         let gpu = &node.gpus[node.position(request.gpu_id).ok_or(Errno::EINVAL)?];
         let AllocMemory {
             va_addr: start,
@@ -125,13 +168,12 @@ impl Memory {
             ..
         } = *request;
         let is_vram = flags.contains(AllocFlags::VRAM);
-        if request.size
-            > if is_vram {
-                self.free_vram(gpu) & !(PAGE - 1)
-            } else {
-                MAX_ALLOCATION
-            }
-        {
+        let room = if is_vram {
+            self.free_vram(gpu) & !(PAGE - 1)
+        } else {
+            MAX_ALLOCATION
+        };
+        if request.size > room {
             return Err(Errno::ENOMEM);
         }
         let size = request.size.next_multiple_of(PAGE);
@@ -139,71 +181,52 @@ impl Memory {
             .checked_add(size)
             .filter(|end| *end > start)
             .ok_or(Errno::EINVAL)?;
-        let is_user = flags.contains(AllocFlags::USERPTR);
-        let offset = self.reserve(size);
-        let backing = if is_user && host != start {
+        let buffer = if flags.contains(AllocFlags::USERPTR) && host != start {
             host.checked_add(size).ok_or(Errno::EFAULT)?;
-            Backing::User(host)
+            None
         } else {
-            Backing::Shared(Arc::new(SharedMemory::map(
-                &self.file,
-                offset,
-                size as usize,
-            )?))
+            Some(self.new_buffer(size, flags, gpu)?)
         };
-        let (writable, executable) = (
-            flags.contains(AllocFlags::WRITABLE),
-            flags.contains(AllocFlags::EXECUTABLE),
-        );
         let region = Region {
             start,
             end,
-            backing,
-            writable,
-            executable,
+            backing: (buffer.as_ref()).map_or(Backing::User(host), |buffer| buffer.backing(0)),
+            writable: flags.contains(AllocFlags::WRITABLE),
+            executable: flags.contains(AllocFlags::EXECUTABLE),
             vram: is_vram,
         };
-        self.allocations.insert(
-            offset,
-            Allocation {
-                region,
-                flags,
-                gpu: gpu.clone(),
-                mapped: Vec::new(),
-            },
-        );
-        if is_vram {
-            *self.vram.entry(gpu.id()).or_default() += size;
-        }
-        (request.handle, request.mmap_offset) = (offset, offset);
-        Ok(is_user && host == start)
-    }
-
-    /// Answers an `mmap` of a device file.
-    ///
-    /// The mapping is write-only, which on x86-64 still lets the program read it. The kernel then
-    /// refuses `process_vm_readv` and allows `/proc/PID/mem`, as it does for real device memory.
-    pub fn mmap(&self, offset: u64, length: u64, call: Call) {
-        if offset
-            .checked_add(length)
-            .is_none_or(|end| end > self.next_offset)
-        {
-            return call.answer(Err(Errno::EINVAL));
-        }
-        let protection = libc::PROT_WRITE as u64;
-        call.answer_with(
-            Reply {
-                offset,
-                length,
-                protection,
-                ..Reply::default()
-            },
-            &self.file,
-        );
+        request.handle = self.insert(region, buffer.clone(), is_vram.then(|| gpu.id()));
+        request.mmap_offset = buffer.as_ref().map_or(0, |buffer| buffer.offset);
+        Ok(buffer)
     }
 }
 
 impl Process {
+    /// Answers an `mmap` of a device file that this process opened.
+    ///
+    /// The mapping is write-only, which on x86-64 still lets the program read it. The kernel then
+    /// refuses `process_vm_readv` and allows `/proc/PID/mem`, as it does for real device memory.
+    pub(super) fn mmap(&self, offset: u64, length: u64, call: Call) {
+        let buffer = self.memory.at(offset);
+        let (file, room) = match &buffer {
+            Some(buffer) => (&buffer.file, buffer.size - (offset - buffer.offset)),
+            None if self.devices.iter().any(|it| it.doorbells == offset) => {
+                (&self.memory.file, DOORBELL_BYTES)
+            }
+            None => return call.answer(Err(Errno::EINVAL)),
+        };
+        if length > room {
+            return call.answer(Err(Errno::EINVAL));
+        }
+        let reply = Reply {
+            offset,
+            length,
+            protection: libc::PROT_WRITE as u64,
+            ..Reply::default()
+        };
+        call.answer_with(reply, file);
+    }
+
     /// The positions of the GPUs in the caller's array.
     fn positions(&self, node: &Node, address: u64, count: u32) -> nix::Result<Vec<usize>> {
         let ids: Vec<GpuId> = self.user.array(address, count)?;
@@ -220,6 +243,10 @@ impl Process {
             .allocations
             .get_mut(&request.handle)
             .ok_or(Errno::ENOMEM)?;
+        let range = allocation.region.start..allocation.region.end;
+        if range.start == 0 {
+            return Err(Errno::EINVAL);
+        }
         for position in positions {
             if !allocation.mapped.contains(&position) {
                 self.devices[position]
@@ -229,6 +256,8 @@ impl Process {
                 allocation.mapped.push(position);
             }
         }
+        // The runtime got these addresses from `mmap`, so whatever lay there has been unmapped.
+        self.forget_svm(range);
         request.n_success = request.n_devices;
         Ok(())
     }
@@ -248,10 +277,7 @@ impl Process {
             .get_mut(&handle)
             .ok_or(Errno::EINVAL)?;
         for position in allocation.mapped.extract_if(.., |position| from(position)) {
-            let vm = &mut self.devices[position].vm;
-            if vm.space.unmap(allocation.region.start) {
-                vm.flush_code();
-            }
+            self.devices[position].vm.unmap(allocation.region.start);
         }
         Ok(())
     }
@@ -264,11 +290,9 @@ impl Process {
             .allocations
             .remove(&handle)
             .ok_or(Errno::EINVAL)?;
-        if allocation.flags.contains(AllocFlags::VRAM) {
-            *self.memory.vram.entry(allocation.gpu.id()).or_default() -= allocation.size();
-        }
-        if let Backing::Shared(memory) = &allocation.region.backing {
-            memory.discard();
+        if let Some(gpu) = allocation.charged_to {
+            let Region { start, end, .. } = allocation.region;
+            *self.memory.vram.entry(gpu).or_default() -= end - start;
         }
         Ok(())
     }

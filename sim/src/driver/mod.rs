@@ -2,10 +2,12 @@
 //!
 //! Its results and errors follow Linux's `drivers/gpu/drm/amd/amdkfd`.
 
+mod buffer;
 mod debug;
 mod drm;
 mod events;
 mod exceptions;
+mod gem;
 mod inspect;
 mod ioctl;
 mod maps;
@@ -13,6 +15,8 @@ mod memory;
 mod process;
 mod queues;
 mod requests;
+mod sharing;
+mod svm;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,6 +31,7 @@ use crate::link::Call;
 use crate::node::{DeviceFile, DeviceFiles, Feature, Node};
 use crate::wire;
 use process::Process;
+use sharing::Exports;
 
 /// How often the driver looks for processes that have ended or called `exec`.
 const CENSUS_INTERVAL: Duration = Duration::from_millis(100);
@@ -68,6 +73,7 @@ impl fmt::Display for Statistics {
 struct Shared {
     node: Node,
     hazards: Hazards,
+    exports: Exports,
     statistics: Statistics,
     /// How many times a debugger has had a queue taken off a GPU or put back.
     preemptions: u64,
@@ -96,6 +102,7 @@ impl Driver {
         let shared = Shared {
             node,
             hazards,
+            exports: Exports::default(),
             statistics: Statistics::default(),
             preemptions: 0,
         };
@@ -128,6 +135,7 @@ impl Driver {
         let now = Instant::now();
         if now >= self.next_census {
             self.census();
+            self.shared.exports.prune();
             self.next_census = now + CENSUS_INTERVAL;
         }
         let mut activity = Activity::Stopped;
@@ -201,8 +209,8 @@ impl Driver {
             (wire::RENDER_MINOR, Some(DeviceFile::Render(position))) => {
                 call.answer(Ok(position as i64))
             }
-            (wire::MMAP, Some(_)) => match self.processes.get(&call.pid) {
-                Some(process) => process.memory.mmap(first, second, call),
+            (wire::MMAP, Some(_)) => match self.processes.get(&call.opener()) {
+                Some(process) => process.mmap(first, second, call),
                 None => call.answer(Err(Errno::EINVAL)),
             },
             (wire::IOCTL, Some(file)) => return self.ioctl(file, call),

@@ -9,12 +9,12 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use wavestub_kfd::{Exceptions, MemoryException, QueueId, RuntimeEnable, RuntimeInfo};
 
-use super::Shared;
 use super::events::Events;
 use super::exceptions::Session;
 use super::ioctl::Pending;
 use super::memory::{DOORBELL_BYTES, Memory};
 use super::queues::Queue;
+use super::{Shared, buffer, gem, svm};
 use crate::gpu::{Activity, AddressSpace, Interrupt, UserMemory, Vm};
 use crate::node::Node;
 
@@ -24,6 +24,8 @@ pub struct Device {
     pub vm: Vm,
     /// The `mmap` offset of its doorbells.
     pub doorbells: u64,
+    /// The buffers that it holds through the render node.
+    pub handles: gem::Handles,
     /// The exceptions that a debugger has not cleared.
     pub raised: Exceptions,
     /// The first page fault since then.
@@ -42,6 +44,8 @@ pub struct Process {
     pub user: Arc<UserMemory>,
     /// Its allocations.
     pub memory: Memory,
+    /// Its shared virtual memory.
+    pub svm: svm::Ranges,
     /// Its events.
     pub events: Events,
     /// Its state on each of the node's GPUs.
@@ -69,10 +73,11 @@ impl Process {
                 Some(number) => Errno::from_raw(number),
             })?,
         );
-        let mut memory = Memory::new()?;
+        let xnack = node.gpus.iter().all(|gpu| gpu.xnack);
         let devices = node.gpus.iter().map(|gpu| Device {
-            vm: Vm::new(gpu.clone(), AddressSpace::new(user.clone()), threads),
-            doorbells: memory.reserve(DOORBELL_BYTES),
+            vm: Vm::new(gpu.clone(), AddressSpace::new(user.clone(), xnack), threads),
+            doorbells: buffer::reserve(DOORBELL_BYTES),
+            handles: gem::Handles::new(),
             raised: Exceptions::empty(),
             fault: None,
             last_fault: None,
@@ -82,7 +87,8 @@ impl Process {
             pid,
             devices: devices.collect(),
             user,
-            memory,
+            memory: Memory::new()?,
+            svm: svm::Ranges::new(),
             events: Events::default(),
             queues: BTreeMap::new(),
             runtime: RuntimeInfo::default(),

@@ -1,18 +1,21 @@
 //! A process's queues: their lives, their turns, and their suspension.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::errno::Errno;
 use wavestub_kfd::{
-    AllocQueueGws, CreateQueue, DestroyQueue, Exceptions, QueueEntry, QueueId, QueueType,
-    SetCuMask, UpdateQueue,
+    AllocFlags, AllocQueueGws, CreateQueue, DestroyQueue, Exceptions, QueueEntry, QueueId,
+    QueueType, SaveAreaHeader, SetCuMask, UpdateQueue,
 };
 
 use super::Shared;
+use super::buffer::Buffer;
 use super::exceptions::Source;
 use super::ioctl::Pending;
+use super::memory::{PAGE, replacement};
 use super::process::{Device, Process};
-use crate::gpu::{Activity, AqlQueue, Interrupt, SdmaQueue, Turn};
+use crate::gpu::{Activity, AqlQueue, Interrupt, Region, SdmaQueue, Turn};
 use crate::node::Node;
 
 const MAX_QUEUES: u32 = 1000;
@@ -38,6 +41,8 @@ pub struct Queue {
     /// Whether it can synchronise a whole grid.
     pub cooperative: bool,
     engine: Engine,
+    /// The buffer that has replaced its save area's pages.
+    save_area: Option<Arc<Buffer>>,
     suspended: bool,
     /// Whether a suspension failed. The driver then takes it for suspended, though it runs on.
     runs_on: bool,
@@ -106,7 +111,67 @@ impl Process {
     }
 
     /// Answers `CREATE_QUEUE`.
-    pub(super) fn create_queue(&mut self, node: &Node, setup: &mut CreateQueue) -> nix::Result<()> {
+    pub(super) fn create_queue(&mut self, node: &Node, mut pending: Pending<CreateQueue>) {
+        match self.add_queue(node, &mut pending.argument) {
+            Ok(Some(area)) => {
+                let reply = replacement(&area, pending.argument.ctx_save_restore_address);
+                pending.finish_with_file(reply, &area.file);
+            }
+            result => pending.finish(result.map(drop)),
+        }
+    }
+
+    /// If the save area is shared virtual memory, makes a buffer to replace its pages, so that
+    /// saving a wave takes no system call. The runtime has written only its headers so far.
+    fn adopt_save_area(
+        &mut self,
+        position: usize,
+        setup: &CreateQueue,
+    ) -> nix::Result<Option<Arc<Buffer>>> {
+        let (start, gpu) = (
+            setup.ctx_save_restore_address,
+            self.devices[position].vm.gpu.clone(),
+        );
+        let mut header = SaveAreaHeader::default();
+        if self
+            .user
+            .read(start, bytemuck::bytes_of_mut(&mut header))
+            .is_err()
+        {
+            return Ok(None);
+        }
+        let part = u64::from(setup.ctx_save_restore_size);
+        let size =
+            (part * u64::from(gpu.chip.xccs) + u64::from(header.debug_size)).next_multiple_of(PAGE);
+        if part < PAGE
+            || !start.is_multiple_of(PAGE)
+            || !self.is_always_mapped(&(start..start + size))
+        {
+            return Ok(None);
+        }
+        let area = self.memory.new_buffer(size, AllocFlags::USERPTR, &gpu)?;
+        for offset in (0..u64::from(gpu.chip.xccs)).map(|xcc| xcc * part) {
+            let header: Vec<SaveAreaHeader> = self.user.array(start + offset, 1)?;
+            area.memory()
+                .write(offset as usize, bytemuck::cast_slice(&header));
+        }
+        self.devices[position].vm.space.map(Region {
+            start,
+            end: start + size,
+            backing: area.backing(0),
+            writable: true,
+            executable: true,
+            vram: false,
+        })?;
+        Ok(Some(area))
+    }
+
+    /// Adds a queue, and gives the buffer that must replace the pages of its save area.
+    fn add_queue(
+        &mut self,
+        node: &Node,
+        setup: &mut CreateQueue,
+    ) -> nix::Result<Option<Arc<Buffer>>> {
         let position = node.position(setup.gpu_id).ok_or(Errno::EINVAL)?;
         check_ring(setup.ring_size)?;
         let engine = match QueueType::from_raw(setup.queue_type) {
@@ -119,6 +184,7 @@ impl Process {
             .find(|id| !self.queues.contains_key(id))
             .ok_or(Errno::ENOMEM)?;
         setup.queue_id = id;
+        let save_area = self.adopt_save_area(position, setup)?;
         let queue = Queue {
             setup: *setup,
             position,
@@ -126,6 +192,7 @@ impl Process {
             masked: false,
             cooperative: false,
             engine,
+            save_area: save_area.clone(),
             suspended: false,
             runs_on: false,
             destruction: None,
@@ -133,7 +200,7 @@ impl Process {
         setup.doorbell_offset = self.devices[position].doorbells + 8 * u64::from(queue.doorbell());
         self.queues.insert(id, queue);
         self.raise(Source::Queue(id), Exceptions::QUEUE_NEW);
-        Ok(())
+        Ok(save_area)
     }
 
     /// Answers `DESTROY_QUEUE`, once the queue is not suspended.
@@ -144,9 +211,12 @@ impl Process {
             Ok(queue) if queue.destruction.is_some() => pending.finish(Err(Errno::EBUSY)),
             Ok(queue) if queue.suspended => queue.destruction = Some(pending),
             Ok(queue) => {
-                let source = Source::Device(queue.position);
-                self.queues.remove(&id);
-                self.raise(source, Exceptions::DEVICE_QUEUE_DELETE);
+                let (position, start) = (queue.position, queue.setup.ctx_save_restore_address);
+                if let Some(area) = self.queues.remove(&id).and_then(|queue| queue.save_area) {
+                    self.devices[position].vm.unmap(start);
+                    self.forget_svm(start..start + area.size);
+                }
+                self.raise(Source::Device(position), Exceptions::DEVICE_QUEUE_DELETE);
                 pending.finish(Ok(()));
             }
         }

@@ -3,24 +3,17 @@
 use anyhow::bail;
 use nix::errno::Errno;
 use nix::time::ClockId;
-use nix::unistd::Pid;
 use wavestub_kfd::*;
 
-use super::ioctl::{NUMBER, Pending, TYPE, answer};
+use super::ioctl::{NUMBER, Pending, TYPE, answer, is};
 use super::process::Process;
-use super::{Driver, Shared, drm};
+use super::{Driver, Shared, drm, gem};
 use crate::gpu;
 use crate::link::Call;
 use crate::node::DeviceFile;
 
-/// Requests of features that the topology does not offer: shared virtual memory, dma-bufs,
-/// SMI events and IPC. The runtime tries some of them anyway, and copes with a refusal.
-const REFUSED: [u32; 7] = [0x1c, 0x1d, 0x1f, 0x20, 0x24, 0x80, 0x81];
-
-/// Whether `request` is `T`'s. As in the kernel, its size does not matter.
-fn is<T: Ioctl>(request: u32) -> bool {
-    NUMBER.get(request) == NUMBER.get(T::REQUEST)
-}
+/// The request for SMI events, which wavesim does not have. The runtime copes with a refusal.
+const SMI_EVENTS: u32 = 0x1f;
 
 impl Driver {
     pub(super) fn ioctl(&mut self, file: DeviceFile, call: Call) -> anyhow::Result<()> {
@@ -29,7 +22,7 @@ impl Driver {
         let for_kfd = TYPE.get(request) == u32::from(IOCTL_TYPE);
         let usable = match file {
             _ if for_kfd != (file == DeviceFile::Kfd) => Err(Errno::ENOTTY),
-            DeviceFile::Kfd if call.request.opener != call.pid.as_raw() as u64 => Err(Errno::EBADF),
+            DeviceFile::Kfd if call.opener() != call.pid => Err(Errno::EBADF),
             DeviceFile::Kfd => Ok(()),
             DeviceFile::Render(_) => self.admit(call.pid),
         };
@@ -41,12 +34,17 @@ impl Driver {
             (Ok(process), DeviceFile::Render(position)) => {
                 // The address space is the opener's, also when a debugger has borrowed the file.
                 let user = process.user.clone();
-                let opener = self
-                    .processes
-                    .get(&Pid::from_raw(call.request.opener as i32));
-                return drm::serve(&self.shared.node, position, opener, &user, call);
+                match self.processes.get_mut(&call.opener()) {
+                    Some(opener) if gem::is_about_buffers(request) => {
+                        opener.serve_gem(&self.shared, position, &user, call)
+                    }
+                    opener => {
+                        let node = &self.shared.node;
+                        return drm::serve(node, position, opener.as_deref(), &user, call);
+                    }
+                }
             }
-            (Ok(_), _) if too_new || REFUSED.contains(&NUMBER.get(request)) => {
+            (Ok(_), _) if too_new || NUMBER.get(request) == SMI_EVENTS => {
                 call.answer(Err(Errno::EINVAL))
             }
             (Ok(process), _) if is::<DbgTrap>(request) => {
@@ -69,6 +67,7 @@ impl Process {
     fn serve(&mut self, shared: &mut Shared, request: u32, call: Call) -> anyhow::Result<()> {
         let (user, node) = (&self.user.clone(), &shared.node);
         let position = |id| node.position(id).ok_or(Errno::EINVAL);
+        let argument = call.request.operands[1];
         macro_rules! route {
             ($(now $quick:ty: |$argument:pat_param| $work:expr,)* $(later $slow:ty: |$pending:ident| $start:expr,)*) => {
                 $(if is::<$quick>(request) {
@@ -109,10 +108,8 @@ impl Process {
                 (tiles.num_tile_configs, tiles.num_macro_tile_configs) = (0, 0);
                 position(tiles.gpu_id).map(drop)
             },
-            now SetXnackMode: |mode| match std::mem::take(&mut mode.xnack_enabled) {
-                1.. => Err(Errno::EPERM),
-                _ => Ok(()),
-            },
+            now SetXnackMode: |mode| self.set_xnack(node, mode),
+            now Svm: |svm| self.svm(node, svm, argument + size_of::<Svm>() as u64),
             now SetTrapHandler: |trap| position(trap.gpu_id).map(|at| {
                 let handler = &mut self.devices[at].vm.handler;
                 (handler.entry, handler.tma) = (trap.tba_addr, trap.tma_addr);
@@ -123,15 +120,20 @@ impl Process {
             now FreeMemory: |free| self.free(free.handle),
             now MapMemory: |map| self.map(node, map),
             now UnmapMemory: |unmap| self.unmap(node, unmap),
+            now GetDmaBufInfo: |info| self.describe_dma_buf(&shared.exports, info),
+            now ImportDmaBuf: |import| self.import_dma_buf(shared, import),
+            now ExportIpcHandle: |export| self.export_by_name(&mut shared.exports, export),
+            now ImportIpcHandle: |import| self.import_by_name(shared, import),
             now CreateEvent: |event| self.events.create(event, &self.memory),
             now DestroyEvent: |event| self.events.destroy(event.event_id),
             now SetEvent: |event| self.events.set(event.event_id),
             now ResetEvent: |event| self.events.reset(event.event_id),
-            now CreateQueue: |queue| self.create_queue(node, queue),
             now UpdateQueue: |update| self.update_queue(update),
             now SetCuMask: |mask| self.set_cu_mask(mask),
             now AllocQueueGws: |gws| self.allocate_gws(gws),
             later AllocMemory: |pending| self.memory.allocate(node, pending),
+            later ExportDmaBuf: |pending| self.export_dma_buf(&mut shared.exports, pending),
+            later CreateQueue: |pending| self.create_queue(node, pending),
             later WaitEvents: |pending| self.events.wait(pending),
             later DestroyQueue: |pending| self.destroy_queue(pending),
         }

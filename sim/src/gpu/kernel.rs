@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use wavesim_isa::hwreg::{exception, mode, state_priv, trap_ctrl};
+use wavesim_isa::hwreg::{exception, mode, state_priv, status, trap_ctrl};
 use wavesim_isa::{Trap, Wave, WaveSize};
 use wavestub_arch::hw::ttmp;
 use wavestub_arch::save_area::{Allocation, Placement};
@@ -351,6 +351,9 @@ impl Kernel {
             if field.is_set(rsrc1) && !gfx12 {
                 wave.mode |= bit;
             }
+        }
+        if vm.space.xnack && self.gpu.family.generation == Generation::Gfx9 {
+            wave.set_status(wave.status() | status::ALLOW_REPLAY);
         }
         let controls = &vm.controls;
         if controls.override_mode == OverrideMode::Or {

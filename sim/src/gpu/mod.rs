@@ -12,6 +12,7 @@ mod save;
 mod sdma;
 mod signal;
 mod space;
+mod user_memory;
 mod workgroup;
 
 use std::sync::Arc;
@@ -24,7 +25,8 @@ use crate::hazards::Hazards;
 use crate::node::Gpu;
 pub use aql::AqlQueue;
 pub use sdma::SdmaQueue;
-pub use space::{AddressSpace, Backing, Region, UserMemory};
+pub use space::{AddressSpace, Backing, HostRights, Region};
+pub use user_memory::UserMemory;
 
 /// The ticks in a second of the GPU's real-time counter.
 pub const CLOCK_HZ: u64 = 100_000_000;
@@ -151,6 +153,13 @@ impl Vm {
             controls: DebugControls::default(),
             dispatch_info: false,
             code: (0..threads).map(|_| CodeCache::default()).collect(),
+        }
+    }
+
+    /// Unmaps the region at `start`, and forgets the code that was fetched from it.
+    pub fn unmap(&mut self, start: u64) {
+        if self.space.unmap(start) {
+            self.flush_code();
         }
     }
 

@@ -1,76 +1,23 @@
 //! A process's memory as a GPU sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use bytemuck::{NoUninit, Pod};
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use rangemap::RangeMap;
 use wavesim_isa::{Access, Fault, FaultCause, Memory};
 
+use super::UserMemory;
 use crate::sys::SharedMemory;
-
-/// A process's memory at its host addresses. It stays with the image, not with the pid.
-#[derive(Debug)]
-pub struct UserMemory {
-    file: File,
-    /// Makes the waves' atomics atomic among themselves.
-    atomics: Mutex<()>,
-}
-
-impl UserMemory {
-    /// Opens the memory of the process `pid`.
-    pub fn open(pid: Pid) -> io::Result<Self> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .open(format!("/proc/{pid}/mem"))?;
-        Ok(Self {
-            file,
-            atomics: Mutex::default(),
-        })
-    }
-
-    /// Whether the process has neither ended nor called `exec`. Only then does a read give 0.
-    pub fn is_alive(&self) -> bool {
-        !matches!(self.file.read_at(&mut [0], 0), Ok(0))
-    }
-
-    /// Reads bytes.
-    pub fn read(&self, address: u64, bytes: &mut [u8]) -> nix::Result<()> {
-        self.file
-            .read_exact_at(bytes, address)
-            .map_err(|_| Errno::EFAULT)
-    }
-
-    /// Writes bytes.
-    pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
-        self.file
-            .write_all_at(bytes, address)
-            .map_err(|_| Errno::EFAULT)
-    }
-
-    /// Reads an array, unless it is longer than any that the driver takes.
-    pub fn array<T: Pod>(&self, address: u64, length: u32) -> nix::Result<Vec<T>> {
-        const MAX_LENGTH: u32 = 1 << 16;
-        if length > MAX_LENGTH {
-            return Err(Errno::ENOMEM);
-        }
-        let mut items = vec![T::zeroed(); length as usize];
-        self.read(address, bytemuck::cast_slice_mut(&mut items))?;
-        Ok(items)
-    }
-}
 
 /// What lies behind a range of GPU addresses.
 #[derive(Clone, Debug)]
 pub enum Backing {
-    /// Memory that wavesim maps too.
-    Shared(Arc<SharedMemory>),
+    /// Memory that wavesim maps too, from this offset on.
+    Shared(Arc<SharedMemory>, u64),
     /// The program's own memory at this host address.
     User(u64),
 }
@@ -92,6 +39,17 @@ pub struct Region {
     pub vram: bool,
 }
 
+/// What a GPU may do with host memory at its host address, as far as the process itself may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostRights {
+    /// Whether it sees the memory at all.
+    pub readable: bool,
+    /// Whether it may store.
+    pub writable: bool,
+    /// Whether it may fetch code.
+    pub executable: bool,
+}
+
 /// The largest region that [`AddressSpace::freeze_new_code`] copies.
 const MAX_FROZEN_BYTES: u64 = 4 << 20;
 
@@ -105,6 +63,10 @@ struct Entry {
 /// The page tables of one process on one GPU.
 #[derive(Debug)]
 pub struct AddressSpace {
+    /// Shared virtual memory, which lies beneath the regions.
+    pub host: RangeMap<u64, HostRights>,
+    /// Whether an access that finds no page is retried, once the driver has mapped the host's.
+    pub xnack: bool,
     user: Arc<UserMemory>,
     /// Sorted and disjoint.
     entries: Vec<Entry>,
@@ -116,8 +78,10 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     /// A space with nothing mapped.
-    pub fn new(user: Arc<UserMemory>) -> Self {
+    pub fn new(user: Arc<UserMemory>, xnack: bool) -> Self {
         Self {
+            host: RangeMap::new(),
+            xnack,
             user,
             entries: Vec::new(),
             new_vram: BTreeSet::new(),
@@ -131,16 +95,17 @@ impl AddressSpace {
             .partition_point(|entry| entry.region.end <= address)
     }
 
+    /// Whether a region lies in `range`, if only in part.
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        (self.entries.get(self.search(range.start))).is_some_and(|it| it.region.start < range.end)
+    }
+
     /// Maps a region, unless it overlaps another.
     pub fn map(&mut self, region: Region) -> nix::Result<()> {
-        let at = self.search(region.start);
-        if self
-            .entries
-            .get(at)
-            .is_some_and(|next| next.region.start < region.end)
-        {
+        if self.overlaps(&(region.start..region.end)) {
             return Err(Errno::EINVAL);
         }
+        let at = self.search(region.start);
         if region.vram && region.end - region.start <= MAX_FROZEN_BYTES {
             self.new_vram.insert(region.start);
         }
@@ -155,7 +120,7 @@ impl AddressSpace {
     }
 
     /// Unmaps the region at `start`, and says whether code was fetched from it.
-    pub fn unmap(&mut self, start: u64) -> bool {
+    pub(super) fn unmap(&mut self, start: u64) -> bool {
         self.new_vram.remove(&start);
         self.frozen.remove(&start);
         let at = self.search(start);
@@ -178,6 +143,23 @@ impl AddressSpace {
     /// Lets instruction fetches see memory again.
     pub fn thaw_code(&mut self) {
         self.frozen.clear();
+    }
+
+    /// The rights to the host's memory at `address`, where no region is, and where they end.
+    #[cold]
+    fn host_rights(&self, address: u64) -> (HostRights, u64) {
+        let next_region = self.entries.get(self.search(address));
+        let limit = next_region.map_or(u64::MAX, |next| next.region.start);
+        let unregistered = HostRights {
+            readable: self.xnack,
+            writable: true,
+            executable: false,
+        };
+        match self.host.overlapping(address..u64::MAX).next() {
+            Some((range, rights)) if range.start <= address => (*rights, limit.min(range.end)),
+            Some((range, _)) => (unregistered, limit.min(range.start)),
+            None => (unregistered, limit),
+        }
     }
 
     /// A way to access the space.
@@ -203,8 +185,18 @@ fn not_present(address: u64, access: Access) -> Fault {
     }
 }
 
+/// Where the byte at a GPU address is.
+enum Place<'a> {
+    Shared(&'a SharedMemory, usize),
+    /// Pinned at this host address, whatever the process may do with it now.
+    Pinned(u64),
+    /// At the same host address, if the process has memory there.
+    Host,
+}
+
 impl<'a> Port<'a> {
-    fn region(&mut self, address: u64, access: Access) -> Result<&'a Region, Fault> {
+    /// Translates an address, and says for how many bytes the translation holds: at least one.
+    fn translate(&mut self, address: u64, access: Access) -> Result<(Place<'a>, usize), Fault> {
         let entries = &self.space.entries;
         let holder = |at: usize| {
             entries
@@ -217,16 +209,31 @@ impl<'a> Port<'a> {
                 self.recent = [self.space.search(address), self.recent[0]];
                 holder(self.recent[0])
             });
-        let Entry { region, fetched } = found.ok_or(not_present(address, access))?;
+        let (place, end, writable, executable) = if let Some(Entry { region, fetched }) = found {
+            if access == Access::Execute {
+                fetched.store(true, Relaxed);
+            }
+            let offset = address - region.start;
+            let place = match &region.backing {
+                Backing::Shared(memory, first) => Place::Shared(memory, (first + offset) as usize),
+                Backing::User(host) => Place::Pinned(host + offset),
+            };
+            (place, region.end, region.writable, region.executable)
+        } else {
+            let (rights, end) = self.space.host_rights(address);
+            // An address that is not the host's either has no page, whatever the access.
+            let is_mapped = || self.space.user.read_pages(address, &mut [0]) > 0;
+            if !rights.readable || end == address || access == Access::Execute && !is_mapped() {
+                return Err(not_present(address, access));
+            }
+            (Place::Host, end, rights.writable, rights.executable)
+        };
         let allowed = match access {
             Access::Read => true,
-            Access::Write | Access::Atomic => region.writable,
-            Access::Execute => {
-                fetched.store(true, Relaxed);
-                region.executable
-            }
+            Access::Write | Access::Atomic => writable,
+            Access::Execute => executable,
         };
-        allowed.then_some(region).ok_or(Fault {
+        (allowed.then_some((place, (end - address) as usize))).ok_or(Fault {
             address,
             access,
             cause: FaultCause::Protection,
@@ -239,20 +246,23 @@ impl<'a> Port<'a> {
         mut bytes: &mut [u8],
         access: Access,
     ) -> Result<(), Fault> {
+        let user = &self.space.user;
         while !bytes.is_empty() {
-            let region = self.region(address, access)?;
-            let offset = address - region.start;
-            let (part, rest) = bytes.split_at_mut(bytes.len().min((region.end - address) as usize));
-            match &region.backing {
-                Backing::Shared(memory) => memory.read(offset as usize, part),
-                Backing::User(host) => {
-                    self.space
-                        .user
-                        .read(host + offset, part)
-                        .map_err(|_| not_present(address, access))?;
+            let (place, length) = self.translate(address, access)?;
+            let length = length.min(bytes.len());
+            let part = &mut bytes[..length];
+            let done = match place {
+                Place::Shared(memory, offset) => {
+                    memory.read(offset, part);
+                    length
                 }
+                Place::Pinned(host) => user.read(host, part).map_or(0, |()| length),
+                Place::Host => user.read_pages(address, part),
+            };
+            if done == 0 {
+                return Err(not_present(address, access));
             }
-            (address, bytes) = (region.end, rest);
+            (address, bytes) = (address + done as u64, &mut bytes[done..]);
         }
         Ok(())
     }
@@ -287,20 +297,22 @@ impl Memory for Port<'_> {
     }
 
     fn write(&mut self, mut address: u64, mut bytes: &[u8]) -> Result<(), Fault> {
+        let user = &self.space.user;
         while !bytes.is_empty() {
-            let region = self.region(address, Access::Write)?;
-            let offset = address - region.start;
-            let (part, rest) = bytes.split_at(bytes.len().min((region.end - address) as usize));
-            match &region.backing {
-                Backing::Shared(memory) => memory.write(offset as usize, part),
-                Backing::User(host) => {
-                    self.space
-                        .user
-                        .write(host + offset, part)
-                        .map_err(|_| not_present(address, Access::Write))?;
+            let (place, length) = self.translate(address, Access::Write)?;
+            let part = &bytes[..length.min(bytes.len())];
+            let done = match place {
+                Place::Shared(memory, offset) => {
+                    memory.write(offset, part);
+                    part.len()
                 }
+                Place::Pinned(host) => user.write(host, part).map_or(0, |()| part.len()),
+                Place::Host => user.write_pages(address, part),
+            };
+            if done == 0 {
+                return Err(not_present(address, Access::Write));
             }
-            (address, bytes) = (region.end, rest);
+            (address, bytes) = (address + done as u64, &bytes[done..]);
         }
         Ok(())
     }
@@ -311,16 +323,15 @@ impl Memory for Port<'_> {
         size: usize,
         update: &dyn Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
-        let region = self.region(address, Access::Atomic)?;
-        if let Backing::Shared(memory) = &region.backing
-            && region.end - address >= size as u64
-            && let Some(old) = memory.update((address - region.start) as usize, size, update)
+        if let (Place::Shared(memory, offset), length) = self.translate(address, Access::Atomic)?
+            && length >= size
+            && let Some(old) = memory.update(offset, size, update)
         {
             return Ok(old);
         }
         let _alone = self.space.user.atomics.lock();
         let mut bytes = [0; 8];
-        self.read(address, &mut bytes[..size])?;
+        self.load(address, &mut bytes[..size], Access::Atomic)?;
         let old = u64::from_le_bytes(bytes);
         let new = update(old);
         if new != old {

@@ -13,4 +13,6 @@ pub enum Feature {
     NoEviction,
     /// Every fifth suspension or resumption of a queue fails
     FailedPreemptions,
+    /// The render node lists its buffers and their GPU addresses, as from Linux 6.18
+    GemMappings,
 }

@@ -28,6 +28,8 @@ pub struct Gpu {
     pub old_firmware: bool,
     /// Whether its driver takes only the address-watch override, whatever the chip.
     pub no_override: bool,
+    /// Whether its driver retries page faults unless a process says otherwise: `amdgpu.noretry=0`.
+    pub xnack: bool,
 }
 
 /// The preset for a target. A supported target with none borrows one of its family.
@@ -64,6 +66,7 @@ impl FromStr for Gpu {
                 isa,
                 old_firmware: false,
                 no_override: false,
+                xnack: false,
             })
         });
         let mut gpu = known.ok_or_else(|| {
@@ -75,9 +78,13 @@ impl FromStr for Gpu {
                 Some(("cus", count)) => gpu.resize(count)?,
                 None if option == "old-firmware" => gpu.old_firmware = true,
                 None if option == "no-override" => gpu.no_override = true,
+                None if option == "xnack" && gpu.is_rdna() => {
+                    return Err(format!("{name} cannot have xnack"));
+                }
+                None if option == "xnack" => gpu.xnack = true,
                 _ => {
                     return Err(format!(
-                        "there is no option {option:?}; choose from cus=N, old-firmware, no-override"
+                        "there is no option {option:?}; choose from cus=N, old-firmware, no-override, xnack"
                     ));
                 }
             }
@@ -180,6 +187,11 @@ impl Gpu {
         matches!(self.isa.family, Isa::Gfx90a | Isa::Gfx942 | Isa::Gfx950)
     }
 
+    /// Whether a process can turn XNACK on.
+    pub fn can_have_xnack(&self) -> bool {
+        self.xnack || self.is_cdna2_or_later()
+    }
+
     /// Whether several processes can be debugged on it at once.
     pub fn debugs_many_processes(&self) -> bool {
         self.is_cdna2_or_later() || self.isa.family >= Isa::Gfx11
@@ -211,7 +223,7 @@ impl Gpu {
         let mut capability =
             Capability::with_watchpoints(Self::WATCH_SLOTS as u32) | Capability::DOORBELL_2_0;
         let debug = Capability::DEBUG | Capability::LAUNCH_OVERRIDE | Capability::LAUNCH_MODE;
-        capability.set(debug, self.is_gfx9_or_later());
+        capability.set(debug | Capability::SVM, self.is_gfx9_or_later());
         capability.set(
             Capability::DEBUG_FIRMWARE,
             self.is_gfx9_or_later() && !self.old_firmware,

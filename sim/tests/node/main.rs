@@ -4,6 +4,7 @@ mod command;
 mod debug_requests;
 mod hardware;
 mod kfd;
+mod memory;
 mod runtime;
 
 use wavestub_harness::{Sample, root};

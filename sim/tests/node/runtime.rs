@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use wavestub_harness::{
-    Node, Sample, assert_contains, assert_matches, captures, root, run, toolchain,
+    Node, Sample, assert_contains, assert_matches, captures, rocm, root, run, toolchain,
 };
 
 use crate::devices;
@@ -18,8 +18,16 @@ fn queue_faults() -> PathBuf {
 }
 
 fn rocminfo(node: &Node) -> String {
+    let libraries = toolchain().join(format!("rocm-{}/lib", rocm()));
+    if rocm() == "7" {
+        let mut command = node.command(libraries.join("ld-linux-x86-64.so.2"));
+        let program = toolchain().join("rocm-7/usr/bin/rocminfo");
+        let names = toolchain().join("rocm-7/usr/share/libdrm");
+        command.env("AMDGPU_ASIC_ID_TABLE_PATHS", names);
+        return run(command.arg("--library-path").arg(libraries).arg(program)).stdout;
+    }
     let mut command = node.command(toolchain().join("debian/usr/bin/rocminfo"));
-    run(command.env("LD_LIBRARY_PATH", toolchain().join("rocm-6.3.3/lib"))).stdout
+    run(command.env("LD_LIBRARY_PATH", libraries)).stdout
 }
 
 #[test]
@@ -151,7 +159,7 @@ fn workgroups_meet_at_the_hardwares_grid_barrier() {
 fn managed_and_registered_memory_events_and_cooperative_launches_work() {
     let expected = "managed: 256\nregistered: 256\ntaken: 6 of 192 GiB\ntoo much: hipErrorOutOfMemory\n\
                     64 MiB came back: 1\nordered: 0 then 3, after the host's pause: 1\ncooperative: 255\n";
-    for runtime in ["--runtime=6.1.0", "--runtime=6.3.3"] {
+    for runtime in ["--runtime=6.1.0", &format!("--runtime={}", rocm())] {
         let sample = Sample::new(root().join("sim/tests/node/services.hip"));
         let program = sample.targets(["gfx942"]).flags(["-O2", runtime]).build();
         assert_eq!(

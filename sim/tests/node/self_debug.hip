@@ -105,7 +105,8 @@ static void invalid() {
   debug(OVERRIDE, FP_INVALID << 32, FP_INVALID);
   for (bool clamp : {true, false}) {
     subtract<<<1, 1>>>(values, clamp);
-    CHECK(hipDeviceSynchronize());
+    // The runtime's own exit would wait for the debugger's answer.
+    if (hipDeviceSynchronize()) _exit(2);
     std::printf("survived %s the clamp mode\n", clamp ? "with" : "without");
     std::fflush(stdout);
   }
