@@ -8,14 +8,58 @@ use std::process::Command;
 use wavestub_arch::Target;
 use wavestub_harness::{
     Client, Daemon, Finished, Node, Sample, assert_contains, assert_matches, binary, captures,
-    known_relative, long, root, run, toolchain, wave_size,
+    known_relative, long, rocm, root, run, toolchain, wave_size,
 };
 
 fn wavestub(node: &Node, words: &[&str]) -> Finished {
-    let mut command = node.command(binary("wavestub"));
-    run(command
+    wavestub_with(node, &rocm(), words)
+}
+
+fn wavestub_with(node: &Node, runtime: &str, words: &[&str]) -> Finished {
+    let home = toolchain().join(format!("rocm-{runtime}"));
+    let loader = home.join("lib/ld-linux-x86-64.so.2");
+    if !loader.exists() {
+        return run(node
+            .command(binary("wavestub"))
+            .args(words)
+            .env("ROCM_PATH", home));
+    }
+    // This runtime needs the newer libc that it brings, so a copy of the daemon asks for its loader.
+    let folder = tempfile::tempdir().unwrap();
+    let mut image = fs::read(binary("wavestub")).unwrap();
+    let at = memchr::memmem::find(&image, b"/lib64/ld-linux").unwrap();
+    image[at..at + 7].copy_from_slice(b"loader\0");
+    fs::write(folder.path().join("image"), image).unwrap();
+    std::os::unix::fs::symlink(loader, folder.path().join("loader")).unwrap();
+    // A file that this process has written could still be open in another test's new child.
+    run(Command::new("install")
+        .args(["image", "wavestub"])
+        .current_dir(&folder))
+    .success();
+    let libraries = format!("LD_LIBRARY_PATH={}/lib", home.display());
+    run(node
+        .command("env")
+        .args([&libraries, "./wavestub"])
         .args(words)
-        .env("ROCM_PATH", toolchain().join("rocm-6.3.3")))
+        .current_dir(&folder))
+}
+
+#[test]
+fn doctor_names_what_the_driver_the_gpu_and_the_runtime_lack() {
+    let lacks = |report: &str| captures(report, r"^lacks +(.*?):").join("\n");
+    let old = wavestub_with(&Node::with("gfx1100"), "6.1.0", &["doctor"]).success();
+    for lack in [
+        "driver, the page of the last fault",
+        r"gfx1100\), precise memory mode",
+        r"gfx1100\), cooperative",
+        "runtime, cores of its own",
+    ] {
+        assert_matches(&lacks(&old), lack);
+    }
+    let kind = Node::with("gfx942").flags(["--driver-with", "last-fault"]);
+    let new = wavestub(&kind, &["doctor"]).success();
+    assert_matches(&lacks(&new), r"\AGPU 0 .*, precise ALU mode\z");
+    assert_matches(&new, "^ok +runtime: debug interface 1[01]");
 }
 
 #[test]
@@ -75,10 +119,11 @@ fn selftest_passes_on_every_family() {
     for chip in chips {
         let report = wavestub(&Node::with(chip.name), &["selftest"]).success();
         assert_eq!(
-            captures(&report, &format!(r"^ok +GPU 0 \({chip}\), ")).len(),
-            9,
+            captures(&report, &format!(r"^ok +GPU 0 \({chip}\), [^p]|^ok .*, pr")).len(),
+            15,
             "{report}"
         );
+        assert_matches(&report, "^(ok|lacks) .*pool memory");
         assert_matches(&report, "^ok +register write and detach");
     }
 }

@@ -134,6 +134,20 @@ scenarios! {
         assert_matches(&resume_to_fault(&mut session).text, r"4-byte write at 0x12345694.*\(37,0,0\)");
     }
 
+    fn with_xnack_a_fault_is_exact_at_the_instruction_under_the_pc(client) {
+        let with_xnack = |mode| launch("gfx942:xnack", &[], mode).env("HSA_XNACK", "1");
+        // The precise mode would otherwise blame the instruction before, which is the good store.
+        for flags in [&[][..], &["--precise-memory"]] {
+            let mut session = with_xnack("two_stores").flags(flags).debug(client);
+            let stop = resume_to_fault(&mut session);
+            assert_contains(&stop.text, "violation: 4-byte write at 0x12345600");
+            assert!(!stop.text.contains("approximate"), "{}", stop.text);
+            assert_eq!(session.frame().place(), sample().at("the second store"));
+        }
+        let mut session = with_xnack("two_stores").args(["host"]).debug(client);
+        assert_contains(&session.run_to_exit(0), "sum 32\n");
+    }
+
     fn a_step_after_a_fault_says_so_where_the_driver_has_evicted_the_queues(client) {
         let mut session = stop_at_fault_and_keep_it(client, &[]);
         let pc = session.pc();

@@ -84,7 +84,7 @@ impl Debugger {
         self.debuggee.process(self.pid).map_err(error)
     }
 
-    fn process_mut(&mut self) -> Result<&mut Process> {
+    pub(crate) fn process_mut(&mut self) -> Result<&mut Process> {
         self.debuggee.process_mut(self.pid).map_err(error)
     }
 
@@ -271,6 +271,11 @@ impl Debugger {
     /// Writes a core file with the host threads, the waves and their code.
     pub fn write_core(&mut self, path: &Path) -> Result<()> {
         self.process_mut()?.write_core(path).map_err(error)
+    }
+
+    /// Ends the process, and waits for that.
+    pub(crate) fn kill(&mut self) {
+        self.debuggee.kill(self.pid);
     }
 
     /// Lets the process run on, with no breakpoint or watchpoint left in it.

@@ -1,17 +1,22 @@
 //! `wavestub doctor`: whether this node is fit for debugging.
 
+use std::fmt::Display;
 use std::fs::{self, File};
+use std::time::Duration;
 
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Outcome;
+use crate::gpu::abilities::{self, Lack};
 use crate::gpu::{self, Gpu};
 use crate::host::{HostState, Launch, Signals, Tracee};
-use crate::selftest::Checks;
+use crate::selftest::{self, Checks};
 
 /// gdb keeps a file open for each library that it reads through us.
 const FEWEST_DESCRIPTORS: u64 = 256;
+/// How long the runtime gets to start.
+const RUNTIME_LIMIT: Duration = Duration::from_secs(30);
 
 pub fn execute() -> Outcome {
     let mut checks = Checks::default();
@@ -42,6 +47,7 @@ pub fn execute() -> Outcome {
         );
         tracee.kill();
     }
+    check_runtime(&mut checks);
     Ok(checks.exit_code())
 }
 
@@ -52,6 +58,7 @@ fn check_gpus(checks: &mut Checks, gpu: gpu::Result<Gpu>) {
     };
     checks.record("driver", gpu.as_ref().map(version));
     let Ok(gpu) = gpu else { return };
+    name_lacks(checks, "driver", abilities::driver_lacks());
     for agent in gpu.agents() {
         checks.record(
             agent,
@@ -59,10 +66,33 @@ fn check_gpus(checks: &mut Checks, gpu: gpu::Result<Gpu>) {
                 .support()
                 .map(|_| "it and its firmware can be debugged"),
         );
+        if agent.target.is_some() {
+            name_lacks(checks, agent, abilities::gpu_lacks(agent));
+        }
     }
     if gpu.agents().is_empty() {
         let cure = "none is visible: ask the scheduler for one, or give the container /dev/dri";
         checks.record("GPUs", Err::<&str, _>(cure));
+    }
+}
+
+/// A job can bring a runtime of its own, so finding none is no failure.
+fn check_runtime(checks: &mut Checks) {
+    let abi = match selftest::runtime_abi(RUNTIME_LIMIT) {
+        Ok(abi) => abi,
+        Err(error) => return checks.lacks("runtime", error),
+    };
+    let lacks = abilities::runtime_lacks(abi);
+    checks.record(
+        "runtime",
+        lacks.as_ref().map(|_| format!("debug interface {abi}")),
+    );
+    name_lacks(checks, "runtime", lacks.unwrap_or_default());
+}
+
+fn name_lacks(checks: &Checks, whose: impl Display, lacks: Vec<Lack>) {
+    for (what, consequence) in lacks {
+        checks.lacks(format_args!("{whose}, {what}"), consequence);
     }
 }
 

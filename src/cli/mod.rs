@@ -56,7 +56,7 @@ enum Task {
     Selftest(selftest::Selftest),
     Script(script::Script),
     #[command(hide = true)]
-    SelftestKernel,
+    SelftestKernel(crate::selftest::subject::Subject),
     #[command(hide = true)]
     Decode(crate::symbols::disassembly::Decode),
     #[command(hide = true, subcommand)]
@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
         Some(Task::Connect(connect)) => connect.execute(),
         Some(Task::Doctor) => doctor::execute(),
         Some(Task::Selftest(selftest)) => selftest.execute(),
-        Some(Task::SelftestKernel) => crate::selftest::subject::run().map(|()| ExitCode::SUCCESS),
+        Some(Task::SelftestKernel(subject)) => subject.run().map(|()| ExitCode::SUCCESS),
         Some(Task::Node(node)) => node.execute(),
         None => cli.server.execute(),
     };

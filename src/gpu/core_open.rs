@@ -15,7 +15,7 @@ use super::{Agent, CoreFile, Error, Gpu, Result};
 
 /// The first ABI under which the runtime's own cores are reliable, and the one that is assumed
 /// when the host's memory is not there to say.
-const CORE_ABI: u32 = 10;
+pub const CORE_ABI: u32 = 10;
 /// How far below a kernel's descriptor its code object can start.
 const MAX_HEADER_DISTANCE: u64 = 256 << 20;
 

@@ -7,6 +7,7 @@
 //!
 //! KFD takes debug requests only from the thread that traces the process.
 
+pub mod abilities;
 mod agent;
 mod bad_access;
 mod breakpoint;

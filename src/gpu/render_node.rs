@@ -3,7 +3,7 @@
 //! A GPU address space belongs to the open file, so opening the node anew would give an empty one.
 #![allow(unsafe_code)]
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use bytemuck::{Pod, Zeroable};
@@ -80,7 +80,14 @@ impl RenderNode {
     }
 }
 
-fn borrow(pid: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
+impl From<File> for RenderNode {
+    fn from(file: File) -> Self {
+        Self(file.into())
+    }
+}
+
+/// A copy of a process's descriptor.
+pub fn borrow(pid: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     // SAFETY: each call that succeeds gives a new descriptor, which nothing else owns.
     let own = |result| Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
     // SAFETY: the call takes no pointer.

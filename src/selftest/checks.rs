@@ -17,10 +17,20 @@ impl Checks {
             Ok(found) => format!("ok      {what}: {found}"),
             Err(cause) => format!("FAILED  {what}: {cause}"),
         };
-        let _ = writeln!(io::stdout(), "{}", line.trim_end_matches(": "));
+        print(line.trim_end_matches(": "));
+    }
+
+    /// Prints something that this node cannot do, which is no failure.
+    pub fn lacks(&self, what: impl Display, consequence: impl Display) {
+        print(&format!("lacks   {what}: {consequence}"));
     }
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(u8::from(self.failed > 0))
     }
+}
+
+fn print(line: &str) {
+    // With no reader left, the exit code still tells the outcome.
+    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -1,4 +1,4 @@
-//! As much of the HSA runtime's C interface (`hsa.h`) as one launch needs.
+//! As much of the HSA runtime's C interface (`hsa.h`, `hsa_ext_amd.h`) as the self-test needs.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -12,7 +12,15 @@ use super::Outcome;
 const LIBRARY: &str = "libhsa-runtime64.so.1";
 const AGENT_NAME: u64 = 0;
 const AGENT_DEVICE: u64 = 17;
+const AGENT_DRIVER_ID: u64 = 0xA112;
 const DEVICE_GPU: u64 = 1;
+const POOL_SEGMENT: u64 = 0;
+const POOL_FLAGS: u64 = 1;
+const SEGMENT_GLOBAL: u64 = 0;
+const POOL_IS_COARSE_GRAINED: u64 = 4;
+const ACCESS_READ_WRITE: u64 = 3;
+/// The size of an allocation of device memory: a multiple of every granule.
+const DEVICE_BYTES: u64 = 2 << 20;
 const REGION_FLAGS: u64 = 1;
 const REGION_IS_FOR_ARGUMENTS: u64 = 1;
 const PROFILE_FULL: u64 = 1;
@@ -46,20 +54,27 @@ extern "C" fn collect(handle: u64, list: *mut Vec<u64>) -> u32 {
     0
 }
 
+fn open_library() -> Outcome<Library> {
+    let homes = (std::env::var_os("ROCM_PATH").into_iter()).chain(["/opt/rocm".into()]);
+    let paths = homes.map(|home| PathBuf::from(home).join("lib").join(LIBRARY));
+    // SAFETY: the library is the user's choice or the system's, and this process is for it.
+    let open = |path: PathBuf| unsafe { Library::new(path) }.ok();
+    let library = [LIBRARY.into()].into_iter().chain(paths).find_map(open);
+    Ok(library.ok_or_else(|| format!("cannot load {LIBRARY}: install ROCm, or set ROCM_PATH"))?)
+}
+
 impl Runtime {
     pub fn start() -> Outcome<Self> {
-        let homes = std::env::var_os("ROCM_PATH")
-            .into_iter()
-            .chain(["/opt/rocm".into()]);
-        let paths = homes.map(|home| PathBuf::from(home).join("lib").join(LIBRARY));
-        // SAFETY: the library is the user's choice or the system's, and this process is for it.
-        let open = |path: PathBuf| unsafe { Library::new(path) }.ok();
-        let library = [LIBRARY.into()].into_iter().chain(paths).find_map(open);
-        let missing = || format!("cannot load {LIBRARY}: install ROCm, or set ROCM_PATH");
-        let runtime = Self(library.ok_or_else(missing)?);
+        let runtime = Self(open_library()?);
         // SAFETY: it takes no arguments.
         unsafe { runtime.call("hsa_init", &[]) }?;
         Ok(runtime)
+    }
+
+    /// The version of its debug ABI.
+    pub fn abi(&self) -> Outcome<u32> {
+        // SAFETY: the symbol is an `r_debug`, which starts with its version.
+        Ok(unsafe { **self.0.get::<*const u32>("_amdgpu_r_debug")? })
     }
 
     /// Every argument of these functions is one integer word, and on x86-64 a function ignores the
@@ -113,6 +128,18 @@ impl Runtime {
         }
     }
 
+    /// The GPU that has this id in the driver.
+    pub fn gpu_with(&self, id: u32) -> Outcome<Handle> {
+        // SAFETY: the agent is the runtime's own, and the attribute has four bytes.
+        let id_of =
+            |gpu: &Handle| unsafe { self.get("hsa_agent_get_info", &[gpu.0, AGENT_DRIVER_ID]) };
+        let found = self
+            .gpus()?
+            .into_iter()
+            .find(|gpu| id_of(gpu).ok() == Some(id.into()));
+        Ok(found.ok_or("the runtime does not list this GPU")?)
+    }
+
     pub fn target_name(&self, Handle(gpu): Handle) -> Outcome {
         let mut name = [0u8; 64];
         // SAFETY: this attribute has 64 bytes.
@@ -145,6 +172,49 @@ impl Runtime {
         }
     }
 
+    /// The pool of a GPU's own memory.
+    fn vram_pool(&self, Handle(gpu): Handle) -> Outcome<u64> {
+        // SAFETY: the arguments are as in hsa_ext_amd.h, and the pools are the runtime's own.
+        unsafe {
+            let about = |pool, what| self.get("hsa_amd_memory_pool_get_info", &[pool, what]).ok();
+            let fits = |pool: &u64| {
+                about(*pool, POOL_SEGMENT) == Some(SEGMENT_GLOBAL)
+                    && about(*pool, POOL_FLAGS).is_some_and(|it| it & POOL_IS_COARSE_GRAINED != 0)
+            };
+            let pools = self.list("hsa_amd_agent_iterate_memory_pools", &[gpu])?;
+            Ok(pools
+                .into_iter()
+                .find(fits)
+                .ok_or("the GPU has no memory of its own")?)
+        }
+    }
+
+    /// The address of new memory, as `hipMalloc` gives.
+    pub fn allocate_vram(&self, gpu: Handle) -> Outcome<u64> {
+        let pool = self.vram_pool(gpu)?;
+        // SAFETY: the arguments are as in hsa_ext_amd.h.
+        unsafe { self.get("hsa_amd_memory_pool_allocate", &[pool, DEVICE_BYTES, 0]) }
+    }
+
+    /// The address of new memory that only the GPU has mapped, as `hipMallocAsync` gives.
+    pub fn map_virtual(&self, gpu: Handle) -> Outcome<u64> {
+        let (pool, mut address, access) = (self.vram_pool(gpu)?, 0u64, [ACCESS_READ_WRITE, gpu.0]);
+        // SAFETY: the arguments are as in hsa_ext_amd.h, and each pointer outlives its use.
+        unsafe {
+            self.call(
+                "hsa_amd_vmem_address_reserve",
+                &[address_of(&raw mut address), DEVICE_BYTES],
+            )?;
+            let handle = self.get("hsa_amd_vmem_handle_create", &[pool, DEVICE_BYTES, 0, 0])?;
+            self.call("hsa_amd_vmem_map", &[address, DEVICE_BYTES, 0, handle])?;
+            self.call(
+                "hsa_amd_vmem_set_access",
+                &[address, DEVICE_BYTES, address_of(&access), 1],
+            )?;
+        }
+        Ok(address)
+    }
+
     /// The kernel's descriptor, and the sizes of its LDS and private memory.
     fn load(&self, Handle(gpu): Handle, code: &[u8], kernel: &CStr) -> Outcome<[u64; 3]> {
         // A debugger reads the object from this memory for as long as it is loaded.
@@ -170,15 +240,22 @@ impl Runtime {
         }
     }
 
-    /// Starts one workgroup of a kernel whose one argument is a pointer to zeroed cells.
-    pub fn launch(&self, gpu: Handle, code: &[u8], kernel: &CStr, items: u16) -> Outcome<Launch> {
+    /// Starts one workgroup of a kernel whose arguments are a pointer to zeroed cells, and `more`.
+    pub fn launch(
+        &self,
+        gpu: Handle,
+        code: &[u8],
+        kernel: &CStr,
+        items: u16,
+        more: u64,
+    ) -> Outcome<Launch> {
         let [descriptor, group_size, private_size] = self.load(gpu, code, kernel)?;
         let (cells, arguments) = (address_of(self.allocate(gpu)?), self.allocate(gpu)?);
         let (items, any_size) = (u64::from(items), u32::MAX.into());
         // SAFETY: the calls and the layouts of a queue and a packet are as in hsa.h. The queue is
         // new, so its first packet is free, and the GPU reads it only once it has its header.
         unsafe {
-            arguments.write(cells);
+            arguments.cast::<[u64; 2]>().write([cells, more]);
             let shape = [gpu.0, QUEUE_PACKETS, 0, 0, 0, any_size, any_size];
             let queue = self.get("hsa_queue_create", &shape)?;
             let done = self.get("hsa_signal_create", &[1, 0, 0])?;

@@ -1,5 +1,6 @@
-// The kernel of `wavestub selftest`; mod.rs has the same numbers. tests/first_run.rs compiles it.
+// The kernels of `wavestub selftest`. tests/first_run.rs compiles them.
 
+// The kernel of the first checks; mod.rs has the same numbers.
 enum { ITEMS = 32, RESULTS = 32, GATE = 64, WATCHED = 128 };
 
 kernel void selftest(volatile global int *cells) {
@@ -23,4 +24,49 @@ kernel void selftest(volatile global int *cells) {
   while (cells[GATE] < 2) __builtin_amdgcn_s_sleep(20);
   __asm volatile("v_mov_b32 %0, v20" : "=v"(result));
   cells[RESULTS + item] = result;
+}
+
+// The kernels of the trials; trials.rs has the same numbers.
+
+enum { MEETING = 128, CULPRIT = 5 };
+#define STRAY ((global int *)0x123450008)
+
+// A debugger reads the cell at `at`, whose address is in v22 and v23, and adds one.
+kernel void visit(volatile global int *cells, volatile global int *at) {
+  *at = 4321;
+  __asm volatile("v_mov_b32 v22, %0\n v_mov_b32 v23, %1\n s_waitcnt 0"
+                 :
+                 : "v"((uint)(ulong)at), "v"((uint)((ulong)at >> 32))
+                 : "v22", "v23", "memory");
+  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "");
+  __builtin_debugtrap();
+  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "");
+  cells[0] = *at;
+}
+
+// Each work-item ends up with the number of its mirror image.
+kernel void meet(volatile global int *cells) {
+  volatile local int tile[MEETING];
+  int item = __builtin_amdgcn_workitem_id_x();
+  tile[item] = item;
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+  cells[item] = tile[MEETING - 1 - item];
+}
+
+// The wave waits for its bad store, with the address still in its registers.
+kernel void stray(global int *cells) {
+  int item = __builtin_amdgcn_workitem_id_x();
+  global int *at = item == CULPRIT ? STRAY : cells + item;
+  *at = 1;
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  __asm volatile("s_nop 0" : : "v"(at) : "memory");
+}
+
+// With this many registers, the compiler releases them after the store, from gfx11.
+kernel void stray_last(global int *cells) {
+  int item = __builtin_amdgcn_workitem_id_x();
+  __asm volatile("" : : : "v200");
+  *(item == CULPRIT ? STRAY : cells + item) = 1;
 }

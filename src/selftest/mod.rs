@@ -2,19 +2,20 @@
 
 mod checks;
 mod hsa;
+mod session;
 pub mod subject;
+mod trials;
 
 use std::error::Error;
-use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 pub use checks::Checks;
+pub use session::runtime_abi;
 
 use crate::api::{Debugger, Event, Space};
+use crate::gpu::Gpu;
+use session::Session;
 
 type Outcome<T = String> = Result<T, Box<dyn Error>>;
 
@@ -29,85 +30,75 @@ const CHANGED: u32 = 777;
 /// In `s40` once the kernel has set all its values.
 const READY: u32 = 0x1234;
 
-/// Kills the subject if a check gives up on it.
-struct Subject(Child);
-
-impl Drop for Subject {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 /// Makes every check. An error is a failure after which no other check makes sense.
 pub fn run(checks: &mut Checks, limit: Duration, save: Option<&Path>) -> Outcome<()> {
-    let mut command = Command::new(env::current_exe()?);
-    command
-        .arg("selftest-kernel")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut subject = Subject(command.spawn()?);
-    let (sender, lines) = mpsc::channel();
-    let output = BufReader::new(subject.0.stdout.take().ok_or("no pipe")?);
-    thread::spawn(move || {
-        output
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|it| sender.send(it))
-    });
-
-    let mut debugger = Debugger::attach(subject.0.id())?;
-    if debugger.agents().is_empty() {
+    let mut session = Session::start(limit, None)?;
+    let process = session.debugger()?.process_mut()?;
+    let agents = process.gpu().map_or(&[][..], Gpu::agents).to_vec();
+    if agents.is_empty() {
         return Err("no GPU can be debugged; `wavestub doctor` says why".into());
     }
-    let breakpoint = debugger.break_at("selftest")?;
-    subject.0.stdin.take().ok_or("no pipe")?.write_all(b"\n")?;
+    let tested = check_basics(checks, session, save)?;
+    for agent in agents.iter().filter(|agent| tested.contains(&agent.index)) {
+        trials::run(checks, agent, limit);
+    }
+    Ok(())
+}
+
+/// Debugs one kernel on every GPU at once. Returns the indices of those GPUs.
+fn check_basics(
+    checks: &mut Checks,
+    mut session: Session,
+    save: Option<&Path>,
+) -> Outcome<Vec<usize>> {
+    let limit = session.limit;
+    let breakpoint = session.debugger()?.break_at("selftest")?;
+    let mut first = Some(session.begin()?);
     let mut waves = Vec::new();
     let mut expected = None;
     while Some(waves.len()) != expected {
-        let wave = match debugger.resume(limit)? {
-            Event::Breakpoint { wave, .. } => wave,
-            other => return Err(format!("no wave stopped at the breakpoint: {other:?}").into()),
+        let event = match first.take() {
+            Some(event) => event,
+            None => session.debugger()?.resume(limit)?,
+        };
+        let Event::Breakpoint { wave, .. } = event else {
+            return Err(format!("no wave stopped at the breakpoint: {event:?}").into());
         };
         // The subject has said how many kernels it launches before it launches any.
-        expected = expected.or_else(|| lines.recv_timeout(limit).ok()?.parse().ok());
-        checks.record(
-            name(&debugger, wave, "breakpoint"),
-            Outcome::Ok(String::new()),
-        );
-        checks.record(
-            name(&debugger, wave, "step"),
-            step(&mut debugger, wave, limit),
-        );
+        expected = expected.or_else(|| session.line().ok()?.parse().ok());
+        let debugger = session.debugger()?;
+        checks.record(name(debugger, wave, "breakpoint"), Outcome::Ok(""));
+        checks.record(name(debugger, wave, "step"), step(debugger, wave, limit));
         waves.push(wave);
     }
+    let debugger = session.debugger()?;
     debugger.delete_breakpoint(breakpoint)?;
+    let agents = debugger.waves().iter().map(|wave| wave.agent).collect();
 
-    let ready = await_ready(&mut debugger, &waves, limit);
+    let ready = await_ready(debugger, &waves, limit);
     checks.record("interrupt", ready);
     if let Some(path) = save {
         checks.record("saved", debugger.write_core(path).map(|()| path.display()));
     }
-    inspect(checks, &debugger);
+    inspect(checks, debugger);
     for &wave in &waves {
-        let what = name(&debugger, wave, "watchpoint");
-        checks.record(what, watch(&mut debugger, wave, limit));
+        let what = name(debugger, wave, "watchpoint");
+        checks.record(what, watch(debugger, wave, limit));
     }
     for &wave in &waves {
         let mut values = debugger.read_register(wave, "v20")?;
         values[4 * usize::from(LANE)..][..4].copy_from_slice(&CHANGED.to_le_bytes());
         debugger.write_register(wave, "v20", &values)?;
-        open_gate(&mut debugger, wave, 2)?;
+        open_gate(debugger, wave, 2)?;
     }
-    debugger.detach();
-    let verdict = lines
-        .recv_timeout(limit)
-        .unwrap_or("the kernels did not finish".into());
+    session.detach();
+    let verdict = session.line().unwrap_or_else(|error| error.to_string());
     let is_right = verdict == subject::RIGHT;
     checks.record(
         "register write and detach",
         is_right.then_some("").ok_or(verdict),
     );
-    Ok(())
+    Ok(agents)
 }
 
 /// Makes the checks that only read, on a file that [`run`] saved.

@@ -121,6 +121,10 @@ fn probes(generation: Generation, encoding: Encoding, opcode: u32) -> Vec<Words>
             // Some opcodes exist only in the global segment.
             let segment = layout::scratch(generation).selectors[0].0;
             vary(&|words| segment.set(words, 2));
+            if generation >= Generation::Gfx12 {
+                // Those that flush a cache must have the null register as their scalar address.
+                vary(&|words| words[0] |= 124);
+            }
         }
         _ => {}
     }
