@@ -2,7 +2,7 @@
 
 use wavestub_harness::{
     Client, Launch, Node, Reason, Sample, Session, Stop, Watch, assert_contains, assert_matches,
-    gpu, has_precise_memory, long, scenarios,
+    gpu, has_precise_memory, long, scenarios, status_after_fault, words_after_fault,
 };
 
 /// The workgroup and the work-item that go wrong in `faults.hip`.
@@ -69,14 +69,17 @@ fn assert_exact_store(session: &mut Session) {
 }
 
 /// Continues to the program's death, and gives what it wrote to standard error.
-fn resume_to_abort(session: &mut Session) -> String {
+fn resume_to_death(session: &mut Session) -> String {
     let mut stop = session.resume();
     while matches!(stop.reason, Reason::Signal(_)) && !session.transcript().contains("exited") {
         stop = session.resume();
     }
-    assert_matches(
-        &stop.text,
-        "terminated with signal SIGABRT|exited with status = 6",
+    let has_aborted = stop.text.contains("terminated with signal SIGABRT")
+        || stop.text.contains("exited with status = 6");
+    assert!(
+        has_aborted || stop.reason == Reason::Exited(status_after_fault()),
+        "{}",
+        stop.text
     );
     session.quit().stderr
 }
@@ -163,7 +166,7 @@ scenarios! {
     fn continuing_hands_a_fault_to_the_runtime(client) {
         let mut session = launch("stores").debug(client);
         session.resume().assert_signal("SIGSEGV");
-        assert_matches(&resume_to_abort(&mut session), "Memory access fault by GPU.*0x12345000");
+        assert_contains(&resume_to_death(&mut session), words_after_fault());
     }
 
     fn an_address_outside_every_aperture_is_a_bus_error(client) {
@@ -176,7 +179,7 @@ scenarios! {
         let mut session = launch("assert").debug(client);
         resume_to_fault(&mut session, "SIGABRT", "assertion", "check_index");
         assert_eq!(session.backtrace().last().unwrap().place(), faults().at("assert(i"));
-        resume_to_abort(&mut session);
+        resume_to_death(&mut session);
     }
 
     fn an_illegal_instruction_stops_at_its_line(client) {
@@ -282,7 +285,7 @@ scenarios! {
         let stop = session.resume();
         stop.assert_signal("SIGSEGV");
         assert_matches(&stop.text, "memory violation in no wave.*page is known, 0x12345000");
-        assert_matches(&resume_to_abort(&mut session), "Memory access fault by GPU.*0x12345000");
+        assert_matches(&resume_to_death(&mut session), "Memory access fault by GPU.*0x12345000");
     }
 
     fn a_write_watchpoint_catches_a_wave_and_then_the_host(client) {

@@ -8,7 +8,7 @@ use std::process::Command;
 use wavestub_arch::Target;
 use wavestub_harness::{
     Client, Daemon, Finished, Node, Sample, assert_contains, assert_matches, binary, captures,
-    known_relative, long, rocm, root, run, toolchain, wave_size,
+    known_relative, long, rocm, root, run, status_after_fault, toolchain, wave_size,
 };
 
 fn wavestub(node: &Node, words: &[&str]) -> Finished {
@@ -46,7 +46,7 @@ fn wavestub_with(node: &Node, runtime: &str, words: &[&str]) -> Finished {
 
 #[test]
 fn doctor_names_what_the_driver_the_gpu_and_the_runtime_lack() {
-    let lacks = |report: &str| captures(report, r"^lacks +(.*?):").join("\n");
+    let lacks = |report: &str| captures(report, r"^lacks +(.*)").join("\n");
     let old = wavestub_with(&Node::with("gfx1100"), "6.1.0", &["doctor"]).success();
     for lack in [
         "driver, the page of the last fault",
@@ -58,7 +58,7 @@ fn doctor_names_what_the_driver_the_gpu_and_the_runtime_lack() {
     }
     let kind = Node::with("gfx942").flags(["--driver-with", "last-fault"]);
     let new = wavestub(&kind, &["doctor"]).success();
-    assert_matches(&lacks(&new), r"\AGPU 0 .*, precise ALU mode\z");
+    assert_matches(&lacks(&new), r"\AGPU 0 .*, precise ALU mode.*\z");
     assert_matches(&new, "^ok +runtime: debug interface 1[01]");
 }
 
@@ -231,7 +231,7 @@ fn the_librarys_example_sees_each_wave_and_a_fault() {
     );
     let faulted = trace(&Sample::new("faults.hip"), "own += 20", "store");
     assert_contains(&faulted.stdout, "fault: memory violation");
-    assert_eq!(faulted.status, 134);
+    assert_eq!(faulted.status, status_after_fault());
 }
 
 #[test]
@@ -312,6 +312,7 @@ fn the_tutorials_commands_give_what_it_shows() {
         shell
             .args(["-c", &line.replace(":2345", ":0")])
             .current_dir(&folder)
+            .env_remove("WAVESTUB_ROCM")
             .env("PATH", &path);
         if !line.contains(":2345") {
             let finished = run(&shell);

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use wavestub_harness::{
     Daemon, Finished, Node, Process, Sample, Session, assert_contains, assert_matches, binary,
-    captures, has_precise_memory, run, scenarios, wave_size,
+    captures, has_precise_memory, run, scenarios, status_after_fault, wave_size, words_after_fault,
 };
 
 const ABORTED: i32 = 128 + 6;
@@ -96,10 +96,11 @@ fn signals_pass_through_and_a_handled_one_is_no_fault() {
 
 #[test]
 fn a_sound_gpu_program_runs_as_if_alone() {
+    let alone = run(Node::default().command(faults().build()).arg("trap"));
     let job = run(&batch(Node::default(), &[], &faults().build(), &["trap"]));
     assert_eq!(
         (job.status, job.stdout.as_str(), job.stderr.as_str()),
-        (0, "finished\n", "")
+        (0, "finished\n", alone.stderr.as_str())
     );
 }
 
@@ -145,7 +146,7 @@ fn a_backtrace_leads_through_a_signal_handler_to_the_fault() {
 #[test]
 fn a_gpu_fault_gives_its_line_work_item_address_and_locals_once() {
     let job = run(&on_gpu(&[], "store"));
-    assert_eq!(job.status, ABORTED);
+    assert_eq!(job.status, status_after_fault());
     assert_eq!(captures(&job.stderr, "^Process ").len(), 1);
     for pattern in [
         r"got SIGSEGV: memory violation: 4-byte write at 0x12345678",
@@ -159,7 +160,7 @@ fn a_gpu_fault_gives_its_line_work_item_address_and_locals_once() {
             faults().at("= put(target, i)")
         ),
         r"main at .*faults.hip:\d+",
-        "Memory access fault by GPU",
+        words_after_fault(),
     ] {
         assert_matches(&job.stderr, pattern);
     }
@@ -179,7 +180,7 @@ fn like_waves_fold_together_in_json() {
         &["--json", "--output", path.to_str().unwrap()],
         "stores",
     ));
-    assert_eq!(job.status, ABORTED);
+    assert_eq!(job.status, status_after_fault());
     let report = json_in(&fs::read_to_string(path).unwrap());
     assert_eq!(
         (&report["version"], &report["program"]),
@@ -225,7 +226,7 @@ scenarios! {
         assert_eq!(session.frame().place(), faults().at("*where = value"));
         assert_eq!(session.work_item(), (2, 37));
         session.command("detach");
-        assert_contains(&session.quit().stderr, "Memory access fault by GPU");
+        assert_contains(&session.quit().stderr, words_after_fault());
     }
 }
 

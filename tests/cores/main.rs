@@ -12,8 +12,9 @@ use elf::Core;
 use tempfile::{TempDir, tempdir};
 use wavestub_harness::{
     Client, Daemon, Finished, Launch, Node, Sample, Session, assert_contains, assert_matches,
-    binary, long, root, run, scenarios, toolchain,
+    binary, long, rocm, root, run, scenarios, toolchain,
 };
+use wildmatch::WildMatch;
 
 const FAULT: &str = r"memory violation: 4-byte write at 0x12345678 \(page not mapped\)";
 
@@ -67,9 +68,15 @@ fn dump_alone(name: &str, environment: &[(&str, &str)]) -> [PathBuf; 2] {
     run(command
         .current_dir(&folder)
         .envs(environment.iter().copied()));
-    ["gpucore.", "core"].map(|start| {
+    let own = if rocm() == "7" {
+        "core*.gpu"
+    } else {
+        "gpucore.*"
+    };
+    [own, "core"].map(|pattern| {
         let mut files = fs::read_dir(&folder).unwrap().flatten();
-        let file = files.find(|file| file.file_name().to_string_lossy().starts_with(start));
+        let file =
+            files.find(|file| WildMatch::new(pattern).matches(&file.file_name().to_string_lossy()));
         file.expect("a core: kernel.core_pattern must be `core`")
             .path()
     })

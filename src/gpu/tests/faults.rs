@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use wavestub_arch::access::Kind;
 use wavestub_arch::instruction::{Flow, Instruction};
+use wavestub_harness::rocm;
 use wavestub_kfd::TrapMask;
 
 use super::{Rig, families, on, small_gpu, small_gpu_that_survives_faults};
@@ -40,7 +41,7 @@ fn make_exact(
 }
 
 #[test]
-fn an_exact_fault_is_shown_at_its_instruction_and_forwarding_it_aborts_the_job() {
+fn an_exact_fault_is_shown_at_its_instruction_and_can_be_handed_to_the_runtime() {
     on(families(), |rig| {
         let mut rig = rig.loaded();
         make_exact(&mut rig, "stray", crate::gpu::Gpu::set_precise_memory);
@@ -52,6 +53,10 @@ fn an_exact_fault_is_shown_at_its_instruction_and_forwarding_it_aborts_the_job()
         rig.gpu
             .resume(&[(wave, Action::Forward)], Others::Continue)
             .unwrap();
+        // HIP 7 returns an error, which the puppet counts.
+        if rocm() == "7" {
+            return assert_eq!(rig.until("the round has ended", |rig| rig.verdict()), 1);
+        }
         rig.process
             .stderr
             .wait_for("(Memory access fault by GPU).*0x123450000");

@@ -20,7 +20,10 @@ pub use remote::Remote;
 pub use sample::Sample;
 pub use session::{Breakpoint, Client, Frame, Reason, Session, Stop, Thread, Watch};
 pub use text::{assert_contains, assert_matches, capture, captures};
-pub use workspace::{binary, gpu, has_precise_memory, long, rocm, root, toolchain, wave_size};
+pub use workspace::{
+    binary, gpu, has_precise_memory, long, rocm, root, status_after_fault, toolchain, wave_size,
+    words_after_fault,
+};
 
 /// Makes `NAME::gdb` and `NAME::lldb` tests of each `fn NAME(client) { … }`.
 #[macro_export]

@@ -37,6 +37,21 @@ pub fn rocm() -> String {
     env::var("WAVESTUB_ROCM").unwrap_or_else(|_| "6.3.3".into())
 }
 
+/// A sample's exit status, as a shell gives it, once its runtime has heard of a fatal GPU exception.
+/// HIP 6 aborts. HIP 7 returns an error, at which the samples exit.
+pub fn status_after_fault() -> i32 {
+    if rocm() == "7" { 2 } else { 128 + 6 }
+}
+
+/// What a sample's standard error then shows of a memory violation.
+pub fn words_after_fault() -> &'static str {
+    if rocm() == "7" {
+        "an illegal memory access"
+    } else {
+        "Memory access fault by GPU"
+    }
+}
+
 /// The lanes in a wave of a sample compiled for [`gpu`], as in `scripts/hipcc.h`.
 pub fn wave_size() -> usize {
     if gpu().starts_with("gfx9") { 64 } else { 32 }
