@@ -1,15 +1,13 @@
 //! AMD's unmodified librocm-dbgapi judges wavesim, and wavestub is held against what it sees.
 //!
-//! `WAVESTUB_DBGAPI=PREFIX` names a newer build of the library, which then judges the targets
-//! that 5.7.1 does not know.
+//! The judge is version 5.7.1, or with `WAVESTUB_ROCM=7` that release's own, 0.77.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::path::PathBuf;
 
 use wavestub_harness::{
     Client, Finished, Launch, Node, Sample, Session, Thread, assert_contains, assert_matches,
-    captures, long, root, run, scenarios, toolchain,
+    captures, long, rocm, root, run, scenarios, toolchain,
 };
 
 const ITEMS: u32 = 96;
@@ -19,25 +17,28 @@ const STORE: u32 = 24;
 const WATCHPOINT: u32 = 1 << 1;
 const MEMORY_VIOLATION: u32 = 1 << 13;
 const SIGABRT: i32 = 6;
+const WITNESS_SAW_AN_ERROR: i32 = 2;
 
 /// What a debugger saw: words by name, for each workgroup's y and each wave's position.
 type Seen = BTreeMap<(u32, u32), BTreeMap<String, Vec<u32>>>;
 
-fn newer_library() -> Option<PathBuf> {
-    env::var_os("WAVESTUB_DBGAPI").map(PathBuf::from)
+fn is_rocm_7() -> bool {
+    rocm() == "7"
 }
 
-/// One target of each family that the library knows, or in the long form all of them.
+/// One target of each family that the library knows, or all of them: in the long form and on ROCm 7.
 fn targets() -> Vec<&'static str> {
-    if newer_library().is_some() {
-        return vec!["gfx942", "gfx1200", "gfx1201"];
-    }
     let mut targets = vec![
         "gfx906", "gfx908", "gfx90a", "gfx1010", "gfx1030", "gfx1100",
     ];
-    if long() {
+    if long() || is_rocm_7() {
         targets.extend([
             "gfx900", "gfx1011", "gfx1012", "gfx1031", "gfx1032", "gfx1101", "gfx1102",
+        ]);
+    }
+    if is_rocm_7() {
+        targets.extend([
+            "gfx942", "gfx950", "gfx1150", "gfx1151", "gfx1200", "gfx1201",
         ]);
     }
     targets
@@ -49,11 +50,7 @@ fn lanes(target: &str) -> u32 {
 
 /// The runtime whose debug ABI the library takes.
 fn runtime() -> &'static str {
-    if newer_library().is_some() {
-        "6.3.3"
-    } else {
-        "6.1.0"
-    }
+    if is_rocm_7() { "7" } else { "6.1.0" }
 }
 
 fn witness(target: &str) -> Sample {
@@ -64,26 +61,17 @@ fn witness(target: &str) -> Sample {
 }
 
 fn build_judge() -> PathBuf {
-    let prefix = newer_library().unwrap_or_else(|| toolchain().join("debian/usr"));
-    let rocm = toolchain().join(format!("rocm-{}", runtime()));
-    let mut flags = vec![format!("-isystem{}/include", prefix.display())];
-    for folder in [
-        prefix.join("lib"),
-        prefix.join("lib/x86_64-linux-gnu"),
-        rocm.join("lib"),
-    ] {
-        flags.push(format!("-L{}", folder.display()));
-        flags.push(format!(
-            "-Wl,--disable-new-dtags,-rpath,{}",
-            folder.display()
-        ));
+    let mut judge = Sample::new(root().join("tests/dbgapi/judge.cpp")).against_runtime(runtime());
+    if !is_rocm_7() {
+        let debian = toolchain().join("debian/usr");
+        let debian = debian.display();
+        judge = judge.flags([
+            format!("-isystem{debian}/include").as_str(),
+            &format!("-L{debian}/lib/x86_64-linux-gnu"),
+            &format!("-Wl,-rpath,{debian}/lib/x86_64-linux-gnu"),
+        ]);
     }
-    Sample::new(root().join("tests/dbgapi/judge.cpp"))
-        .compiler("clang++-22")
-        .targets([])
-        .flags(["-std=c++17", "-lrocm-dbgapi"])
-        .flags(flags.iter().map(String::as_str))
-        .build()
+    judge.flags(["-std=c++17", "-lrocm-dbgapi"]).build()
 }
 
 fn judge(node: &Node, flags: &[&str], target: &str, arguments: &[&str]) -> (Seen, Finished) {
@@ -141,7 +129,7 @@ fn assert_is_the_witness(seen: &Seen, target: &str) {
             assert_eq!(words["v40"][lane], value, "{place}");
             assert_eq!(
                 words.get("a3").map(|a3| a3[lane]),
-                matches!(target, "gfx908" | "gfx90a" | "gfx942").then_some(value),
+                matches!(target, "gfx908" | "gfx90a" | "gfx942" | "gfx950").then_some(value),
                 "{place}"
             );
             let written = if value == 1001 { 4242 } else { value };
@@ -191,8 +179,13 @@ fn amds_library_sees_the_same_with_no_hazards_where_halted_waves_stay_saved() {
 fn a_fault_arrives_late_unless_memory_is_precise_and_then_reaches_the_runtime() {
     for (flags, is_exact) in [(&[][..], false), (&["--precise"], true)] {
         let (seen, finished) = judge(&Node::with("gfx90a"), flags, "gfx90a", &["fault"]);
-        assert_eq!(finished.status, 128 + SIGABRT, "{finished:?}");
-        assert_contains(&finished.stderr, "on address 0x12345000.");
+        // HIP 7 returns an error, unless the core limit asks it for an abort.
+        if is_rocm_7() && finished.status == WITNESS_SAW_AN_ERROR {
+            assert_contains(&finished.stderr, "HSA_STATUS_ERROR_MEMORY_FAULT");
+        } else {
+            assert_eq!(finished.status, 128 + SIGABRT, "{finished:?}");
+            assert_contains(&finished.stderr, "on address 0x12345000.");
+        }
         let stops = later_stops(&seen);
         assert!(!stops.is_empty());
         for (reason, past) in stops {
@@ -322,7 +315,7 @@ fn wavestub_agrees(client: Client, target: &str) {
 
 scenarios! {
     fn wavestub_sees_what_amds_library_sees_at_the_same_stop(client) {
-        let all = long() || newer_library().is_some();
+        let all = long() || is_rocm_7();
         for target in if all { targets() } else { client.pick(vec!["gfx90a", "gfx1100"], vec!["gfx90a"]) } {
             wavestub_agrees(client, target);
         }

@@ -282,8 +282,11 @@ int main(int, char **argv) {
       handle_events();
     }
     if (waitpid(pid, &status, WNOHANG) != pid) continue;
-    if (WIFEXITED(status)) return WEXITSTATUS(status);
-    if (WIFSIGNALED(status)) return 128 + WTERMSIG(status);
+    if (!WIFSTOPPED(status)) {
+      // Left to the static destructors, waves that outlived the process crash version 0.77.
+      CHECK(finalize());
+      return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
     if (WSTOPSIG(status) == SIGTRAP) pass_loader_breakpoint();
     ptrace(PTRACE_CONT, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
   }
