@@ -50,13 +50,14 @@ fn doctor_names_what_the_driver_the_gpu_and_the_runtime_lack() {
     let old = wavestub_with(&Node::with("gfx1100"), "6.1.0", &["doctor"]).success();
     for lack in [
         "driver, the page of the last fault",
+        "driver, a list of buffers",
         r"gfx1100\), precise memory mode",
         r"gfx1100\), cooperative",
         "runtime, cores of its own",
     ] {
         assert_matches(&lacks(&old), lack);
     }
-    let kind = Node::with("gfx942").flags(["--driver-with", "last-fault"]);
+    let kind = Node::with("gfx942").flags(["--driver-with", "last-fault,gem-mappings"]);
     let new = wavestub(&kind, &["doctor"]).success();
     assert_matches(&lacks(&new), r"\AGPU 0 .*, precise ALU mode.*\z");
     assert_matches(&new, "^ok +runtime: debug interface 1[01]");

@@ -269,11 +269,12 @@ impl Process {
 
     /// Reads as much as can be read, as the program would see it: with no breakpoints.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<usize, Error> {
-        let length = self.host().read(address, bytes);
+        let mut length = self.host().read(address, bytes);
         if length == 0 && !bytes.is_empty() {
             return Err(HostError::Memory(address).into());
         }
         if let Some(gpu) = &self.gpu {
+            length = gpu.reveal(address, &mut bytes[..length])?;
             gpu.mask_breakpoints(address, &mut bytes[..length]);
         }
         Ok(length)
@@ -281,7 +282,8 @@ impl Process {
 
     /// Writes memory. Breakpoints in it stay, over the new bytes.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        if self.is_gpu_code(address) {
+        let is_hidden = |gpu: &Gpu| gpu.hides(address, bytes.len());
+        if self.is_gpu_code(address) || self.gpu.as_ref().is_some_and(is_hidden) {
             return Ok(self.gpu_mut()?.0.write_global(address, bytes)?);
         }
         Ok(self.tracee()?.write(address, bytes)?)

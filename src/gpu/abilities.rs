@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::rc::Rc;
 
 use nix::unistd::Pid;
 use wavestub_kfd::Capability;
@@ -9,7 +10,7 @@ use wavestub_kfd::Capability;
 use super::core_open::CORE_ABI;
 use super::render_node::{self, RenderNode};
 use super::session::KNOWN_ABIS;
-use super::{Agent, Error, Result, topology};
+use super::{Agent, Error, Result, buffer_object, topology};
 
 /// The first debug ABI under which a wave of gfx11 can safely stop as it ends.
 const PARKING_ABI: u32 = 9;
@@ -60,7 +61,7 @@ pub fn driver_lacks() -> Vec<Lack> {
         return Vec::new();
     };
     let can_borrow = render_node::borrow(Pid::this(), file.as_raw_fd()).is_ok();
-    let node = RenderNode::from(file);
+    let node = Rc::new(RenderNode::from(file));
     lacks([
         (
             !can_borrow,
@@ -71,6 +72,11 @@ pub fn driver_lacks() -> Vec<Lack> {
             node.last_fault().is_err(),
             "the page of the last fault",
             "a load that overwrites its own address may get none, unless it is autostepped: use Linux 6.7 or later",
+        ),
+        (
+            buffer_object::mapped_buffers(&node).is_err(),
+            "a list of buffers",
+            "memory from hipMemMap or hipMallocAsync cannot be read unless the runtime has mapped it for the host: use Linux 6.18 or later",
         ),
     ])
 }

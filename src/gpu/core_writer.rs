@@ -10,8 +10,10 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::{LittleEndian as LE, U16, U32, U64};
 use wavestub_kfd::DEVICE_PATH;
 
+use super::buffer_object::MappedBuffer;
 use super::core_file::{PAGE_BYTES, PERMISSIONS};
 use super::core_note::{AmdState, CodeRecord, Session, WaveRecord};
+use super::hidden_memory::Behind;
 use super::maps::{self, Map};
 use super::uri::DELETED;
 use super::{Error, Gpu, Note, ProcessMemory, Result};
@@ -145,7 +147,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write(&self, notes: impl Iterator<Item = Note>) -> io::Result<()> {
         let maps = maps::read(self.memory.pid(), "smaps")?;
-        let count = u16::try_from(maps.len() + 1)
+        let parts: Vec<_> = maps.iter().flat_map(|map| self.parts(map)).collect();
+        let count = u16::try_from(parts.len() + 1)
             .ok()
             .filter(|&count| count != elf::PN_XNUM);
         let count =
@@ -160,9 +163,14 @@ impl Writer<'_> {
         }
         let mut segments = vec![segment(elf::PT_NOTE, 0, start, end - start, 0..0, 4)];
         let pagemap = File::open(format!("/proc/{}/pagemap", self.memory.pid())).ok();
-        for map in &maps {
+        for (map, buffer) in &parts {
             let offset = end.next_multiple_of(PAGE_BYTES);
-            let size = self.copy(map, offset, pagemap.as_ref().filter(|_| map.is_anonymous()))?;
+            let size = self.copy(
+                map,
+                *buffer,
+                offset,
+                pagemap.as_ref().filter(|_| map.is_anonymous()),
+            )?;
             let flags = PERMISSIONS
                 .iter()
                 .filter(|(letter, _)| map.permissions.contains(*letter))
@@ -186,6 +194,33 @@ impl Writer<'_> {
             0,
         )?;
         self.file.sync_all()
+    }
+
+    /// The parts of a mapping that get a segment, each with the buffer that holds its true bytes.
+    /// Memory that is out of reach gets none, as some readers take an empty segment for zeros.
+    fn parts(&self, map: &Map) -> Vec<(Map, Option<&MappedBuffer>)> {
+        let Some(gpu) = self.gpu else {
+            return vec![(map.clone(), None)];
+        };
+        let is_protected_data = map.permissions.starts_with("---") && map.has_own_pages;
+        let (mut parts, mut start) = (Vec::new(), map.range.start);
+        while start < map.range.end {
+            let (behind, end) = gpu.behind(self.memory, map, start);
+            let mut part = Map {
+                range: start..end,
+                ..map.clone()
+            };
+            match behind {
+                Behind::Buffer(buffer) => {
+                    part.permissions = "rw-s".into();
+                    parts.push((part, Some(buffer)));
+                }
+                Behind::Unknown(_) if !is_protected_data => {}
+                Behind::Host | Behind::Unknown(_) => parts.push((part, None)),
+            }
+            start = end;
+        }
+        parts
     }
 
     fn put(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -214,7 +249,13 @@ impl Writer<'_> {
     }
 
     /// Copies a mapping, leaving holes for pages of zeros. Returns how much of it could be read.
-    fn copy(&self, map: &Map, offset: u64, pagemap: Option<&File>) -> io::Result<u64> {
+    fn copy(
+        &self,
+        map: &Map,
+        source: Option<&MappedBuffer>,
+        offset: u64,
+        pagemap: Option<&File>,
+    ) -> io::Result<u64> {
         let size = map.dumped_bytes();
         let mut buffer = vec![0; size.min(CHUNK_BYTES) as usize];
         for done in (0..size).step_by(CHUNK_BYTES as usize) {
@@ -225,7 +266,12 @@ impl Writer<'_> {
             if pagemap.is_some_and(|pagemap| is_untouched(pagemap, address, length)) {
                 continue;
             }
-            let read = self.memory.read_some(address, &mut buffer[..length]);
+            let read = match source {
+                Some(source) => {
+                    (source.read(address, &mut buffer[..length])).map_or(0, |()| length)
+                }
+                None => self.memory.read_some(address, &mut buffer[..length]),
+            };
             let chunk = &mut buffer[..read];
             if let Some(gpu) = self.gpu {
                 gpu.mask_breakpoints(address, chunk);

@@ -8,7 +8,7 @@ use wavestub_arch::save_area::Corrupt;
 use wavestub_arch::{AddressSpace, Register};
 use wavestub_kfd::QueueId;
 
-use super::{Lane, WaveId};
+use super::{Lane, WaveId, WhyHidden};
 
 /// The result of an operation on the GPU side.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -80,6 +80,8 @@ pub enum Error {
     NotCode(u64),
     #[error("cannot access {space} memory at {address:#x}")]
     Unreadable { space: AddressSpace, address: u64 },
+    #[error("cannot access memory at {address:#x}: {why}")]
+    Hidden { address: u64, why: WhyHidden },
     #[error("the memory at {0:#x} is not in the core file")]
     NotDumped(u64),
     #[error("the private memory of wave {0} cannot be located")]
@@ -114,6 +116,7 @@ impl Error {
             Self::Running(_)
                 | Self::NoRegister { .. }
                 | Self::VgprsReleased(_)
+                | Self::Hidden { .. }
                 | Self::NotDumped(_)
                 | Self::NoScratch(_)
         )

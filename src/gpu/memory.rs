@@ -97,6 +97,9 @@ impl Memory {
 
 /// Where a range of some address space really is.
 enum Backing {
+    /// Wherever the program has put it.
+    Global(u64),
+    /// In a save area or in scratch memory.
     Linear(u64),
     /// One lane's part of the scratch memory at `base`.
     Interleaved {
@@ -111,7 +114,7 @@ impl Backing {
     /// The real address of the byte at `offset`.
     fn at(&self, offset: usize) -> u64 {
         match *self {
-            Self::Linear(start) => start.saturating_add(offset as u64),
+            Self::Global(start) | Self::Linear(start) => start.saturating_add(offset as u64),
             Self::Interleaved {
                 base,
                 address,
@@ -125,7 +128,7 @@ impl Backing {
 impl Gpu {
     /// Reads the process's memory, as it would be without our breakpoints.
     pub fn read_global(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
-        self.memory.read(address, buffer)?;
+        self.read_data(address, buffer)?;
         self.mask_breakpoints(address, buffer);
         Ok(())
     }
@@ -137,7 +140,7 @@ impl Gpu {
             .code_objects()
             .any(|object| object.range.start < end && address < object.range.end)
         {
-            return self.memory.write(address, bytes);
+            return self.write_data(address, bytes);
         }
         self.while_suspended(|gpu| gpu.write_beneath_breakpoints(address, bytes))
     }
@@ -152,8 +155,10 @@ impl Gpu {
         buffer: &mut [u8],
     ) -> Result<()> {
         let backing = self.backing(self.wave(wave)?, lane, space, address, buffer.len())?;
-        if let Backing::Linear(start) = backing {
-            return self.read_global(start, buffer);
+        match backing {
+            Backing::Global(start) => return self.read_global(start, buffer),
+            Backing::Linear(start) => return self.memory.read(start, buffer),
+            Backing::Interleaved { .. } => {}
         }
         let mut span = Vec::new();
         for (index, chunk) in buffer.chunks_mut(PRIVATE_CHUNK_BYTES).enumerate() {
@@ -181,8 +186,10 @@ impl Gpu {
         bytes: &[u8],
     ) -> Result<()> {
         let backing = self.backing(self.wave(wave)?, lane, space, address, bytes.len())?;
-        if let Backing::Linear(start) = backing {
-            return self.write_global(start, bytes);
+        match backing {
+            Backing::Global(start) => return self.write_global(start, bytes),
+            Backing::Linear(start) => return self.memory.write(start, bytes),
+            Backing::Interleaved { .. } => {}
         }
         let mut done = 0;
         while done < bytes.len() {
@@ -282,7 +289,7 @@ impl Gpu {
             }),
         };
         Ok(match space {
-            AddressSpace::Global => Backing::Linear(address),
+            AddressSpace::Global => Backing::Global(address),
             AddressSpace::Generic => {
                 let (space, address) = self.resolve_generic(wave.id, address)?;
                 self.backing(wave, lane, space, address, length)?

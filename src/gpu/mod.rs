@@ -11,6 +11,7 @@ pub mod abilities;
 mod agent;
 mod bad_access;
 mod breakpoint;
+mod buffer_object;
 mod code_object;
 mod core_file;
 mod core_note;
@@ -22,6 +23,7 @@ mod error;
 mod eviction;
 mod evidence;
 mod fault;
+mod hidden_memory;
 mod inventory;
 mod limits;
 mod look_back;
@@ -58,6 +60,7 @@ pub use core_file::{CoreFile, Note};
 pub use core_writer::write_core;
 pub use dispatch::Dispatch;
 pub use error::{Error, Result};
+pub use hidden_memory::WhyHidden;
 pub use process_memory::ProcessMemory;
 pub use run::{Action, Others};
 pub use stop::{BadAccess, Event, Fault, Stop, StopReason};
@@ -69,6 +72,7 @@ pub use wave::{Lane, Wave, WaveId};
 /// The GPU side of one process.
 pub struct Gpu {
     memory: memory::Memory,
+    survey: hidden_memory::Survey,
     /// Absent in a core file and after detaching.
     driver: Option<driver::Driver>,
     runtime: Option<session::Runtime>,
@@ -94,6 +98,7 @@ impl Gpu {
     fn new(memory: memory::Memory, driver: Option<driver::Driver>) -> Self {
         Self {
             memory,
+            survey: Default::default(),
             driver,
             runtime: None,
             handshake_owed: false,

@@ -4,7 +4,8 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
@@ -41,23 +42,36 @@ struct LastFault {
 #[derive(Debug)]
 pub struct RenderNode(OwnedFd);
 
+impl AsFd for RenderNode {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 impl RenderNode {
     /// Borrows each descriptor that `pid` has of a GPU's render node. The runtime's is among them.
     /// There are none before Linux 5.6, or where a sandbox forbids `pidfd_getfd`.
     pub fn borrow_all(pid: Pid, gpu: GpuId) -> Vec<Self> {
-        let Some(name) = topology::render_minor(gpu).map(|minor| format!("renderD{minor}")) else {
-            return Vec::new();
+        let path = topology::property(gpu, "drm_render_minor").map(topology::render_node);
+        Self::borrow_any_of(pid, path.as_slice())
+    }
+
+    /// Borrows each descriptor that `pid` has of one of these render nodes.
+    pub fn borrow_any_of(pid: Pid, nodes: &[String]) -> Vec<Self> {
+        // A container can have the node under another folder.
+        let is_wanted = |path: PathBuf| {
+            (nodes.iter()).any(|node| Path::new(node).file_name() == path.file_name())
         };
         let entries = fs::read_dir(format!("/proc/{pid}/fd"))
             .into_iter()
             .flatten();
         (entries.flatten())
-            .filter(|entry| fs::read_link(entry.path()).is_ok_and(|path| path.ends_with(&name)))
+            .filter(|entry| fs::read_link(entry.path()).is_ok_and(is_wanted))
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .filter_map(|fd| {
                 let borrowed = borrow(pid, fd);
                 borrowed
-                    .inspect_err(|errno| log::debug!("cannot borrow {name}: {errno}"))
+                    .inspect_err(|errno| log::debug!("cannot borrow descriptor {fd}: {errno}"))
                     .ok()
             })
             .map(Self)

@@ -55,6 +55,7 @@ impl Gpu {
 
     /// Does what the driver asks for, and returns what has happened since the last poll.
     pub fn poll(&mut self) -> Vec<Event> {
+        self.survey = Default::default();
         if let Some(driver) = &self.driver
             && (driver.drain() || !self.runs_freely())
         {

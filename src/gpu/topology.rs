@@ -42,16 +42,20 @@ pub fn node_targets() -> Vec<&'static Target> {
 pub fn render_nodes() -> Vec<String> {
     (node_properties("drm_render_minor").into_iter())
         .filter(|(_, minor)| *minor != 0)
-        .map(|(_, minor)| format!("/dev/dri/renderD{minor}"))
+        .map(|(_, minor)| render_node(minor))
         .collect()
 }
 
-/// The number of a GPU's render node.
-pub fn render_minor(gpu: GpuId) -> Option<u32> {
+/// The path of the render node with this number.
+pub fn render_node(minor: u32) -> String {
+    format!("/dev/dri/renderD{minor}")
+}
+
+/// One numeric property of a GPU.
+pub fn property(gpu: GpuId, name: &str) -> Option<u32> {
     let is_the_gpu = |node: u32| {
         let id = fs::read_to_string(format!("{TOPOLOGY_PATH}/nodes/{node}/gpu_id"));
         id.is_ok_and(|id| id.trim().parse() == Ok(gpu.0))
     };
-    (node_properties("drm_render_minor").into_iter())
-        .find_map(|(node, minor)| is_the_gpu(node).then_some(minor))
+    (node_properties(name).into_iter()).find_map(|(node, value)| is_the_gpu(node).then_some(value))
 }

@@ -268,8 +268,7 @@ impl Gpu {
     fn watched_value(&self, watch: &Watch) -> Option<Vec<u8>> {
         let comparable = watch.scope == WatchScope::Global && watch.length <= MAX_COMPARED;
         let mut value = vec![0; comparable.then_some(watch.length as usize)?];
-        self.memory
-            .read(watch.address, &mut value)
+        self.read_data(watch.address, &mut value)
             .ok()
             .map(|()| value)
     }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Result, View, announce, refused};
-use crate::debuggee::{Error, ThreadId};
+use super::{Result, View, ViewError, announce, refused};
+use crate::debuggee::{Error, Process, ThreadId};
+use crate::gpu;
 use crate::host::{HostError, Pid};
 
 /// Wide enough for every window.
@@ -15,6 +16,13 @@ pub struct Region {
     /// Some of `rwx`, or `None` where nothing is mapped.
     pub permissions: Option<String>,
     pub name: String,
+}
+
+/// Neither client shows the text of a failed access, so a cause that the user can mend is told apart.
+fn explain(process: &mut Process, error: &ViewError) {
+    if let ViewError::Debuggee(Error::Gpu(gpu::Error::Hidden { why, .. })) = error {
+        process.warn(format!("some memory could not be accessed: {why}"));
+    }
 }
 
 impl View<'_> {
@@ -36,7 +44,8 @@ impl View<'_> {
         let length = if announce::SERVED.contains(&address) {
             shown.announcer.read(address, bytes)
         } else {
-            shown.lens.read(process, address, bytes)?
+            let length = shown.lens.read(process, address, bytes);
+            length.inspect_err(|error| explain(process, error))?
         };
         if length == 0 && !bytes.is_empty() {
             return Err(HostError::Memory(address).into());
@@ -53,7 +62,8 @@ impl View<'_> {
         if let Some(dump) = process.dump() {
             return Ok(dump.scratch.write(address, bytes).ok_or(Error::Dumped)?);
         }
-        shown.lens.write(process, address, bytes)
+        let written = shown.lens.write(process, address, bytes);
+        written.inspect_err(|error| explain(process, error))
     }
 
     /// The region that holds `address`.
