@@ -125,6 +125,8 @@ bitflags! {
         const SRAM_ECC = 1 << 26;
         /// Its driver offers shared virtual memory.
         const SVM = 1 << 27;
+        /// The host's caches are coherent with its memory.
+        const COHERENT_HOST_ACCESS = 1 << 28;
         /// Its firmware is new enough for debugging.
         const DEBUG_FIRMWARE = 1 << 29;
         /// It has [`DebugFlags::PRECISE_ALU`].

@@ -36,8 +36,8 @@ const FAILED: u8 = 125;
     after_help = "WAVESIM_LOG=debug traces driver calls and dispatches."
 )]
 struct Options {
-    /// The node's GPUs: each a target such as gfx90a, then any of :cus=N, :xnack,
-    /// :old-firmware and :no-override
+    /// The node's GPUs: each a target such as gfx90a, then any of :cus=N, :xnack, :apu,
+    /// :dpx, :tpx, :qpx, :cpx, :old-firmware and :no-override
     #[arg(
         long,
         value_name = "GPU[,GPU…]",
@@ -69,17 +69,17 @@ struct Options {
 }
 
 fn run(options: Options) -> anyhow::Result<Ending> {
-    let count = options.gpu.len();
-    ensure!(
-        count <= Node::MAX_GPUS,
-        "a node has at most {} GPUs, not {count}",
-        Node::MAX_GPUS
-    );
     let node = Node::new(
         options.gpu,
         options.driver,
         options.driver_with,
         !options.no_permission,
+    );
+    let count = node.gpus.len();
+    ensure!(
+        count <= Node::MAX_GPUS,
+        "a node has at most {} GPUs, not {count}",
+        Node::MAX_GPUS
     );
     let directory = Directory::create(&node, options.seed.is_some())?;
     let listener = link::Listener::bind(&directory.socket())?;

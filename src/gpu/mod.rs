@@ -123,6 +123,12 @@ impl Gpu {
         Some((version.major_version, version.minor_version))
     }
 
+    /// The PCI domain of a live process's GPU. A core does not record it.
+    pub fn pci_domain(&self, agent: &Agent) -> Option<u32> {
+        self.driver.as_ref()?;
+        topology::property(agent.id, "domain")
+    }
+
     /// The process's GPUs, whether they can be debugged or not.
     pub fn agents(&self) -> &[Agent] {
         &self.agents

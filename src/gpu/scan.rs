@@ -54,11 +54,15 @@ impl Gpu {
         if let Some((agent, target)) = agent.and_then(|agent| Some((agent, agent.target?)))
             && entry.queue_type == QueueType::Aql as u32
         {
+            let is_first = !self.has_queue_on(agent.id);
             let queue = self
                 .queues
                 .entry(entry.queue_id)
                 .or_insert_with(|| Queue::new(entry, agent, target));
             queue.ran_with_launch_halt |= self.control.launch_halted && !queue.suspended;
+            if is_first {
+                self.watch_new_agent();
+            }
         }
     }
 

@@ -233,7 +233,7 @@ impl Gpu {
         self.list_agents()?;
         self.driver()?.subscribe(self.subscription())?;
         self.driver()?.wake();
-        for applied in [self.apply_precision(), self.arm_watches()] {
+        for applied in [self.apply_precision(), self.arm_watches(false)] {
             if let Err(error) = applied {
                 self.notice(error);
             }

@@ -120,20 +120,30 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub struct Watches(Vec<Entry>);
+pub struct Watches {
+    entries: Vec<Entry>,
+    /// Whether slots have run short, so that only the GPUs on which the process has queues get any.
+    is_sparing: bool,
+}
 
 impl Watches {
+    /// Whether some GPU has slots for a watchpoint, or gets them with its first queue.
     pub fn uses_hardware(&self) -> bool {
-        self.0.iter().any(|entry| !entry.slots.is_empty())
+        let awaits_queue =
+            |entry: &Entry| self.is_sparing && entry.watch.scope == WatchScope::Global;
+        (self.entries.iter()).any(|entry| !entry.slots.is_empty() || awaits_queue(entry))
     }
 
     /// Whether a watchpoint makes this wave run one instruction at a time.
     pub fn steps(&self, wave: &Wave) -> bool {
-        self.0.iter().any(|entry| entry.steps(wave))
+        self.entries.iter().any(|entry| entry.steps(wave))
     }
 
     pub fn forget_slots(&mut self) {
-        self.0.iter_mut().for_each(|entry| entry.slots.clear());
+        self.entries
+            .iter_mut()
+            .for_each(|entry| entry.slots.clear());
+        self.is_sparing = false;
     }
 }
 
@@ -146,7 +156,12 @@ impl Gpu {
         if !(1..=MAX_LENGTH).contains(&length) || address > u64::MAX >> 2 {
             return Err(Error::WatchLength { address, length });
         }
-        if self.watches.0.iter().any(|entry| entry.watch == watch) {
+        if self
+            .watches
+            .entries
+            .iter()
+            .any(|entry| entry.watch == watch)
+        {
             return Ok(());
         }
         let group = match watch.scope {
@@ -155,13 +170,14 @@ impl Gpu {
             WatchScope::Private(..) => None,
         };
         self.while_suspended(|gpu| {
-            gpu.watches.0.push(Entry {
+            let was_watching = gpu.watches.uses_hardware();
+            gpu.watches.entries.push(Entry {
                 watch,
                 group,
                 slots: Vec::new(),
                 value: gpu.watched_value(&watch),
             });
-            gpu.arm_watches()
+            gpu.arm_watches(was_watching)
                 .or_else(|error| gpu.disarm(watch).and(Err(error)))
         })
     }
@@ -172,7 +188,7 @@ impl Gpu {
     }
 
     pub(super) fn remove_all_watches(&mut self) -> Result<()> {
-        while let Some(entry) = self.watches.0.last() {
+        while let Some(entry) = self.watches.entries.last() {
             self.disarm(entry.watch)?;
         }
         Ok(())
@@ -185,7 +201,7 @@ impl Gpu {
     fn check_slots(&self, new: &Watch) -> Result<()> {
         let global = self
             .watches
-            .0
+            .entries
             .iter()
             .map(|entry| &entry.watch)
             .filter(|watch| watch.scope == WatchScope::Global);
@@ -209,57 +225,100 @@ impl Gpu {
         Ok(())
     }
 
-    /// Gives slots to the global watchpoints that have none yet.
-    pub(super) fn arm_watches(&mut self) -> Result<()> {
-        let (Some(driver), Some(_)) = (&self.driver, self.runtime) else {
+    /// Gives the global watchpoints the slots that they lack.
+    ///
+    /// All processes on a GPU share its slots, and before Linux 6.12 so do its partitions. So if
+    /// they run short, the GPUs that the process does not use give theirs up.
+    pub(super) fn arm_watches(&mut self, was_watching: bool) -> Result<()> {
+        if self.driver.is_none() || self.runtime.is_none() {
             return Ok(());
-        };
-        let was_watching = self.watches.uses_hardware();
-        let unarmed =
-            |entry: &&mut Entry| entry.watch.scope == WatchScope::Global && entry.slots.is_empty();
-        let armed = self
-            .watches
-            .0
-            .iter_mut()
-            .filter(unarmed)
-            .try_for_each(|entry| {
-                let mode = match entry.watch.kind {
-                    WatchKind::Write => WatchMode::NonRead,
-                    WatchKind::Read => WatchMode::Read,
-                    WatchKind::Access => WatchMode::All,
-                };
-                for agent in self.agents.iter().filter(|agent| agent.target.is_some()) {
-                    for (address, size) in entry.watch.blocks_on(agent) {
-                        let slot = driver.set_watch(agent.id, address, size, mode);
-                        let slot = slot.map_err(|error| {
-                            if error.errno() == Some(Errno::ENOMEM) {
-                                no_slot(agent)
-                            } else {
-                                error
-                            }
-                        })?;
-                        entry.slots.push((agent.id, slot));
-                    }
-                }
-                Ok(())
-            });
+        }
+        let mut armed = self.take_slots();
+        if matches!(armed, Err(Error::NoWatchSlot { .. }))
+            && !self.watches.is_sparing
+            && self
+                .watching_agents()
+                .any(|agent| !self.has_queue_on(agent.id))
+        {
+            armed = self.spare_idle_agents().and_then(|()| self.take_slots());
+            self.notice(
+                "watch slots are short, so a GPU is watched only from a moment after the process makes its first queue there",
+            );
+        }
         if !was_watching && self.watches.uses_hardware() {
-            driver.set_watch_trap(true)?;
+            self.driver()?.set_watch_trap(true)?;
         }
         armed
     }
 
+    /// Watches a GPU that has just got its first queue, if it was left out.
+    pub(super) fn watch_new_agent(&mut self) {
+        if self.watches.is_sparing
+            && let Err(error) = self.take_slots()
+        {
+            self.notice(format_args!("a watchpoint misses a GPU: {error}"));
+        }
+    }
+
+    pub(super) fn has_queue_on(&self, agent: GpuId) -> bool {
+        (self.queues.values()).any(|queue| queue.entry.gpu_id == agent)
+    }
+
+    fn spare_idle_agents(&mut self) -> Result<()> {
+        self.watches.is_sparing = true;
+        for index in 0..self.watches.entries.len() {
+            let slots = std::mem::take(&mut self.watches.entries[index].slots);
+            let (kept, spared): (Vec<_>, Vec<_>) = slots
+                .into_iter()
+                .partition(|&(agent, _)| self.has_queue_on(agent));
+            self.watches.entries[index].slots = kept;
+            for (agent, slot) in spared {
+                self.driver()?.clear_watch(agent, slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_slots(&mut self) -> Result<()> {
+        let agents: Vec<_> = (self.watching_agents())
+            .filter(|agent| !self.watches.is_sparing || self.has_queue_on(agent.id))
+            .cloned()
+            .collect();
+        let driver = self.driver.as_ref().ok_or(Error::NotLive)?;
+        let is_global = |entry: &&mut Entry| entry.watch.scope == WatchScope::Global;
+        for entry in self.watches.entries.iter_mut().filter(is_global) {
+            let mode = match entry.watch.kind {
+                WatchKind::Write => WatchMode::NonRead,
+                WatchKind::Read => WatchMode::Read,
+                WatchKind::Access => WatchMode::All,
+            };
+            for agent in &agents {
+                let taken = entry.slots.iter().filter(|(on, _)| *on == agent.id).count();
+                for (address, size) in entry.watch.blocks_on(agent).into_iter().skip(taken) {
+                    let slot = driver.set_watch(agent.id, address, size, mode);
+                    let slot = slot.map_err(|error| match error.errno() {
+                        Some(Errno::ENOMEM) => no_slot(agent),
+                        _ => error,
+                    })?;
+                    entry.slots.push((agent.id, slot));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn disarm(&mut self, watch: Watch) -> Result<()> {
+        let was_watching = self.watches.uses_hardware();
         let slots: Vec<_> = self
             .watches
-            .0
+            .entries
             .extract_if(.., |entry| entry.watch == watch)
             .flat_map(|entry| entry.slots)
             .collect();
         for &(agent, slot) in &slots {
             self.driver()?.clear_watch(agent, slot)?;
         }
-        if !slots.is_empty() && !self.watches.uses_hardware() {
+        if was_watching && !self.watches.uses_hardware() {
             self.driver()?.set_watch_trap(false)?;
         }
         Ok(())
@@ -275,8 +334,9 @@ impl Gpu {
 
     /// Takes in what the host and the client have written.
     pub(super) fn note_watched_values(&mut self) {
-        for index in 0..self.watches.0.len() {
-            self.watches.0[index].value = self.watched_value(&self.watches.0[index].watch);
+        for index in 0..self.watches.entries.len() {
+            self.watches.entries[index].value =
+                self.watched_value(&self.watches.entries[index].watch);
         }
     }
 
@@ -302,7 +362,7 @@ impl Gpu {
         self.wave(outcome.wave).is_ok_and(|wave| {
             let mut hit = self
                 .watches
-                .0
+                .entries
                 .iter()
                 .filter(|entry| entry.was_hit(wave, outcome));
             hit.any(|entry| {
@@ -363,14 +423,19 @@ impl Gpu {
         let wave = self.wave(outcome.wave)?;
         if outcome.stepped.is_some() && self.watches.steps(wave) {
             let (suspects, _) = self.suspects(wave, outcome, look_back);
-            for Entry { watch, .. } in self.watches.0.iter().filter(|entry| entry.steps(wave)) {
+            for Entry { watch, .. } in self
+                .watches
+                .entries
+                .iter()
+                .filter(|entry| entry.steps(wave))
+            {
                 if let Some((instruction, lane)) = self.witness(wave, watch, &suspects) {
                     return Ok(stop(*watch, lane, Some(instruction), true));
                 }
             }
         }
-        for index in 0..self.watches.0.len() {
-            let (wave, entry) = (self.wave(outcome.wave)?, &self.watches.0[index]);
+        for index in 0..self.watches.entries.len() {
+            let (wave, entry) = (self.wave(outcome.wave)?, &self.watches.entries[index]);
             if !entry.was_hit(wave, outcome) {
                 continue;
             }
@@ -398,7 +463,7 @@ impl Gpu {
                 None => stop(watch, lane.flatten(), instruction, false),
             };
             if found.is_some() {
-                self.watches.0[index].value = value;
+                self.watches.entries[index].value = value;
                 return Ok(found);
             }
         }

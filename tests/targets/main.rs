@@ -2,6 +2,7 @@
 
 mod families;
 mod nodes;
+mod packages;
 mod refusals;
 
 use std::path::PathBuf;

@@ -11,7 +11,7 @@ use crate::{assert_finishes, at, debug, each_hit, has_register, job, launcher, m
 
 const MIXED: &str = "gfx942,gfx942,gfx1100";
 
-fn relay() -> Sample {
+pub fn relay() -> Sample {
     Sample::new(root().join("tests/targets/relay.hip")).targets(["gfx942", "gfx1100"])
 }
 

@@ -14,7 +14,7 @@ use super::ioctl::Pending;
 use super::process::Process;
 use super::{Driver, Shared};
 use crate::gpu::{DebugControls, UserMemory};
-use crate::node::Gpu;
+use crate::node::{Feature, Gpu};
 use crate::sys;
 
 /// The thread that traces the process `pid`, or 0.
@@ -250,9 +250,15 @@ impl Driver {
             WatchMode::Atomic => wavesim_isa::WatchMode::Atomic,
             WatchMode::All => wavesim_isa::WatchMode::All,
         };
+        let node = &self.shared.node;
+        let shares_slots = |gpu: &Gpu| match node.has(Feature::PartitionWatches) {
+            true => gpu.id() == request.gpu_id,
+            false => gpu.package.index == node.gpus[position].package.index,
+        };
         let is_free = |slot: &usize| {
-            let mut all = self.processes.values().chain([&*target]);
-            all.all(|process| process.devices[position].vm.controls.watches[*slot].is_none())
+            let all = self.processes.values().chain([&*target]);
+            (all.flat_map(|process| &process.devices))
+                .all(|it| !shares_slots(&it.vm.gpu) || it.vm.controls.watches[*slot].is_none())
         };
         let slot = (0..Gpu::WATCH_SLOTS).find(is_free).ok_or(Errno::ENOMEM)?;
         let vm = &mut target.devices[position].vm;

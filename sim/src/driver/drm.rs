@@ -21,6 +21,8 @@ const QUERY_ENGINE: u32 = 0x02;
 const QUERY_ENGINE_COUNT: u32 = 0x03;
 const QUERY_REGISTERS: u32 = 0x15;
 const QUERY_DEVICE: u32 = 0x16;
+/// In `ids_flags`: the GPU is part of an APU.
+const FUSION: u64 = 1;
 const QUERY_LAST_FAULT: u32 = 0x23;
 /// VM_L2_PROTECTION_FAULT_STATUS with MAPPING_ERROR set. It is never 0 after a fault.
 const FAULT_STATUS: u64 = 1 << 8;
@@ -61,7 +63,8 @@ struct DeviceInfo {
     counter_khz: u32,
     clocks: [u64; 2],
     compute_units: u32,
-    unused: [u32; 23],
+    unused: [u32; 21],
+    ids_flags: u64,
     address_range: [u64; 2],
     address_alignment: u64,
 }
@@ -81,6 +84,7 @@ fn device_info(gpu: &Gpu) -> DeviceInfo {
         arrays_per_engine: gpu.arrays_per_engine(),
         counter_khz: (CLOCK_HZ / 1000) as u32,
         compute_units: gpu.chip.compute_units,
+        ids_flags: if gpu.package.is_apu { FUSION } else { 0 },
         address_range: [apertures.gpuvm_base, apertures.gpuvm_limit + 1],
         address_alignment: 4096,
         ..DeviceInfo::zeroed()

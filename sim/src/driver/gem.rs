@@ -31,11 +31,12 @@ pub type Handles = BTreeMap<u32, Object>;
 impl Object {
     /// Whether `gpu` sees it only as a dma-buf of another device.
     fn is_foreign_to(&self, gpu: &Gpu) -> bool {
-        self.buffer.gpu.index != gpu.index
+        self.buffer.gpu.package.index != gpu.package.index
     }
 
     fn domain(&self, gpu: &Gpu) -> u64 {
-        if self.buffer.flags.contains(AllocFlags::VRAM) && !self.is_foreign_to(gpu) {
+        let is_vram = self.buffer.flags.contains(AllocFlags::VRAM) && !gpu.package.is_apu;
+        if is_vram && !self.is_foreign_to(gpu) {
             HandleEntry::VRAM
         } else {
             HandleEntry::GTT

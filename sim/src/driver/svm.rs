@@ -25,15 +25,15 @@ pub struct Attributes {
     granularity: u32,
     flags: SvmFlags,
     /// A bit for each GPU that may reach it and draw its pages to itself.
-    access: u32,
+    access: u64,
     /// A bit for each GPU that may reach it where it is.
-    in_place: u32,
+    in_place: u64,
 }
 
 /// The ranges that have been given attributes.
 pub type Ranges = RangeMap<u64, Attributes>;
 
-fn bit_of(node: &Node, id: u32) -> nix::Result<u32> {
+fn bit_of(node: &Node, id: u32) -> nix::Result<u64> {
     Ok(1 << node.position(GpuId(id)).ok_or(Errno::EINVAL)?)
 }
 
@@ -44,7 +44,7 @@ impl Attributes {
             prefetched: Svm::NOWHERE,
             granularity: DEFAULT_GRANULARITY,
             flags: SvmFlags::HOST_ACCESS | SvmFlags::COHERENT,
-            access: if xnack { u32::MAX } else { 0 },
+            access: if xnack { u64::MAX } else { 0 },
             in_place: 0,
         }
     }
@@ -90,12 +90,12 @@ fn summarise(node: &Node, parts: &[Attributes], asked: &mut SvmAttribute) -> nix
         first if parts.iter().all(|part| of(part) == first) => first,
         _ => Svm::NOWHERE,
     };
-    let common = |of: fn(&Attributes) -> u32| parts.iter().fold(u32::MAX, |all, it| all & of(it));
+    let common = |of: fn(&Attributes) -> u64| parts.iter().fold(u64::MAX, |all, it| all & of(it));
     match Kind::from_raw(asked.kind) {
         Some(Kind::PreferredLocation) => asked.value = location(|it| it.preferred),
         Some(Kind::PrefetchLocation) => asked.value = location(|it| it.prefetched),
-        Some(Kind::SetFlags) => asked.value = common(|it| it.flags.bits()),
-        Some(Kind::ClearFlags) => asked.value = common(|it| !it.flags.bits()),
+        Some(Kind::SetFlags) => asked.value = common(|it| it.flags.bits().into()) as u32,
+        Some(Kind::ClearFlags) => asked.value = common(|it| (!it.flags.bits()).into()) as u32,
         Some(Kind::Granularity) => {
             asked.value = (parts.iter()).fold(u32::MAX, |least, it| least.min(it.granularity));
         }

@@ -15,4 +15,6 @@ pub enum Feature {
     FailedPreemptions,
     /// The render node lists its buffers and their GPU addresses, as from Linux 6.18
     GemMappings,
+    /// Each partition of a GPU has four watch slots of its own, as from Linux 6.12
+    PartitionWatches,
 }

@@ -7,6 +7,7 @@ use wavestub_arch::{Family, Target};
 use wavestub_kfd::{Apertures, Capability, DebugProperties, DeviceEntry, GpuId, TrapMask};
 
 use super::chips::{CHIPS, Chip};
+use super::package::Package;
 
 /// The most compute units that `:cus=` takes.
 const MAX_COMPUTE_UNITS: u32 = 1024;
@@ -30,6 +31,8 @@ pub struct Gpu {
     pub no_override: bool,
     /// Whether its driver retries page faults unless a process says otherwise: `amdgpu.noretry=0`.
     pub xnack: bool,
+    /// How it sits in the machine.
+    pub package: Package,
 }
 
 /// The preset for a target. A supported target with none borrows one of its family.
@@ -67,6 +70,7 @@ impl FromStr for Gpu {
                 old_firmware: false,
                 no_override: false,
                 xnack: false,
+                package: Package::default(),
             })
         });
         let mut gpu = known.ok_or_else(|| {
@@ -82,9 +86,11 @@ impl FromStr for Gpu {
                     return Err(format!("{name} cannot have xnack"));
                 }
                 None if option == "xnack" => gpu.xnack = true,
+                None if Self::PACKAGES.contains(&option) => gpu.repackage(option)?,
                 _ => {
                     return Err(format!(
-                        "there is no option {option:?}; choose from cus=N, old-firmware, no-override, xnack"
+                        "there is no option {option:?}; choose from cus=N, old-firmware, no-override, xnack, {}",
+                        Self::PACKAGES.join(", ")
                     ));
                 }
             }
@@ -126,7 +132,7 @@ impl Gpu {
 
     /// The driver's name for it. Real ids are hashes, so these are far from the index too.
     pub fn id(&self) -> GpuId {
-        GpuId(41_000 + 1_111 * self.index)
+        GpuId((41_000 + 1_111 * self.index) % (1 << 16))
     }
 
     /// The minor number of its render node.
@@ -228,6 +234,7 @@ impl Gpu {
             Capability::DEBUG_FIRMWARE,
             self.is_gfx9_or_later() && !self.old_firmware,
         );
+        capability.set(Capability::COHERENT_HOST_ACCESS, self.package.is_apu);
         capability.set(Capability::PRECISE_MEMORY, self.is_cdna2_or_later());
         capability.set(Capability::PRECISE_ALU, self.isa.family == Isa::Gfx12);
         capability
@@ -294,7 +301,7 @@ impl Gpu {
             gpuvm_base: apertures.gpuvm_base,
             gpuvm_limit: apertures.gpuvm_limit,
             gpu_id: self.id(),
-            location_id: (3 + self.index) << 8,
+            location_id: self.location().1,
             vendor_id: Self::VENDOR_ID,
             device_id: self.chip.device_id,
             revision_id: self.chip.revision,
@@ -343,6 +350,10 @@ mod tests {
             ("gfx9-generic", "\"gfx9-generic\""),
             ("gfx90a:cus=0", "\"0\""),
             ("gfx942:cus=12", "multiple of 8"),
+            ("gfx90a:cpx", "no cpx mode"),
+            ("gfx942:apu:qpx", "6 XCCs"),
+            ("gfx950:apu", "only gfx942"),
+            ("gfx1100:xnack", "cannot have xnack"),
             ("gfx90a:fast", "\"fast\""),
         ] {
             let error = text.parse::<Gpu>().unwrap_err();

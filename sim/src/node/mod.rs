@@ -4,6 +4,7 @@ mod chips;
 mod directory;
 mod features;
 mod gpu;
+mod package;
 mod topology;
 
 use std::str::FromStr;
@@ -53,8 +54,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// The most GPUs that a node has.
-    pub const MAX_GPUS: usize = 16;
+    /// The most GPUs that a node has. Each partition is one.
+    pub const MAX_GPUS: usize = 64;
 
     /// Seats `gpus` in a machine.
     pub fn new(
@@ -63,8 +64,11 @@ impl Node {
         features: Vec<Feature>,
         permitted: bool,
     ) -> Self {
-        let seated = (0..)
+        let partitions = (0..)
             .zip(gpus)
+            .flat_map(|(index, gpu)| gpu.into_partitions(index));
+        let seated = (0..)
+            .zip(partitions)
             .map(|(index, gpu)| Arc::new(Gpu { index, ..gpu }));
         Self {
             gpus: seated.collect(),

@@ -8,6 +8,7 @@ const HEAP_SYSTEM: u64 = 0;
 /// VRAM that the host can map whole, through a large BAR.
 const HEAP_PUBLIC_VRAM: u64 = 1;
 const LINK_PCIE: u64 = 2;
+const LINK_XGMI: u64 = 11;
 /// A data cache of compute units.
 const CACHE_DATA: u64 = 0b1001;
 /// Where the ids of the first GPU's SIMDs start.
@@ -52,9 +53,15 @@ fn bank(heap_type: u64, bytes: u64) -> (String, String) {
     ("mem_banks/0/properties".into(), text)
 }
 
-fn link(number: u32, from: u32, to: u32) -> (String, String) {
+/// A link between the host and `gpu`.
+fn link(gpu: &Gpu, number: u32, from: u32, to: u32) -> (String, String) {
+    let kind = if gpu.package.is_apu {
+        LINK_XGMI
+    } else {
+        LINK_PCIE
+    };
     let text = properties! {
-        type: LINK_PCIE, version_major: 0, version_minor: 0, node_from: from, node_to: to,
+        type: kind, version_major: 0, version_minor: 0, node_from: from, node_to: to,
         weight: 20, min_latency: 0, max_latency: 0, min_bandwidth: 312, max_bandwidth: 32_000,
         recommended_transfer_size: 0, flags: 1,
     };
@@ -77,7 +84,7 @@ fn host(node: &Node) -> Files {
     files.extend(
         node.gpus
             .iter()
-            .map(|gpu| link(gpu.index, 0, gpu.index + 1)),
+            .map(|gpu| link(gpu, gpu.index, 0, gpu.index + 1)),
     );
     files
 }
@@ -96,13 +103,13 @@ fn device(gpu: &Gpu) -> Files {
         cu_per_simd_array: gpu.chip.compute_units.div_ceil(arrays),
         simd_per_cu: gpu.simds_per_unit(), max_slots_scratch_cu: Gpu::SCRATCH_WAVES_PER_UNIT,
         gfx_target_version: entry.gfx_target_version, vendor_id: entry.vendor_id,
-        device_id: entry.device_id, location_id: entry.location_id, domain: 0,
+        device_id: entry.device_id, location_id: entry.location_id, domain: gpu.location().0,
         drm_render_minor: gpu.render_minor(), hive_id: 0,
         num_sdma_engines: 2, num_sdma_xgmi_engines: 0, num_sdma_queues_per_engine: 8,
         num_cp_queues: 24, max_engine_clk_fcompute: 1700, local_mem_size: 0,
         fw_version: entry.fw_version, capability: entry.capability.bits(),
         debug_prop: entry.debug_prop.bits(), sdma_fw_version: 8,
-        unique_id: 0x5157_0000_0000_0000 + u64::from(entry.gpu_id.0), num_xcc: entry.num_xcc,
+        unique_id: 0x5157_0000_0000_0000 + u64::from(gpu.package.index), num_xcc: entry.num_xcc,
         max_engine_clk_ccompute: 3000,
     };
     let cache = |level: u32, kib: u32| {
@@ -117,7 +124,7 @@ fn device(gpu: &Gpu) -> Files {
         ("name".into(), "ip discovery\n".into()),
         ("properties".into(), text),
         bank(HEAP_PUBLIC_VRAM, gpu.vram_bytes()),
-        link(0, gpu.index + 1, 0),
+        link(gpu, 0, gpu.index + 1, 0),
         cache(1, 16),
         cache(2, 8192),
     ]

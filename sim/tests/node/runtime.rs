@@ -156,6 +156,30 @@ fn workgroups_meet_at_the_hardwares_grid_barrier() {
 }
 
 #[test]
+fn the_largest_cooperative_grid_fits_and_meets_with_and_without_the_hardwares_barrier() {
+    let sample = Sample::new(root().join("sim/tests/node/grid_sync.hip"));
+    let targets = ["gfx90a", "gfx942", "gfx1100"];
+    let program = sample.targets(targets).flags(["-O2"]).build();
+    for target in targets {
+        let output = run(&Node::with(&format!("{target}:cus=8")).command(&program)).success();
+        assert_matches(&output, r"\A(16|32|64) groups, 0 wrong\n");
+    }
+}
+
+#[test]
+fn partitions_divide_a_gpu_and_an_apu_is_one_to_the_runtime() {
+    let text = rocminfo(&Node::with("gfx942:qpx,gfx942:apu,gfx942:apu:tpx"));
+    assert_eq!(
+        captures(&text, r"Compute Unit: +(\d+)")[1..],
+        ["76", "76", "76", "76", "228", "76", "76", "76"]
+    );
+    assert_eq!(
+        captures(&text, r"BDFID: +(\d+)")[1..],
+        ["768", "769", "770", "771", "512", "512", "513", "514"]
+    );
+}
+
+#[test]
 fn managed_and_registered_memory_events_and_cooperative_launches_work() {
     let expected = "managed: 256\nregistered: 256\ntaken: 6 of 192 GiB\ntoo much: hipErrorOutOfMemory\n\
                     64 MiB came back: 1\nordered: 0 then 3, after the host's pause: 1\ncooperative: 255\n";

@@ -26,10 +26,12 @@ const SPACES: [(AddressSpace, &str, &str); 5] = [
     ),
 ];
 
-/// A GPU's place on the PCI bus, as `bus:device.function`.
-fn pci_address(agent: &Agent) -> String {
+/// A GPU's place on the PCI bus, as `bus:device.function`, after its domain if one is given.
+/// The driver gives a partition's number as the function.
+fn pci_address(agent: &Agent, domain: Option<u32>) -> String {
     let [slot, bus, ..] = agent.device.location_id.to_le_bytes();
-    format!("{bus:02x}:{:02x}.{}", slot >> 3, slot & 7)
+    let domain = domain.map_or_else(String::new, |domain| format!("{domain:04x}:"));
+    format!("{domain}{bus:02x}:{:02x}.{}", slot >> 3, slot & 7)
 }
 
 impl Context<'_> {
@@ -52,6 +54,9 @@ impl Context<'_> {
             Some((agent, self.load(filter, |wave| wave.agent() == agent.id)?))
         });
         let index = |agent: &Agent| gpu.agents().iter().position(|other| other.id == agent.id);
+        // Several MI300A differ only in their domains.
+        let has_domains = (gpu.agents().iter()).any(|agent| gpu.pci_domain(agent) > Some(0));
+        let pci = |agent| pci_address(agent, has_domains.then(|| gpu.pci_domain(agent)).flatten());
         let slots = |agent: &Agent| {
             u64::from(agent.device.simd_count) * u64::from(agent.device.max_waves_per_simd)
         };
@@ -62,7 +67,7 @@ impl Context<'_> {
                     "id": agent.id.0,
                     "name": agent.name,
                     "target": agent.version().to_string(),
-                    "pci": pci_address(agent),
+                    "pci": pci(agent),
                     "simds": agent.device.simd_count,
                     "slots": slots(agent),
                     "waves": waves,
@@ -78,7 +83,7 @@ impl Context<'_> {
                 or_dash(index(agent)),
                 agent.id.to_string(),
                 agent.version().to_string(),
-                pci_address(agent),
+                pci(agent),
                 agent.device.simd_count.to_string(),
                 slots(agent).to_string(),
                 (agent.target).map_or("cannot be debugged".into(), |_| waves.to_string()),
