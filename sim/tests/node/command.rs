@@ -54,7 +54,7 @@ fn a_missing_command_and_bad_flags_are_named() {
             Node::with("gfx90a").flags(["--driver", "new"]),
             "a version is two numbers",
         ),
-        (Node::with(&["gfx90a"; 17].join(",")), "at most 16 GPUs"),
+        (Node::with(&["gfx90a"; 65].join(",")), "at most 64 GPUs"),
     ] {
         let refused = run(&node.command("true"));
         assert_ne!(refused.status, 0);
