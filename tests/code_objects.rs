@@ -1,8 +1,9 @@
 //! Code objects that come and go: from files, from memory, and with a library loaded late.
 
 use std::path::PathBuf;
+use std::process::Command;
 
-use wavestub_harness::{Launch, Reason, Sample, long, scenarios};
+use wavestub_harness::{Launch, Reason, Sample, long, rocm, root, run, scenarios};
 
 fn module(name: &str, amount: u32) -> PathBuf {
     let (name, amount) = (format!("-DNAME={name}"), format!("-DAMOUNT={amount}"));
@@ -16,6 +17,12 @@ fn loader(rounds: u32) -> Launch {
         .args([rounds.to_string()])
         .args([module("first", 1), module("second", 100)])
         .through(["prlimit", "--nofile=256"])
+}
+
+/// A program with no GPU code. It has the libc that a plugin's runtime needs.
+fn plugin_host() -> PathBuf {
+    let flags = run(Command::new(root().join("scripts/link-flags")).arg(rocm())).success();
+    Sample::new("host.c").flags(flags.lines()).build()
 }
 
 scenarios! {
@@ -64,7 +71,7 @@ scenarios! {
 
     fn a_runtime_that_is_loaded_late_is_debugged(client) {
         let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
-        let mut session = Launch::new(Sample::new("host.c").build())
+        let mut session = Launch::new(plugin_host())
             .args(["load".into(), plugin.build()])
             .debug(client);
         session.resume().assert_signal("SIGTRAP");
@@ -77,7 +84,7 @@ scenarios! {
         let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
         let library = plugin.build();
         let folder = format!("--chdir={}", library.parent().unwrap().display());
-        let mut session = Launch::new(Sample::new("host.c").build())
+        let mut session = Launch::new(plugin_host())
             .through(["env", &folder])
             .args(["load", "./gpu_plugin"])
             .debug(client);
@@ -89,7 +96,7 @@ scenarios! {
 
     fn a_breakpoint_in_a_late_librarys_kernel_hits_in_a_wave(client) {
         let plugin = Sample::new("gpu_plugin.hip").flags(["-shared", "-fPIC"]);
-        let mut session = Launch::new(Sample::new("host.c").build())
+        let mut session = Launch::new(plugin_host())
             .args(["load".into(), plugin.build()])
             .debug(client);
         session.allow_pending_breakpoints();

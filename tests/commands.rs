@@ -174,6 +174,9 @@ scenarios! {
         session.monitor("set kernel-events on");
         assert_contains(&session.monitor("break-on-launch"), "launch of any kernel");
         assert_contains(&session.resume().text, "monitor breakpoint 1 hit");
+        // With HIP 7's headers the kernel starts with an inlined function, which lldb shows.
+        let depth = session.backtrace().len() - 1;
+        session.select_frame(depth);
         assert_eq!(session.frame().function, "paint");
         assert_eq!(session.integer("brush.width"), 64);
         session.monitor("delete");

@@ -10,8 +10,6 @@ use wavestub_harness::{
     captures, has_precise_memory, run, scenarios, status_after_fault, wave_size, words_after_fault,
 };
 
-const ABORTED: i32 = 128 + 6;
-
 fn faults() -> Sample {
     Sample::new("faults.hip")
 }

@@ -82,6 +82,37 @@ impl Extent {
     }
 }
 
+/// The runtime of ROCm 7.2 leaves out the padding after its note, though its table of segments
+/// counts it, so all memory lies that much earlier in the file. No version number tells, but a
+/// loaded code object does: its ELF header starts a page.
+fn unwritten_padding(file: &File, segments: &[ProgramHeader64<LE>], extents: &[Extent]) -> u64 {
+    /// The runtime takes code objects from blocks of 2 MiB.
+    const PAGES_SEARCHED: usize = 512;
+    let [note, first, ..] = segments else {
+        return 0;
+    };
+    let note_end = note.p_offset(LE).saturating_add(note.p_filesz(LE));
+    let padding @ 1..16 = first.p_offset(LE).saturating_sub(note_end) else {
+        return 0;
+    };
+    let starts_image = |offset: u64| {
+        let mut magic = [0; 4];
+        file.read_exact_at(&mut magic, offset).is_ok() && magic == elf::ELFMAG
+    };
+    let mut pages = extents.iter().flat_map(|extent| {
+        let offsets = (0..extent.range.end - extent.range.start).step_by(PAGE_BYTES as usize);
+        offsets
+            .take(PAGES_SEARCHED)
+            .map(|offset| extent.offset + offset)
+    });
+    let shift = |page: u64| {
+        [0, padding]
+            .into_iter()
+            .find(|by| starts_image(page.saturating_sub(*by)))
+    };
+    pages.find_map(shift).unwrap_or(0)
+}
+
 /// A core file of the host, of the GPUs, or of both.
 #[derive(Debug)]
 pub struct CoreFile {
@@ -155,6 +186,12 @@ impl CoreFile {
                     offset,
                 });
             }
+        }
+        if header.e_machine(LE) == elf::EM_AMDGPU {
+            let padding = unwritten_padding(&file, segments, &extents);
+            extents
+                .iter_mut()
+                .for_each(|it| it.offset = it.offset.saturating_sub(padding));
         }
         extents.sort_by_key(|extent| extent.range.start);
         let mut core = Self {

@@ -1,6 +1,8 @@
 // Calls of every kind, for backtraces and return values.
 #include "sample.h"
 
+#include <cassert>
+
 #define FUNCTION __device__ __attribute__((noinline))
 
 FUNCTION int bottom(int value) {

@@ -24,7 +24,9 @@ fn connect(daemon: Daemon, cache: &Path) -> Session {
 
 #[test]
 fn connecting_finds_the_waiting_process_and_fetches_its_program() {
-    let (saxpy, cache) = (Sample::new("saxpy.hip"), tempfile::tempdir().unwrap());
+    // lldb takes a local file in place of one whose build id it has.
+    let saxpy = Sample::new("saxpy.hip").flags(["-Wl,--build-id=none"]);
+    let cache = tempfile::tempdir().unwrap();
     let mut session = connect(Launch::new(saxpy.build()).start(), cache.path());
     session.run_to(&saxpy.at("y[i] = product"));
     assert_eq!(session.integer("n"), 256);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use wavestub_arch::{AddressSpace, Register};
 
 use super::faults::assert_stray;
-use super::{families, on, small_gpu, small_gpu_that_survives_faults};
+use super::{families, on, small_gpu_that_survives_faults};
 use crate::gpu::{CoreFile, Error, Event, Gpu, Lane, Others, Wave, write_core};
 
 fn open(path: &Path) -> Result<Gpu, Error> {
