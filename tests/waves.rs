@@ -72,7 +72,8 @@ scenarios! {
         session.break_at("treble");
         // The host's launch stub has the kernel's name too.
         while !{ session.resume(); session.thread().is_wave() } {}
-        assert_eq!(session.frame().place(), grid().at("int j ="));
+        // With HIP 7's headers the line starts with an inlined function, which lldb shows.
+        assert_eq!(session.backtrace().last().unwrap().place(), grid().at("int j ="));
         assert_eq!(session.run_to_exit(0), format!("sum {}\n", 39 * 2 * BLOCK));
     }
 
