@@ -202,6 +202,14 @@ scenarios! {
         assert_eq!(session.frame().place(), faults().at("float difference"));
     }
 
+    fn a_detach_at_a_trap_that_the_debugger_asked_for_lets_the_job_finish(client) {
+        let mut session = launch("nan").debug(client);
+        session.monitor("set arithmetic-traps invalid");
+        session.resume().assert_signal("SIGFPE");
+        session.command("detach");
+        assert_eq!(session.quit().stdout, "finished\n");
+    }
+
     fn arithmetic_traps_are_off_until_chosen(client) {
         assert_eq!(launch("nan").debug(client).run_to_exit(0), "finished\n");
     }

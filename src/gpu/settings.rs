@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use wavestub_arch::hw::descriptor::{RSRC_OFFSET, RSRC1_DX10_CLAMP, RSRC2_EXCP_EN};
 use wavestub_kfd::{Capability, DebugFlags, TrapMask};
 
-use super::{CodeObject, Error, Gpu, Result};
+use super::wave::Intent;
+use super::{CodeObject, Error, Gpu, Result, Stop, StopReason};
 
 const USE_AUTOSTEP: &str = ": `monitor autostep` is as exact, but slower";
 
@@ -139,11 +140,7 @@ impl Gpu {
             self.memory
                 .write(descriptor + RSRC_OFFSET, bytemuck::bytes_of(words))?;
         }
-        for wave in self
-            .waves
-            .values_mut()
-            .filter(|wave| !wave.has_fatal_stop())
-        {
+        for wave in self.waves.values_mut() {
             let original = wave
                 .dispatch()
                 .and_then(|dispatch| originals.get(&dispatch.descriptor))
@@ -151,6 +148,14 @@ impl Gpu {
             let own = original.map_or(wave.state.arithmetic_traps() & !old.bits(), |[_, rsrc2]| {
                 RSRC2_EXCP_EN.get(rsrc2)
             });
+            // An exception that trapped only because we asked for it is none of the program's.
+            let is_void = |stop: &mut Stop| matches!(stop.reason, StopReason::Arithmetic(raised) if raised.bits() & (own | traps.bits()) == 0);
+            if wave.intent != Intent::Forwarded && wave.stop.take_if(is_void).is_some() {
+                wave.edit().clear_causes();
+            }
+            if wave.has_fatal_stop() {
+                continue;
+            }
             wave.edit().set_arithmetic_traps(own | traps.bits());
             wave.edit().set_clamp(
                 traps.is_empty()

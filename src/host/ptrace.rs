@@ -186,6 +186,19 @@ pub fn wait(tid: Tid, block: bool) -> io::Result<Option<Status>> {
     }
 }
 
+/// A child or a traced thread that has a change of state waiting, which stays there.
+pub fn next_changed() -> Option<Tid> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: zeros are a valid `siginfo_t`, which the kernel fills in. It always has a pid.
+    let pid = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        // It fails only if there is no child, and the pid is then zero, as when none has changed.
+        libc::waitid(libc::P_ALL, 0, &mut info, flags);
+        info.si_pid()
+    };
+    (pid != 0).then_some(Tid(pid))
+}
+
 fn decode(status: c_int) -> Status {
     const SYSTEM_CALL_STOP: c_int = libc::SIGTRAP | 0x80;
     if libc::WIFEXITED(status) {

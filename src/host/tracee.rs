@@ -62,6 +62,12 @@ pub struct Catches {
     pub system_calls: Option<BTreeSet<u64>>,
 }
 
+impl Catches {
+    pub(super) fn has_system_call(&self, number: u64) -> bool {
+        (self.system_calls.as_ref()).is_some_and(|all| all.is_empty() || all.contains(&number))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Thread {
     /// Whether the kernel has it, as opposed to its being in a ptrace stop.
@@ -80,6 +86,8 @@ pub(super) struct Thread {
     pub watches: DebugRegisters,
     /// Between the stop at a system call's entry and the one at its return.
     pub in_call: bool,
+    /// The exec call at whose return it stands. A client that catches it hears of the exec first.
+    pub unreported_return: Option<u64>,
     /// It cannot be stopped before its adopted vfork child has execed or ended.
     pub awaits_child: bool,
 }
@@ -97,6 +105,8 @@ pub struct Tracee {
     pub(super) pid: Pid,
     pub(super) memory: ProcessMemory,
     pub(super) threads: BTreeMap<Tid, Thread>,
+    /// The thread whose state changed last.
+    pub(super) last_changed: Tid,
     pub(super) breakpoints: Breakpoints,
     pub(super) watches: DebugRegisters,
     pub(super) exclusive: Option<Exclusive>,
@@ -158,6 +168,7 @@ impl Tracee {
             pid,
             memory: open_memory(pid.leader())?,
             threads: BTreeMap::new(),
+            last_changed: pid.leader(),
             breakpoints: Breakpoints::default(),
             watches: DebugRegisters::default(),
             exclusive: None,
@@ -263,6 +274,18 @@ impl Tracee {
                 _ if self.catches.system_calls.is_some() => Restart::ToSystemCall,
                 (Some(Motion::Continue), _) => Restart::Continue,
             };
+            if let Some(number) = thread.unreported_return.take()
+                && matches!(how, Restart::ToSystemCall)
+                && self.catches.has_system_call(number)
+            {
+                let call = SystemCall {
+                    number,
+                    is_entry: false,
+                };
+                thread.intent = None;
+                self.events.push(HostEvent::SystemCall(tid, call));
+                continue;
+            }
             thread.in_call &= matches!(how, Restart::ToSystemCall);
             if thread.watches != self.watches {
                 if let Err(error) = self.watches.apply(tid) {

@@ -10,20 +10,40 @@ impl Tracee {
     /// Takes in every change of state that is waiting. Returns whether there was any.
     pub(super) fn reap(&mut self) -> bool {
         let mut changed = false;
-        // The leader's end is only reported after every other thread's, so ask about it last.
-        let leader = self.pid.leader();
-        let mut tids: Vec<Tid> = self.threads.keys().copied().collect();
-        tids.sort_by_key(|tid| *tid == leader);
-        for tid in tids {
-            match ptrace::wait(tid, false) {
-                Ok(None) => continue,
-                Ok(Some(status)) => self.absorb(tid, status),
-                // A thread that execs takes the leader's id, and its own vanishes.
-                Err(_) => drop(self.threads.remove(&tid)),
+        // Asking about every thread at each event would take time in the square of their number.
+        while let Some(waiting) = ptrace::next_changed() {
+            let found = match self.threads.contains_key(&waiting) {
+                true => self.reap_thread(waiting),
+                false => self.reap_any(),
+            };
+            if !found {
+                break;
             }
             changed = true;
         }
         changed
+    }
+
+    /// Takes in one change by asking each thread, for when that of another child hides ours. That
+    /// child is often a new thread, whose creator was the last to change.
+    fn reap_any(&mut self) -> bool {
+        let last = Some(self.last_changed).filter(|tid| self.threads.contains_key(tid));
+        last.is_some_and(|tid| self.reap_thread(tid)) || {
+            let tids: Vec<Tid> = self.threads.keys().copied().collect();
+            tids.into_iter().any(|tid| self.reap_thread(tid))
+        }
+    }
+
+    /// Takes in one thread's change of state. Returns whether it had one.
+    fn reap_thread(&mut self, tid: Tid) -> bool {
+        match ptrace::wait(tid, false) {
+            Ok(None) => return false,
+            Ok(Some(status)) => self.absorb(tid, status),
+            // A thread that execs takes the leader's id, and its own vanishes.
+            Err(_) => drop(self.threads.remove(&tid)),
+        }
+        self.last_changed = tid;
+        true
     }
 
     pub(super) fn absorb(&mut self, tid: Tid, status: Status) {
@@ -158,8 +178,9 @@ impl Tracee {
         // The kernel presets this result, but a call can also return it.
         let is_entry = !thread.in_call && general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
         thread.in_call = is_entry;
-        let (number, wanted) = (general[slot::ORIG_RAX], self.catches.system_calls.as_ref()?);
-        (wanted.is_empty() || wanted.contains(&number))
+        let number = general[slot::ORIG_RAX];
+        self.catches
+            .has_system_call(number)
             .then_some(HostEvent::SystemCall(tid, SystemCall { number, is_entry }))
     }
 
@@ -177,7 +198,11 @@ impl Tracee {
             self.memory = memory;
         }
         match ptrace::wait(leader, true) {
-            Ok(Some(Status::SystemCall) | None) | Err(_) => {}
+            Ok(Some(Status::SystemCall)) => {
+                let number = registers::read_general(leader).map(|all| all[slot::ORIG_RAX]);
+                self.threads.entry(leader).or_default().unreported_return = number.ok();
+            }
+            Ok(None) | Err(_) => {}
             Ok(Some(status)) => self.absorb(leader, status),
         }
         HostEvent::Exec

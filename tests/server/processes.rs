@@ -152,6 +152,20 @@ fn one_session_has_a_launched_and_an_attached_process_each_with_its_waves() {
 }
 
 #[test]
+fn an_exec_is_caught_at_its_call_and_at_its_return() {
+    let program = family().build();
+    let launch = on_host(&["exec", program.to_str().unwrap(), "call"]);
+    let mut session = launch.debug(Client::Gdb);
+    session.command("catch syscall execve");
+    assert_contains(&session.command("continue"), "call to syscall execve");
+    assert_matches(
+        &session.command("continue"),
+        "(?s)executing new program.*returned from syscall execve",
+    );
+    assert_eq!(session.resume().reason, Reason::Exited(0));
+}
+
+#[test]
 fn system_calls_are_caught() {
     let mut session = on_host(&["call"]).debug(Client::Gdb);
     session.command("catch syscall getppid");
