@@ -8,7 +8,7 @@ use std::process::Command;
 use wavestub_arch::Target;
 use wavestub_harness::{
     Client, Daemon, Finished, Node, Sample, assert_contains, assert_matches, binary, captures,
-    known_relative, long, rocm, root, run, status_after_fault, toolchain, wave_size,
+    has_compiler, known_relative, long, rocm, root, run, status_after_fault, toolchain, wave_size,
 };
 
 fn wavestub(node: &Node, words: &[&str]) -> Finished {
@@ -175,12 +175,26 @@ fn selftest_names_what_it_lacks() {
     assert_eq!(alone.status, 1);
 }
 
-/// `WAVESTUB_BLESS=1` writes them anew.
+/// `WAVESTUB_BLESS=1` writes them anew. Those that need LLVM 23 are compiled only on ROCm 7.
 #[test]
 fn the_selftests_code_objects_are_fresh() {
     let folder = root().join("src/selftest");
-    let mut fresh = Vec::new();
+    let path = folder.join("kernels.gz");
+    let mut kept = Vec::new();
+    flate2::read::GzDecoder::new(fs::File::open(&path).unwrap())
+        .read_to_end(&mut kept)
+        .unwrap();
+    let (mut fresh, mut rest) = (Vec::new(), &kept[..]);
     for chip in Target::chips() {
+        let length = rest
+            .first_chunk()
+            .map_or(0, |it| 4 + u32::from_le_bytes(*it));
+        let old = rest.split_off(..length as usize).unwrap();
+        if !has_compiler(chip.name) {
+            assert!(!old.is_empty(), "{chip} has none");
+            fresh.extend(old);
+            continue;
+        }
         let built = Sample::new(folder.join("kernel.cl")).targets([chip.name]);
         let built = built
             .flags(["-g0", "-O1", "-nogpulib", "-fno-ident"])
@@ -193,18 +207,17 @@ fn the_selftests_code_objects_are_fresh() {
         let code = fs::read(bare).unwrap();
         fresh.extend((code.len() as u32).to_le_bytes().into_iter().chain(code));
     }
-    let path = folder.join("kernels.gz");
     if std::env::var_os("WAVESTUB_BLESS").is_some() {
         let file = fs::File::create(&path).unwrap();
         flate2::write::GzEncoder::new(file, flate2::Compression::best())
             .write_all(&fresh)
             .unwrap();
+    } else {
+        assert!(
+            kept == fresh,
+            "run this test with WAVESTUB_BLESS=1 WAVESTUB_ROCM=7"
+        );
     }
-    let mut kept = Vec::new();
-    flate2::read::GzDecoder::new(fs::File::open(path).unwrap())
-        .read_to_end(&mut kept)
-        .unwrap();
-    assert!(kept == fresh, "run this test with WAVESTUB_BLESS=1");
 }
 
 #[test]

@@ -7,8 +7,6 @@ use crate::space::AddressSpace;
 
 use Generation::{Gfx9, Gfx10, Gfx11, Gfx12};
 
-/// The low 48 bits of a buffer descriptor are its base.
-const BUFFER_BASE: u64 = (1 << 48) - 1;
 /// In a buffer descriptor's second word. Only private memory is swizzled.
 const BUFFER_SWIZZLE: Field = Field::bits(31, 30);
 /// Likewise. With no stride, the third word is the size in bytes.
@@ -52,6 +50,30 @@ pub enum Term {
     VectorPair(u8),
 }
 
+/// How the offset in a single register counts, beside a base.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Indexing {
+    /// The bytes for each unit: on gfx1250, `scale_offset` makes that the size of the access.
+    scale: u32,
+    /// On gfx1250, a vector offset from a scalar base has a sign.
+    is_signed: bool,
+}
+
+impl Indexing {
+    const PLAIN: Self = Self {
+        scale: 1,
+        is_signed: false,
+    };
+
+    fn bytes(self, index: u32) -> u64 {
+        let index = match self.is_signed {
+            true => index as i32 as u64,
+            false => index.into(),
+        };
+        index.wrapping_mul(self.scale.into())
+    }
+}
+
 /// A memory instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
@@ -69,11 +91,13 @@ pub struct Access {
     pub offsets: Vec<i64>,
     /// The first register that gets the result.
     pub result: Option<Term>,
+    indexing: Indexing,
+    family: &'static Family,
 }
 
 impl Access {
     /// Decodes a flat, global, scratch, raw buffer, LDS or scalar memory instruction.
-    pub fn decode(family: &Family, bytes: &[u8]) -> Option<Self> {
+    pub fn decode(family: &'static Family, bytes: &[u8]) -> Option<Self> {
         let words = [
             word(bytes, 0)?,
             word(bytes, 1)?,
@@ -81,9 +105,9 @@ impl Access {
         ];
         match Encoding::of(family.generation, words[0])? {
             Encoding::Flat => flat(family, words),
-            Encoding::Buffer => buffer(family.generation, words),
-            Encoding::Smem => scalar(family.generation, words),
-            Encoding::Ds => local(family.generation, words),
+            Encoding::Buffer => buffer(family, words),
+            Encoding::Smem => scalar(family, words),
+            Encoding::Ds => local(family, words),
             _ => None,
         }
     }
@@ -136,11 +160,14 @@ impl Access {
         let (mut uniform, mut varying) = (0u64, 0u64);
         for &term in &self.terms {
             match term {
+                Term::Scalar(operand) if self.is_scalar() => {
+                    varying = self.indexing.bytes(operands.scalar(operand)?);
+                }
                 Term::Scalar(operand) => {
                     uniform = uniform.wrapping_add(operands.scalar(operand)?.into())
                 }
                 Term::ScalarPair(first) => uniform = uniform.wrapping_add(pair(first)?),
-                Term::Vector(index) => varying = operands.vector(index, lane)?.into(),
+                Term::Vector(index) => varying = self.indexing.bytes(operands.vector(index, lane)?),
                 Term::VectorPair(first) => {
                     varying = join(
                         operands.vector(first, lane)?,
@@ -151,8 +178,14 @@ impl Access {
         }
         let mut space = self.space;
         if let Some(descriptor) = self.buffer.map(pair) {
-            uniform += descriptor? & BUFFER_BASE;
-            if BUFFER_SWIZZLE.is_set((descriptor? >> 32) as u32) {
+            uniform += descriptor? & self.family.address_mask();
+            if self.family.is_gfx12_5 {
+                let whole = u128::from(pair(self.buffer?.next().next())?) << 64;
+                let size = wide_buffer_size(whole | u128::from(descriptor?))?;
+                if varying.wrapping_add_signed(self.offsets[0]) >= size {
+                    return Some((space, Vec::new()));
+                }
+            } else if BUFFER_SWIZZLE.is_set((descriptor? >> 32) as u32) {
                 (space, uniform) = (AddressSpace::PrivateLane, operands.lane_address(uniform)?);
             } else if BUFFER_STRIDE.get((descriptor? >> 32) as u32) == 0 {
                 // The hardware drops an access beyond the buffer's size, and libraries rely on it.
@@ -176,6 +209,13 @@ impl Access {
                 .collect(),
         ))
     }
+}
+
+/// The bytes of a buffer whose descriptor has gfx1250's layout, unless it has a stride or a swizzle.
+fn wide_buffer_size(descriptor: u128) -> Option<u64> {
+    let field = |high: u32, low: u32| (descriptor << (127 - high) >> (127 - high + low)) as u64;
+    let (size, stride, swizzle) = (field(101, 57), field(121, 108), field(124, 124));
+    (stride == 0 && swizzle == 0).then_some(size)
 }
 
 // Each format's fields are read once, below, where a variable gives them their name.
@@ -202,9 +242,13 @@ fn unless_null(generation: Generation, code: u32) -> Option<ScalarOperand> {
 }
 
 /// The kind and size of a flat or buffer opcode.
-fn vector_operation(generation: Generation, op: u32) -> Option<(Kind, u32)> {
+fn vector_operation(family: &Family, op: u32) -> Option<(Kind, u32)> {
     use Kind::{Atomic, Load, Store};
-    Some(match (generation, op) {
+    Some(match (family.generation, op) {
+        (_, 85 | 91 | 92) if family.is_gfx12_5 => (Atomic, 8),
+        // The loads that a cluster shares, and those that monitor their address.
+        (_, 103..=105) if family.is_gfx12_5 => (Load, 4 << (op - 103)),
+        (_, 112..=114) if family.is_gfx12_5 => (Load, 4 << (op - 112)),
         (Gfx9 | Gfx11 | Gfx12, 16..=23) => (Load, [1, 1, 2, 2, 4, 8, 12, 16][op as usize - 16]),
         (Gfx10, 8..=15) => (Load, [1, 1, 2, 2, 4, 8, 16, 12][op as usize - 8]),
         (Gfx9, 24..=31) => (Store, [1, 1, 2, 2, 4, 8, 12, 16][op as usize - 24]),
@@ -232,7 +276,7 @@ fn returns(generation: Generation, kind: Kind, words: [u32; 3]) -> bool {
     kind == Kind::Load || (kind == Kind::Atomic && atomic_returns)
 }
 
-fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
+fn flat(family: &'static Family, words: [u32; 3]) -> Option<Access> {
     let generation = family.generation;
     let [first, second, third] = words;
     let (op, segment, offset) = match generation {
@@ -270,6 +314,10 @@ fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
         Gfx12 => bit(second, 17),
     };
     let (space, terms) = match (segment, saddr) {
+        (0, Some(saddr)) if family.is_gfx12_5 => (
+            AddressSpace::Generic,
+            vec![Term::ScalarPair(saddr), Term::Vector(vaddr)],
+        ),
         (0, _) => (AddressSpace::Generic, vec![Term::VectorPair(vaddr)]),
         (1, _) => {
             let terms = [
@@ -288,7 +336,7 @@ fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
         (2, None) => (AddressSpace::Global, vec![Term::VectorPair(vaddr)]),
         _ => return None,
     };
-    let (kind, size) = vector_operation(generation, op)?;
+    let (kind, size) = vector_operation(family, op)?;
     let result = returns(generation, kind, words).then_some(Term::Vector(vdst));
     Some(Access {
         kind,
@@ -298,10 +346,20 @@ fn flat(family: &Family, words: [u32; 3]) -> Option<Access> {
         terms,
         offsets: vec![offset],
         result,
+        indexing: Indexing {
+            scale: if family.is_gfx12_5 && bit(second, 16) {
+                size
+            } else {
+                1
+            },
+            is_signed: family.is_gfx12_5,
+        },
+        family,
     })
 }
 
-fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
+fn buffer(family: &'static Family, words: [u32; 3]) -> Option<Access> {
+    let generation = family.generation;
     let [first, second, third] = words;
     let (op, offen, idxen) = match generation {
         Gfx9 | Gfx10 => (bits(first, 25, 18), bit(first, 12), bit(first, 13)),
@@ -334,7 +392,7 @@ fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
         None => terms.extend(unless_null(generation, soffset).map(Term::Scalar)),
     }
     terms.extend(offen.then_some(Term::Vector(vaddr)));
-    let (kind, size) = vector_operation(generation, op)?;
+    let (kind, size) = vector_operation(family, op)?;
     let atomic_returns = if generation == Gfx12 {
         bit(second, 20)
     } else {
@@ -349,10 +407,13 @@ fn buffer(generation: Generation, words: [u32; 3]) -> Option<Access> {
         terms,
         offsets: vec![offset.into()],
         result: returns.then_some(Term::Vector(vdata)),
+        indexing: Indexing::PLAIN,
+        family,
     })
 }
 
-fn scalar(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access> {
+fn scalar(family: &'static Family, [first, second, _]: [u32; 3]) -> Option<Access> {
+    let generation = family.generation;
     let soffset = bits(second, 31, 25);
     let (op, offset, soffset) = match generation {
         Gfx9 => {
@@ -393,10 +454,20 @@ fn scalar(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access
         terms,
         offsets: vec![offset],
         result,
+        indexing: Indexing {
+            scale: if family.is_gfx12_5 && bit(second, 24) {
+                size
+            } else {
+                1
+            },
+            is_signed: false,
+        },
+        family,
     })
 }
 
-fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access> {
+fn local(family: &'static Family, [first, second, _]: [u32; 3]) -> Option<Access> {
+    let generation = family.generation;
     use Kind::{Atomic, Load, Store};
     let op = if generation == Gfx9 {
         bits(first, 24, 17)
@@ -423,6 +494,7 @@ fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access>
         255 => (Load, 16, None),
         0..=12 | 16..=19 | 21 | 32..=45 | 48..=51 => (Atomic, 4, None),
         64..=76 | 80..=83 | 96..=109 | 112..=115 => (Atomic, 8, None),
+        84 | 116 if family.is_gfx12_5 => (Atomic, 8, None),
         // The eight instructions on half a register moved after gfx9.
         _ => match op.checked_sub(if generation == Gfx9 { 84 } else { 160 })? {
             0 => (Store, 1, None),
@@ -438,7 +510,7 @@ fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access>
             .to_vec(),
         None => vec![bits(first, 15, 0).into()],
     };
-    let returns = kind == Load || matches!(op, 32..=51 | 96..=115);
+    let returns = kind == Load || matches!(op, 32..=51 | 96..=116);
     Some(Access {
         kind,
         size,
@@ -447,5 +519,7 @@ fn local(generation: Generation, [first, second, _]: [u32; 3]) -> Option<Access>
         terms: vec![Term::Vector(byte(second, 0))],
         offsets,
         result: returns.then_some(Term::Vector(byte(second, 24))),
+        indexing: Indexing::PLAIN,
+        family,
     })
 }

@@ -1,6 +1,7 @@
 //! One description for each family of targets.
 //!
-//! The figures come from ROCdbgapi's `architecture.cpp` and the ROCr trap handlers.
+//! The figures come from ROCdbgapi's `architecture.cpp`, the ROCr trap handlers and the driver's
+//! `cwsr_trap_handler_gfx12.asm`.
 
 use std::fmt;
 
@@ -18,7 +19,7 @@ pub enum Generation {
     Gfx10,
     /// RDNA 3 and 3.5.
     Gfx11,
-    /// RDNA 4.
+    /// RDNA 4, and gfx1250.
     Gfx12,
 }
 
@@ -40,6 +41,8 @@ pub enum TtmpLayout {
     Cdna3,
     /// The packet index is in ttmp8, the workgroup in ttmp9 and ttmp7, and ttmp4 to ttmp6 start dirty.
     Rdna4,
+    /// As [`Self::Rdna4`], but ttmp6 holds the place in a cluster, so the trap id is in ttmp11.
+    Clustered,
 }
 
 /// What a family's members share.
@@ -60,6 +63,10 @@ pub struct Family {
     pub step_flag: Option<Field>,
     /// The trap status bits of a trap at a wave's start or end.
     pub wave_edge_flags: Option<Field>,
+    /// Whether MODE has DX10_CLAMP and IEEE.
+    pub(crate) clamp_mode: bool,
+    /// Whether it has what gfx1250 adds to its generation.
+    pub(crate) is_gfx12_5: bool,
     /// The field of the scratch ring word that gives one wave's size.
     pub(crate) scratch_size: Field,
     /// The unit of that field, in bytes.
@@ -86,7 +93,33 @@ impl Family {
 
     /// Whether a wave can give its vector registers back before it ends.
     pub fn releases_vgprs(&self) -> bool {
-        self.generation >= Generation::Gfx11
+        // On gfx1250 the driver sets SQ_DEBUG's DISABLE_VGPR_DEALLOC.
+        self.generation >= Generation::Gfx11 && !self.is_gfx12_5
+    }
+
+    /// Whether waves can have 64 lanes.
+    pub fn has_wave64(&self) -> bool {
+        !self.is_gfx12_5
+    }
+
+    /// Whether it has v256 to v1023. An instruction names one of 256, and MODE says of which bank.
+    pub fn has_vgpr_banks(&self) -> bool {
+        self.is_gfx12_5
+    }
+
+    /// Whether workgroups can be launched in clusters, which have a barrier of their own.
+    pub fn has_clusters(&self) -> bool {
+        self.is_gfx12_5
+    }
+
+    /// Whether a generic pointer to private memory names its wave and lane, so that any can use it.
+    pub fn has_global_scratch(&self) -> bool {
+        self.is_gfx12_5
+    }
+
+    /// The bits of a pc, or of a buffer's base, that are significant.
+    pub fn address_mask(&self) -> u64 {
+        (1 << if self.is_gfx12_5 { 57 } else { 48 }) - 1
     }
 
     /// Whether a barrier is two instructions, a signal and a wait, with state in the save area.
@@ -96,7 +129,7 @@ impl Family {
 
     /// Whether the family has the clamp mode that hides arithmetic exceptions.
     pub fn has_clamp_mode(&self) -> bool {
-        self.generation < Generation::Gfx12
+        self.clamp_mode
     }
 
     /// Whether stopped waves are parked under this version of the runtime's debug ABI.
@@ -116,7 +149,10 @@ impl Family {
             | Register::ExcpFlagPriv
             | Register::ExcpFlagUser
             | Register::TrapCtrl => gfx12,
-            Register::XnackMask => self.generation <= Generation::Gfx10,
+            Register::XnackMask => self.generation <= Generation::Gfx10 || self.is_gfx12_5,
+            Register::HighVector(index) => {
+                self.has_vgpr_banks() && Register::vgpr(index.into()) == Some(register)
+            }
             Register::Vector(_)
             | Register::Pc
             | Register::Exec
@@ -134,6 +170,7 @@ impl Family {
             .chain(self.fields)
             .filter(|(owner, _)| *owner == register)
             .flat_map(|(_, fields)| fields.iter().copied())
+            .filter(|(name, _)| self.clamp_mode || !["DX10_CLAMP", "IEEE"].contains(name))
             .collect();
         fields.sort_by_key(|(_, field)| field.low);
         fields
@@ -163,6 +200,8 @@ pub(crate) const GFX9: Family = Family {
     ttmps: TtmpLayout::Classic,
     step_flag: None,
     wave_edge_flags: None,
+    clamp_mode: true,
+    is_gfx12_5: false,
     scratch_size: Field::bits(24, 12),
     scratch_unit: 1024,
     save: Format {
@@ -266,6 +305,12 @@ pub(crate) const GFX11: Family = Family {
     ..GFX10_1
 };
 
+pub(crate) const GFX11_7: Family = Family {
+    name: "gfx11.7",
+    clamp_mode: false,
+    ..GFX11
+};
+
 pub(crate) const GFX12: Family = Family {
     name: "gfx12",
     generation: Generation::Gfx12,
@@ -273,6 +318,7 @@ pub(crate) const GFX12: Family = Family {
     ttmps: TtmpLayout::Rdna4,
     step_flag: Some(hw::excp_flag_priv::TRAP_AFTER_INST),
     wave_edge_flags: Some(hw::excp_flag_priv::WAVE_EDGE),
+    clamp_mode: false,
     scratch_size: Field::bits(29, 12),
     save: Format {
         whole_lds: Some(Field::bit(6)),
@@ -280,4 +326,20 @@ pub(crate) const GFX12: Family = Family {
     },
     fields: &[],
     ..GFX11
+};
+
+pub(crate) const GFX12_5: Family = Family {
+    name: "gfx12.5",
+    parking: Parking::Never,
+    ttmps: TtmpLayout::Clustered,
+    is_gfx12_5: true,
+    save: Format {
+        vectors: VectorFormat::Banked,
+        lds: Field::bits(18, 10),
+        lds_unit: 1024,
+        last: Field::bit(13),
+        ..GFX11.save
+    },
+    fields: hw::GFX12_5_FIELDS,
+    ..GFX12
 };

@@ -58,6 +58,10 @@ pub mod mode {
     pub const EXCP_EN: Field = Field::bits(18, 12);
     /// Trap on a watched address.
     pub const EXCP_EN_ADDR_WATCH: Field = Field::bit(19);
+    /// gfx1250: the bank of 256 VGPRs that holds results.
+    pub const DST_VGPR_MSB: Field = Field::bits(13, 12);
+    /// gfx1250: the bank of first sources, and of addresses.
+    pub const SRC0_VGPR_MSB: Field = Field::bits(15, 14);
 }
 
 /// TRAPSTS, before gfx12.
@@ -96,6 +100,10 @@ pub mod state_priv {
     pub const SET_BY_OTHERS: Field = Field::bits(3, 1);
     /// The workgroup's barrier has completed.
     pub const BARRIER_COMPLETE: Field = Field::bit(2);
+    /// gfx1250: the named barrier that the wave has joined has completed.
+    pub const NAMED_BARRIER_COMPLETE: Field = Field::bit(3);
+    /// gfx1250: the cluster's barrier has completed. Other waves set this one too.
+    pub const CLUSTER_BARRIER_COMPLETE: Field = Field::bit(16);
     /// The scalar condition code.
     pub const SCC: Field = Field::bit(9);
     /// The wave is halted.
@@ -110,6 +118,8 @@ pub mod barrier_state {
 
     /// Its word in the HWREG block. Every wave's record has it, and the first wave's is restored.
     pub const WORD: usize = 14;
+    /// gfx1250: the word of the cluster's barrier, whose members are workgroups.
+    pub const CLUSTER_WORD: usize = 15;
     /// The workgroup has a barrier.
     pub const VALID: Field = Field::bit(0);
     /// How many waves meet at it.
@@ -134,6 +144,8 @@ pub mod excp_flag_priv {
     pub const TRAP_AFTER_INST: Field = Field::bit(11);
     /// A page could not be translated.
     pub const XNACK_ERROR: Field = Field::bit(12);
+    /// What raised the first memory violation: a fetch, a scalar access, LDS or a vector access.
+    pub const FIRST_MEMVIOL_SOURCE: Field = Field::bits(31, 30);
 }
 
 /// EXCP_FLAG_USER, on gfx12.
@@ -164,6 +176,18 @@ pub mod ttmp {
     pub const TTMP6_PACKET: Field = Field::bits(24, 0);
     /// The operand of the `s_trap` that stopped the wave, or 0.
     pub const TTMP6_TRAP_ID: Field = Field::bits(28, 25);
+    /// gfx1250: the workgroup's x, y and z within its cluster.
+    pub const TTMP6_IN_CLUSTER: [Field; 3] =
+        [Field::bits(3, 0), Field::bits(7, 4), Field::bits(11, 8)];
+    /// gfx1250: the highest such x, y and z, and then the highest flat id.
+    pub const TTMP6_CLUSTER_LAST: [Field; 4] = [
+        Field::bits(15, 12),
+        Field::bits(19, 16),
+        Field::bits(23, 20),
+        Field::bits(27, 24),
+    ];
+    /// gfx1250: the operand of the `s_trap` that stopped the wave, or 0.
+    pub const TTMP11_TRAP_ID: Field = Field::bits(31, 28);
     /// The program's own halt bit.
     pub const TTMP6_SAVED_HALT: Field = Field::bit(29);
     /// The wave is stopped for the debugger.
@@ -395,6 +419,35 @@ pub(crate) const GFX11_FIELDS: Fields = &[
             ("WAVE_EDGE", trapsts::GFX11_WAVE_EDGE),
             ("TRAP_AFTER_INST", trapsts::GFX11_TRAP_AFTER_INST),
         ],
+    ),
+];
+
+pub(crate) const GFX12_5_FIELDS: Fields = &[
+    (
+        Register::Mode,
+        &[
+            ("DST_VGPR_MSB", mode::DST_VGPR_MSB),
+            ("SRC0_VGPR_MSB", mode::SRC0_VGPR_MSB),
+            ("SRC1_VGPR_MSB", Field::bits(17, 16)),
+            ("SRC2_VGPR_MSB", Field::bits(19, 18)),
+            ("REPLAY_MODE", Field::bit(25)),
+            ("FLAT_SCRATCH_IS_NV", Field::bit(26)),
+        ],
+    ),
+    (
+        Register::StatePriv,
+        &[
+            ("NAMED_BARRIER_COMPLETE", state_priv::NAMED_BARRIER_COMPLETE),
+            ("NAMED_BARRIER_ID", Field::bits(8, 4)),
+            (
+                "CLUSTER_BARRIER_COMPLETE",
+                state_priv::CLUSTER_BARRIER_COMPLETE,
+            ),
+        ],
+    ),
+    (
+        Register::ExcpFlagPriv,
+        &[("FIRST_MEMVIOL_SOURCE", excp_flag_priv::FIRST_MEMVIOL_SOURCE)],
     ),
 ];
 

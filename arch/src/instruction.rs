@@ -34,10 +34,14 @@ const GFX10_NSA_WORDS: Field = Field::bits(2, 1);
 const GFX11_NSA: Field = Field::bit(0);
 
 const LITERAL: u32 = 255;
+/// On gfx1250: a literal of two words.
+const LITERAL64: u32 = 254;
 const SDWA: u32 = 249;
 const DPP16: u32 = 250;
 const DPP8: [u32; 2] = [233, 234];
 const MSG_DEALLOC_VGPRS: u32 = 3;
+const S_ADD_PC: u32 = 75;
+const S_SET_VGPR_MSB: u32 = 6;
 
 /// An instruction format, as AMD's manuals name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +70,8 @@ pub enum Encoding {
     Vop3p,
     /// Two vector operations at once.
     Vopd,
+    /// Two vector operations with three sources each, on gfx1250.
+    Vopd3,
     /// LDS.
     Ds,
     /// Flat, global and scratch memory.
@@ -96,6 +102,7 @@ impl Encoding {
             (0x1a7, Gfx9) | (0x198..=0x199, Gfx10 | Gfx11 | Gfx12) => Self::Vop3p,
             (0x19a..=0x19b, Gfx11 | Gfx12) => Self::Graphics(2),
             (0x19c..=0x19d, Gfx11 | Gfx12) => Self::Graphics(1),
+            (0x19e..=0x19f, Gfx12) => Self::Vopd3,
             _ => match (word >> 26, generation) {
                 (0x30, Gfx9) | (0x3d, Gfx10 | Gfx11 | Gfx12) => Self::Smem,
                 (0x31, Gfx9) | (0x3e, Gfx10 | Gfx11 | Gfx12) => Self::Graphics(2),
@@ -124,6 +131,28 @@ pub enum Condition {
     ExecZero(bool),
     /// A debug flag or a subvector loop, which compilers do not emit.
     Other,
+}
+
+/// A barrier that waves can wait at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    /// The workgroup's.
+    Workgroup,
+    /// On gfx1250, one that some of a workgroup's waves have joined.
+    Named,
+    /// On gfx1250, that of all the workgroups of a cluster.
+    Cluster,
+}
+
+impl Barrier {
+    /// The barrier of an instruction whose flow is [`Flow::Barrier`].
+    pub fn of(family: &Family, bytes: &[u8]) -> Self {
+        match word(bytes, 0).map(|word| SIMM16.get_signed(word)) {
+            Some(-3) if family.has_clusters() => Self::Cluster,
+            Some(0..) if family.is_gfx12_5 => Self::Named,
+            _ => Self::Workgroup,
+        }
+    }
 }
 
 /// A scalar operand's code, which for a 64-bit operand names the lower register.
@@ -164,7 +193,7 @@ impl ScalarOperand {
 pub enum Flow {
     /// It goes on to the next instruction.
     Next,
-    /// `s_branch`.
+    /// `s_branch`, or `s_add_pc_i64` with a constant.
     Branch(i32),
     /// `s_cbranch_*`.
     BranchIf(Condition, i32),
@@ -191,7 +220,8 @@ pub enum Flow {
     ReleaseVgprs,
     /// `s_clause`, which goes on to the next instruction.
     Clause,
-    /// A fork, a join or a return from the trap handler: only the hardware knows where it goes.
+    /// A fork, a join, a return from the trap handler or a computed `s_add_pc_i64`: only the
+    /// hardware knows where it goes.
     Irregular,
 }
 
@@ -211,8 +241,17 @@ impl Instruction {
     pub fn decode(family: &Family, bytes: &[u8]) -> Option<Self> {
         let first = word(bytes, 0)?;
         let encoding = Encoding::of(family.generation, first)?;
-        let length = 4 * words(family.generation, encoding, bytes)?;
-        let flow = flow(family.generation, encoding, first);
+        let extended = family.is_gfx12_5.then(|| gfx12_5_words(encoding, bytes));
+        let words = (extended.flatten()).or_else(|| words(family.generation, encoding, bytes));
+        let length = 4 * words?;
+        let flow = match encoding {
+            Encoding::Sop1 if family.is_gfx12_5 && SOP1_OP.get(first) == S_ADD_PC => {
+                pc_addend(bytes)
+                    .and_then(|addend| i32::try_from(addend.checked_add(length as i64)?).ok())
+                    .map_or(Flow::Irregular, Flow::Branch)
+            }
+            _ => flow(family.generation, encoding, first),
+        };
         (length <= bytes.len()).then_some(Self {
             length,
             encoding,
@@ -264,6 +303,11 @@ impl Family {
         (SOPP_BASE | SOPP_OP.place(54) | MSG_DEALLOC_VGPRS).to_le_bytes()
     }
 
+    /// Whether the instruction that starts with `word` is `s_set_vgpr_msb`.
+    pub(crate) fn switches_vgpr_banks(&self, word: u32) -> bool {
+        self.has_vgpr_banks() && word & !SIMM16.mask() == SOPP_BASE | SOPP_OP.place(S_SET_VGPR_MSB)
+    }
+
     /// The encoding of `s_endpgm`.
     pub fn endpgm(&self) -> [u8; 4] {
         let op = if self.generation >= Generation::Gfx11 {
@@ -283,6 +327,40 @@ pub fn word(bytes: &[u8], index: usize) -> Option<u32> {
         .get(index)
         .copied()
         .map(u32::from_le_bytes)
+}
+
+/// The constant that `s_add_pc_i64` adds to the next instruction's address.
+fn pc_addend(bytes: &[u8]) -> Option<i64> {
+    Some(match SSRC0.get(word(bytes, 0)?) {
+        code @ 128..=192 => i64::from(code) - 128,
+        code @ 193..=208 => 192 - i64::from(code),
+        LITERAL => (word(bytes, 1)? as i32).into(),
+        LITERAL64 => i64::from_le_bytes(*bytes.get(4..)?.first_chunk()?),
+        _ => return None,
+    })
+}
+
+/// The length of an instruction that is longer on gfx1250 than the rest of gfx12 would take it for.
+fn gfx12_5_words(encoding: Encoding, bytes: &[u8]) -> Option<usize> {
+    /// The upper half of a VOP3P instruction's first word, with its opcode.
+    const PREFIX: Field = Field::bits(31, 16);
+    let first = word(bytes, 0)?;
+    let has = |fields: &[Field]| fields.iter().any(|it| it.get(first) == LITERAL64);
+    let is_long = match encoding {
+        Encoding::Vopd3 => true,
+        // s_get_pc_i64, s_get_shader_cycles_u64 and s_sendmsg_rtn have no source.
+        Encoding::Sop1 => has(&[SSRC0]) && !matches!(SOP1_OP.get(first), 6 | 71 | 76 | 77),
+        Encoding::Sop2 | Encoding::Sopc => has(&[SSRC0, SSRC1]),
+        Encoding::Vop1 | Encoding::Vopc => has(&[SRC[0]]),
+        // v_fmamk_f64 and v_fmaak_f64 always have a constant.
+        Encoding::Vop2 => has(&[SRC[0]]) || matches!(VOP2_OP.get(first), 35 | 36),
+        // A load of scales and the multiplication that it scales are one instruction.
+        Encoding::Vop3p if matches!(PREFIX.get(first), 0xcc35 | 0xcc3a) => {
+            return matches!(PREFIX.get(word(bytes, 2)?), 0xcc33 | 0xcc88).then_some(4);
+        }
+        _ => false,
+    };
+    is_long.then_some(3)
 }
 
 fn words(generation: Generation, encoding: Encoding, bytes: &[u8]) -> Option<usize> {
@@ -348,6 +426,7 @@ fn words(generation: Generation, encoding: Encoding, bytes: &[u8]) -> Option<usi
                 constant || source == LITERAL || SRC[0].get(word(bytes, 1)?) == LITERAL,
             )
         }
+        Encoding::Vopd3 => return None,
         Encoding::Smem | Encoding::Ds | Encoding::TypedBuffer => (2, false),
         Encoding::Flat | Encoding::Buffer => (2, generation == Gfx12),
         Encoding::Image => match generation {

@@ -22,6 +22,6 @@ pub mod xml;
 pub use family::{Family, Generation, Parking, TtmpLayout};
 pub use field::Field;
 pub use register::{MAX_LANES, Register, VECTOR_BYTES};
-pub use scratch::{ScratchRing, private_lane_offset};
+pub use scratch::{GlobalScratch, ScratchRing, private_lane_offset};
 pub use space::AddressSpace;
 pub use target::{GfxVersion, Target};

@@ -27,7 +27,7 @@ pub enum Register {
     Trapsts,
     /// FLAT_SCRATCH.
     FlatScratch,
-    /// XNACK_MASK, of which gfx10 has the lower half.
+    /// XNACK_MASK, of which gfx10 and gfx1250 have the lower half.
     XnackMask,
     /// STATE_PRIV, on gfx12.
     StatePriv,
@@ -45,6 +45,8 @@ pub enum Register {
     Vector(u8),
     /// An accumulation vector register.
     Acc(u8),
+    /// One of v256 to v1023, on gfx1250.
+    HighVector(u16),
 }
 
 /// A run of the table: how many registers, and the one at each place.
@@ -69,7 +71,14 @@ const TABLE: &[Run] = &[
     (106, Register::Scalar),
     (256, Register::Vector),
     (256, Register::Acc),
+    (256, in_bank::<1>),
+    (256, in_bank::<2>),
+    (256, in_bank::<3>),
 ];
+
+fn in_bank<const BANK: u8>(index: u8) -> Register {
+    Register::HighVector(u16::from_le_bytes([index, BANK]))
+}
 
 /// The first DWARF number of each run, from LLVM's AMDGPUUsage. Pairs are wave32, then wave64.
 const DWARF: &[(u32, Run)] = &[
@@ -85,6 +94,9 @@ const DWARF: &[(u32, Run)] = &[
     (2560, (256, Register::Vector)),
     (2048, (256, Register::Acc)),
     (3072, (256, Register::Acc)),
+    (1792, (256, in_bank::<1>)),
+    (3584, (256, in_bank::<2>)),
+    (3840, (256, in_bank::<3>)),
 ];
 
 impl Register {
@@ -93,6 +105,15 @@ impl Register {
         TABLE
             .iter()
             .flat_map(|&(count, at)| (0..count).map(move |index| at(index as u8)))
+    }
+
+    /// One of v0 to v1023.
+    pub fn vgpr(index: u32) -> Option<Self> {
+        match index {
+            0..256 => Some(Self::Vector(index as u8)),
+            256..1024 => Some(Self::HighVector(index as u16)),
+            _ => None,
+        }
     }
 
     /// The register with this number in the table, which counts from 0.
@@ -145,7 +166,7 @@ impl Register {
     /// The size in bytes, which is the same on every target and in either wave size.
     pub fn size(self) -> usize {
         match self {
-            Self::Vector(_) | Self::Acc(_) => VECTOR_BYTES,
+            _ if self.is_vector() => VECTOR_BYTES,
             Self::Pc | Self::Exec | Self::Vcc | Self::FlatScratch | Self::XnackMask => 8,
             _ => 4,
         }
@@ -153,7 +174,7 @@ impl Register {
 
     /// Whether it holds one 32-bit value for each lane.
     pub fn is_vector(self) -> bool {
-        matches!(self, Self::Vector(_) | Self::Acc(_))
+        matches!(self, Self::Vector(_) | Self::HighVector(_) | Self::Acc(_))
     }
 }
 
@@ -163,6 +184,7 @@ impl fmt::Display for Register {
             Self::Ttmp(index) => return write!(f, "ttmp{index}"),
             Self::Scalar(index) => return write!(f, "s{index}"),
             Self::Vector(index) => return write!(f, "v{index}"),
+            Self::HighVector(index) => return write!(f, "v{index}"),
             Self::Acc(index) => return write!(f, "a{index}"),
             Self::Pc => "wave_pc",
             Self::Exec => "exec",
@@ -193,6 +215,8 @@ mod tests {
             ("s0", 29),
             ("v0", 135),
             ("a255", 646),
+            ("v256", 647),
+            ("v1023", 1414),
         ] {
             let register = Register::from_name(name).unwrap();
             assert_eq!(register.number(), Some(number));
@@ -208,6 +232,8 @@ mod tests {
             (Register::Exec, 1, 17),
             (Register::Vector(255), 1791, 2815),
             (Register::Acc(1), 2049, 3073),
+            (Register::HighVector(511), 2047, 2047),
+            (Register::HighVector(512), 3584, 3584),
         ] {
             assert_eq!(
                 (register.dwarf(32), register.dwarf(64)),

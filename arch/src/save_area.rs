@@ -18,8 +18,10 @@ const STATE_SHARED_VGPRS: Field = Field::bits(29, 26);
 
 /// The words at the bottom of a control stack that describe no wave.
 pub const PREAMBLE_WORDS: usize = 2;
-/// The size of the HWREG block and of the TTMP block that follows it.
+/// The size of the first 16 HWREG words, and of the TTMP block that adjoins them.
 pub const BLOCK_BYTES: u64 = 64;
+/// On gfx1250 the HWREG block goes on with SCHED_MODE and the state of 16 named barriers.
+const LONG_HWREG_BYTES: u64 = 512;
 const WHOLE_LDS_BYTES: u32 = 128 * 1024;
 const SHARED_VGPR_BYTES: u64 = 128;
 /// The scalar operand after VCC: no register is aliased at or above it.
@@ -36,6 +38,8 @@ pub(crate) enum VectorFormat {
     Unified,
     /// VGPRs of either wave size, and VGPRs that the halves of a wave64 share.
     Shared,
+    /// Up to 1,024 VGPRs of 32 lanes.
+    Banked,
 }
 
 /// The fields of a family's state words and wave words.
@@ -185,6 +189,11 @@ impl Allocation {
                     (allocation.lanes, allocation.vgprs) = (32, 8 * blocks);
                 }
             }
+            VectorFormat::Banked if STATE_WAVE32.is_set(word) => {
+                (allocation.lanes, allocation.vgprs) = (32, 16 * blocks);
+                allocation.sgpr_slots = 128;
+            }
+            VectorFormat::Banked => return None,
         }
         (allocation.sgpr_slots > 0).then_some(allocation)
     }
@@ -210,6 +219,7 @@ impl Allocation {
                     | STATE_VGPRS.place(blocks(self.vgprs, if wave32 { 8 } else { 4 }))
                     | STATE_SHARED_VGPRS.place(self.shared_vgprs.div_ceil(8))
             }
+            VectorFormat::Banked => STATE_WAVE32.mask() | STATE_VGPRS.place(blocks(self.vgprs, 16)),
         };
         let lds = match format.whole_lds {
             Some(field) if self.lds_bytes == WHOLE_LDS_BYTES => field.mask(),
@@ -263,7 +273,8 @@ impl Placement {
     }
 }
 
-/// Where one wave is saved. Its parts ascend in the order of the methods below.
+/// Where one wave is saved. Its parts ascend in the order of the methods below, except that
+/// gfx1250 keeps the ttmps in the last scalar slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
     /// The layout.
@@ -319,12 +330,34 @@ impl Record {
 
     /// The address of ttmp0.
     pub fn ttmps(&self) -> u64 {
-        self.hwregs() + BLOCK_BYTES
+        if self.family.is_gfx12_5 {
+            self.hwregs() - BLOCK_BYTES
+        } else {
+            self.hwregs() + BLOCK_BYTES
+        }
+    }
+
+    /// The address of the bytes that a [`State`](crate::state::State) is made of.
+    pub fn state(&self) -> u64 {
+        self.hwregs().min(self.ttmps())
+    }
+
+    /// The address of the id that a debugger gave the wave: of ttmp4 and ttmp5.
+    pub fn wave_id(&self) -> u64 {
+        self.ttmps() + 4 * 4
+    }
+
+    fn registers_end(&self) -> u64 {
+        if self.family.is_gfx12_5 {
+            self.hwregs() + LONG_HWREG_BYTES
+        } else {
+            self.ttmps() + BLOCK_BYTES
+        }
     }
 
     /// The address of the LDS, which only a workgroup's first record holds.
     pub fn lds(&self) -> Option<u64> {
-        self.placement.first.then(|| self.ttmps() + BLOCK_BYTES)
+        self.placement.first.then(|| self.registers_end())
     }
 
     /// The address past the record and its padding.
@@ -339,7 +372,7 @@ impl Record {
         } else {
             0
         };
-        self.ttmps() + BLOCK_BYTES + u64::from(lds) + padding
+        self.registers_end() + u64::from(lds) + padding
     }
 
     /// The address and saved size of a register, if the wave has it.
@@ -375,6 +408,8 @@ impl Record {
                 Some(shared) => (shared < shared_vgprs)
                     .then(|| vector(self.extra_vectors(), shared, SHARED_VGPR_BYTES)),
             },
+            Register::HighVector(index) => (u32::from(index) < vgprs)
+                .then(|| vector(self.start, index.into(), self.vector_bytes())),
             Register::Acc(index) => (u32::from(index) < acc_vgprs)
                 .then(|| vector(self.extra_vectors(), index.into(), self.vector_bytes())),
             _ => None,

@@ -48,3 +48,51 @@ pub fn private_lane_offset(address: u32, lane: u32, lanes: u32) -> u64 {
     let address = u64::from(address);
     (address / 4 * u64::from(lanes) + u64::from(lane)) * 4 + address % 4
 }
+
+/// A place in any wave's private memory, on a family with [`Family::has_global_scratch`].
+///
+/// In the private aperture it is the true address with the lane's bits moved to the top, so that
+/// each lane's words follow one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GlobalScratch {
+    /// Whose memory it is.
+    pub lane: u32,
+    /// The private address, as if the wave's memory started at address 0.
+    linear: u64,
+}
+
+impl GlobalScratch {
+    const LANES: u64 = 32;
+    const LANE_SHIFT: u32 = 52;
+
+    /// The place at an offset in the private aperture.
+    pub fn from_aperture(offset: u64) -> Self {
+        Self {
+            lane: ((offset >> Self::LANE_SHIFT) % Self::LANES) as u32,
+            linear: offset % (1 << Self::LANE_SHIFT),
+        }
+    }
+
+    /// A lane's private `address`, in the wave whose memory starts at `wave_base`.
+    pub fn of_lane(wave_base: u64, lane: u32, address: u32) -> Self {
+        Self {
+            lane,
+            linear: wave_base / Self::LANES + u64::from(address),
+        }
+    }
+
+    /// The offset in the private aperture.
+    pub fn to_aperture(self) -> u64 {
+        u64::from(self.lane) << Self::LANE_SHIFT | self.linear
+    }
+
+    /// The private address, unless the place lies before the memory that starts at `wave_base`.
+    pub fn address_in(self, wave_base: u64) -> Option<u64> {
+        self.linear.checked_sub(wave_base / Self::LANES)
+    }
+
+    /// The true address of the row of all lanes' words that holds it, and its byte in its word.
+    pub fn row(self) -> (u64, u32) {
+        (self.linear / 4 * 4 * Self::LANES, (self.linear % 4) as u32)
+    }
+}

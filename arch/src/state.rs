@@ -6,19 +6,15 @@ use crate::hw::{
     barrier_state, excp_flag_priv, excp_flag_user, mode, state_priv, status, trap_ctrl, trapsts,
     ttmp,
 };
+use crate::instruction::Barrier;
 use crate::register::Register;
 
 /// The size of the HWREG and TTMP blocks together.
 pub const STATE_BYTES: usize = 128;
 
-/// Where those blocks keep the id that a debugger gave the wave: in ttmp4 and ttmp5.
-pub const WAVE_ID_OFFSET: u64 = 4 * (FIRST_TTMP as u64 + 4);
-
 const FIRST_TTMP: usize = 16;
 /// The first version of the runtime's debug ABI whose handler marks the waves that it halts.
 const MARKING_ABI: u32 = 10;
-/// The bits of a pc that are significant.
-const PC_MASK: u64 = (1 << 48) - 1;
 
 /// A field, with the register that holds it.
 type Place = (Register, Field);
@@ -53,6 +49,15 @@ pub struct Coordinates {
     pub position: u32,
 }
 
+/// Which of a vector instruction's operands a register number stands in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// An address, or a first source.
+    Address,
+    /// The result.
+    Result,
+}
+
 /// The HWREG and TTMP blocks of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct State {
@@ -61,19 +66,30 @@ pub struct State {
 }
 
 impl State {
-    /// Decodes the bytes at [`Record::hwregs`](crate::save_area::Record::hwregs).
+    /// Decodes the bytes at [`Record::state`](crate::save_area::Record::state).
     pub fn parse(family: &'static Family, bytes: &[u8; STATE_BYTES]) -> Self {
         let words = bytes.as_chunks().0;
-        Self {
-            family,
-            words: std::array::from_fn(|index| u32::from_le_bytes(words[index])),
+        let words = std::array::from_fn(|index| u32::from_le_bytes(words[index]));
+        Self { family, words }.reordered()
+    }
+
+    /// Turns the order of the save area into that of `words`, where HWREG is first, or back.
+    fn reordered(mut self) -> Self {
+        if self.family.is_gfx12_5 {
+            self.words.rotate_left(FIRST_TTMP);
         }
+        self
     }
 
     /// The bytes to write back.
     pub fn to_bytes(&self) -> [u8; STATE_BYTES] {
         let mut bytes = [0; STATE_BYTES];
-        for (chunk, word) in bytes.as_chunks_mut().0.iter_mut().zip(self.words) {
+        for (chunk, word) in bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(self.reordered().words)
+        {
             *chunk = word.to_le_bytes();
         }
         bytes
@@ -185,12 +201,12 @@ impl State {
 
     /// The pc.
     pub fn pc(&self) -> u64 {
-        self.get(Register::Pc).unwrap_or(0) & PC_MASK
+        self.get(Register::Pc).unwrap_or(0) & self.family.address_mask()
     }
 
     /// Moves the pc.
     pub fn set_pc(&mut self, pc: u64) {
-        self.set(Register::Pc, pc & PC_MASK);
+        self.set(Register::Pc, pc & self.family.address_mask());
     }
 
     /// The scalar condition code.
@@ -221,13 +237,25 @@ impl State {
         self.either(self.status(status::IN_BARRIER), false)
     }
 
-    /// Whether every wave of the workgroup has signalled a split barrier, so that this wave's wait
-    /// for it ends at once.
-    pub fn barrier_is_complete(&self) -> bool {
-        self.either(
-            false,
-            self.flag((Register::StatePriv, state_priv::BARRIER_COMPLETE)),
-        )
+    /// Whether every member has signalled a split barrier, so that this wave's wait for it ends
+    /// at once.
+    pub fn has_completed(&self, barrier: Barrier) -> bool {
+        let flag = match barrier {
+            Barrier::Workgroup => state_priv::BARRIER_COMPLETE,
+            Barrier::Named => state_priv::NAMED_BARRIER_COMPLETE,
+            Barrier::Cluster => state_priv::CLUSTER_BARRIER_COMPLETE,
+        };
+        self.either(false, self.flag((Register::StatePriv, flag)))
+    }
+
+    /// The VGPR that an instruction's register number stands for now.
+    pub fn vgpr(&self, number: u8, role: Role) -> Register {
+        let bank = match role {
+            _ if !self.family.has_vgpr_banks() => 0,
+            Role::Address => self.field((Register::Mode, mode::SRC0_VGPR_MSB)),
+            Role::Result => self.field((Register::Mode, mode::DST_VGPR_MSB)),
+        };
+        Register::vgpr(256 * bank + u32::from(number)).unwrap_or(Register::Vector(number))
     }
 
     /// Takes from a later save what other waves can change while this one is halted.
@@ -238,11 +266,20 @@ impl State {
             let words = barrier_state::WORD..FIRST_TTMP;
             self.words[words.clone()].copy_from_slice(&saved.words[words]);
         }
+        if self.family.has_clusters() {
+            let flag = (Register::StatePriv, state_priv::CLUSTER_BARRIER_COMPLETE);
+            self.put(flag, saved.field(flag));
+        }
     }
 
     /// Whether a page fault leaves the pc on its instruction, as it does with XNACK on.
     pub fn replays_faults(&self) -> bool {
         self.family.generation == Generation::Gfx9 && self.status(status::ALLOW_REPLAY)
+    }
+
+    /// Whether XNACK can be on, so that the wave reaches host memory that nobody has registered.
+    pub fn may_have_xnack(&self) -> bool {
+        self.replays_faults() || self.family.is_gfx12_5
     }
 
     /// Whether the wave is halted, for whatever reason.
@@ -262,12 +299,19 @@ impl State {
 
     /// The operand of the `s_trap` that stopped the wave, or 0.
     pub fn trap_id(&self) -> u8 {
-        self.field((Register::Ttmp(6), ttmp::TTMP6_TRAP_ID)) as u8
+        self.field(self.trap_id_place()) as u8
+    }
+
+    fn trap_id_place(&self) -> Place {
+        match self.family.ttmps {
+            TtmpLayout::Clustered => (Register::Ttmp(11), ttmp::TTMP11_TRAP_ID),
+            _ => (Register::Ttmp(6), ttmp::TTMP6_TRAP_ID),
+        }
     }
 
     /// Records a trap id, as the handler would.
     pub fn set_trap_id(&mut self, id: u8) {
-        self.put((Register::Ttmp(6), ttmp::TTMP6_TRAP_ID), id);
+        self.put(self.trap_id_place(), id);
     }
 
     /// Halts the wave as the handler would. With `parking`, its pc is moved there.
@@ -406,7 +450,9 @@ impl State {
         match self.family.ttmps {
             TtmpLayout::Classic => None,
             TtmpLayout::Cdna3 => Some((Register::Ttmp(11), ttmp::TTMP11_INITIALISED)),
-            TtmpLayout::Rdna4 => Some((Register::Ttmp(8), ttmp::TTMP8_INITIALISED)),
+            TtmpLayout::Rdna4 | TtmpLayout::Clustered => {
+                Some((Register::Ttmp(8), ttmp::TTMP8_INITIALISED))
+            }
         }
     }
 
@@ -428,7 +474,12 @@ impl State {
     /// `set_up` says whether the dispatcher filled them in when it launched the wave.
     pub fn adopt(&mut self, set_up: bool, abi: u32) {
         let clean = set_up && self.initialised().is_none_or(|place| self.flag(place));
-        if !clean {
+        if !clean && self.family.ttmps == TtmpLayout::Clustered {
+            // The rest of ttmp6 is the program's: it reads its place in the cluster there.
+            self.put((Register::Ttmp(6), ttmp::TTMP6_STOPPED), false);
+            self.put((Register::Ttmp(6), ttmp::TTMP6_SAVED_HALT), false);
+            self.set_trap_id(0);
+        } else if !clean {
             let marked = abi >= MARKING_ABI && self.either(self.status(status::SKIP_EXPORT), false);
             let handlers = ttmp::TTMP6_STOPPED.mask()
                 | ttmp::TTMP6_SAVED_HALT.mask()
@@ -447,6 +498,16 @@ impl State {
         }
     }
 
+    /// The workgroup of a wave that was launched in clusters of so many workgroups.
+    /// [`Self::coordinates`] then gives only the `cluster`.
+    pub fn workgroup_in(&self, cluster: [u32; 3], size: [u32; 3]) -> [u32; 3] {
+        std::array::from_fn(|axis| match size[axis] {
+            1 => cluster[axis],
+            size => (cluster[axis].saturating_mul(size))
+                .saturating_add(self.field((Register::Ttmp(6), ttmp::TTMP6_IN_CLUSTER[axis]))),
+        })
+    }
+
     /// The wave's place in its dispatch, unless it is marked as not set up.
     pub fn coordinates(&self) -> Option<Coordinates> {
         let field = |index: u8, field: Field| self.field((Register::Ttmp(index), field));
@@ -459,7 +520,7 @@ impl State {
             TtmpLayout::Classic => (field(6, ttmp::TTMP6_NO_DISPATCH) == 0)
                 .then(|| in_ttmp8_to_11(field(6, ttmp::TTMP6_PACKET))),
             TtmpLayout::Cdna3 => Some(in_ttmp8_to_11(field(11, ttmp::TTMP11_PACKET))),
-            TtmpLayout::Rdna4 => {
+            TtmpLayout::Rdna4 | TtmpLayout::Clustered => {
                 let valid = field(8, ttmp::TTMP8_GROUP_YZ_VALID);
                 let [y, z] =
                     [ttmp::TTMP7_GROUP_Y, ttmp::TTMP7_GROUP_Z].map(|half| valid * field(7, half));

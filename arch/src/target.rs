@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::family::{Family, GFX9, GFX10_1, GFX10_3, GFX11, GFX12, GFX90A, GFX908, GFX942, GFX950};
+use crate::family::{
+    Family, GFX9, GFX10_1, GFX10_3, GFX11, GFX11_7, GFX12, GFX12_5, GFX90A, GFX908, GFX942, GFX950,
+};
 use crate::field::Field;
 
 /// `EF_AMDGPU_MACH` in an ELF header's flags.
@@ -81,18 +83,25 @@ static TARGETS: &[Target] = &[
     chip("gfx1100", 0x41, 110000, &GFX11, Some("gfx11-generic")).with_plain_queues(),
     chip("gfx1101", 0x46, 110001, &GFX11, Some("gfx11-generic")).with_plain_queues(),
     chip("gfx1102", 0x47, 110002, &GFX11, Some("gfx11-generic")).with_plain_queues(),
+    chip("gfx1103", 0x44, 110003, &GFX11, Some("gfx11-generic")).with_plain_queues(),
     chip("gfx1150", 0x43, 110500, &GFX11, Some("gfx11-generic")),
     chip("gfx1151", 0x4a, 110501, &GFX11, Some("gfx11-generic")),
     chip("gfx1152", 0x55, 110502, &GFX11, Some("gfx11-generic")),
     chip("gfx1153", 0x58, 110503, &GFX11, Some("gfx11-generic")),
+    chip("gfx1170", 0x5d, 110700, &GFX11_7, Some("gfx11-7-generic")),
+    chip("gfx1171", 0x5e, 110701, &GFX11_7, Some("gfx11-7-generic")),
+    chip("gfx1172", 0x5c, 110702, &GFX11_7, Some("gfx11-7-generic")),
     chip("gfx1200", 0x48, 120000, &GFX12, Some("gfx12-generic")),
     chip("gfx1201", 0x4e, 120001, &GFX12, Some("gfx12-generic")),
+    chip("gfx1250", 0x49, 120500, &GFX12_5, Some("gfx12-5-generic")),
     generic("gfx9-generic", 0x51, &GFX9),
     generic("gfx9-4-generic", 0x5f, &GFX942),
     generic("gfx10-1-generic", 0x52, &GFX10_1),
     generic("gfx10-3-generic", 0x53, &GFX10_3),
     generic("gfx11-generic", 0x54, &GFX11),
+    generic("gfx11-7-generic", 0x62, &GFX11_7),
     generic("gfx12-generic", 0x59, &GFX12),
+    generic("gfx12-5-generic", 0x5b, &GFX12_5),
 ];
 
 impl Target {

@@ -93,7 +93,7 @@ impl Outstanding {
     }
 
     /// Takes in the next instruction, and says whether that waits until the access is complete.
-    pub fn is_awaited_by(&mut self, family: &Family, bytes: &[u8]) -> bool {
+    pub fn is_awaited_by(&mut self, family: &'static Family, bytes: &[u8]) -> bool {
         let issued = Access::decode(family, bytes).and_then(|next| Counter::of(family, &next));
         self.later += u32::from(issued == Some(self.counter) && self.counter != Counter::Scalar);
         (self.counter.left_by(family, bytes)).is_some_and(|left| left <= self.later)

@@ -34,7 +34,7 @@ fn group(register: Register) -> &'static str {
     match register {
         Register::Ttmp(_) => "ttmp",
         Register::Scalar(_) => "sgpr",
-        Register::Vector(_) => "vgpr",
+        Register::Vector(_) | Register::HighVector(_) => "vgpr",
         Register::Acc(_) => "agpr",
         _ => "wave",
     }

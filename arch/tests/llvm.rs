@@ -1,18 +1,17 @@
 //! Instruction lengths, classes and memory operands, against LLVM's disassembler.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 
 use wavestub_arch::access::{Access, Kind, Term};
 use wavestub_arch::instruction::{Condition, Flow, Instruction, ScalarOperand};
 use wavestub_arch::wait::Counter;
 use wavestub_arch::{AddressSpace, Generation, Target};
-use wavestub_harness::{Sample, long, run};
+use wavestub_harness::{Sample, has_compiler, llvm_tool, long, run, toolchain};
 
 /// One target of each family, and gfx1150 for its scalar floats; or all of them.
 fn chips() -> Vec<&'static Target> {
-    let mut chips: Vec<_> = Target::chips().collect();
+    let mut chips: Vec<_> = Target::chips().filter(|it| has_compiler(it.name)).collect();
     if !long() {
         chips.dedup_by(|next, kept| next.family == kept.family && next.name != "gfx1150");
     }
@@ -33,7 +32,7 @@ fn disassemble(chip: &Target, file: &Path, start: u64) -> (Vec<Line>, bool) {
         &format!("--mcpu={chip}"),
         &format!("--start-address={start}"),
     ];
-    let listing = run(Command::new("llvm-objdump-22")
+    let listing = run(llvm_tool("llvm-objdump", chip.name)
         .args(flags)
         .arg(file)
         .env("LLVM_DISABLE_SYMBOLIZATION", "1"));
@@ -57,7 +56,7 @@ fn disassemble(chip: &Target, file: &Path, start: u64) -> (Vec<Line>, bool) {
 fn names(flow: Flow) -> &'static [&'static str] {
     match flow {
         Flow::Next => &[""],
-        Flow::Branch(_) => &["s_branch"],
+        Flow::Branch(_) => &["s_branch", "s_add_pc"],
         Flow::BranchIf(Condition::Scc(false), _) => &["s_cbranch_scc0"],
         Flow::BranchIf(Condition::Scc(true), _) => &["s_cbranch_scc1"],
         Flow::BranchIf(Condition::VccZero(true), _) => &["s_cbranch_vccz"],
@@ -65,10 +64,10 @@ fn names(flow: Flow) -> &'static [&'static str] {
         Flow::BranchIf(Condition::ExecZero(true), _) => &["s_cbranch_execz"],
         Flow::BranchIf(Condition::ExecZero(false), _) => &["s_cbranch_execnz"],
         Flow::BranchIf(Condition::Other, _) => &["s_cbranch_cdbg", "s_subvector_loop"],
-        Flow::Call(..) => &["s_call_b64"],
-        Flow::SwapPc { .. } => &["s_swappc_b64"],
-        Flow::SetPc(_) => &["s_setpc_b64"],
-        Flow::GetPc(_) => &["s_getpc_b64"],
+        Flow::Call(..) => &["s_call_"],
+        Flow::SwapPc { .. } => &["s_swappc_b64", "s_swap_pc_i64"],
+        Flow::SetPc(_) => &["s_setpc_b64", "s_set_pc_i64"],
+        Flow::GetPc(_) => &["s_getpc_b64", "s_get_pc_i64"],
         Flow::End => &["s_endpgm"],
         Flow::Trap(_) => &["s_trap"],
         Flow::Barrier => &["s_barrier"],
@@ -79,6 +78,7 @@ fn names(flow: Flow) -> &'static [&'static str] {
             "s_cbranch_i_fork",
             "s_cbranch_g_fork",
             "s_rfe",
+            "s_add_pc",
         ],
     }
 }
@@ -91,6 +91,10 @@ fn is_control(text: &str) -> bool {
         "s_swappc",
         "s_setpc",
         "s_getpc",
+        "s_swap_pc",
+        "s_set_pc",
+        "s_get_pc",
+        "s_add_pc",
         "s_endpgm",
         "s_trap",
         "s_rfe",
@@ -109,7 +113,7 @@ fn plain_access(name: &str) -> Option<(AddressSpace, Kind, u32)> {
     let (verb, width) = rest.split_once('_')?;
     let space = match prefix {
         "flat" => AddressSpace::Generic,
-        "global" | "buffer" | "s" => AddressSpace::Global,
+        "global" | "cluster" | "buffer" | "s" => AddressSpace::Global,
         "scratch" => AddressSpace::PrivateLane,
         "ds" => AddressSpace::Local,
         _ => return None,
@@ -119,7 +123,7 @@ fn plain_access(name: &str) -> Option<(AddressSpace, Kind, u32)> {
         "store" | "write" | "write2" | "write2st64" if prefix != "s" => Kind::Store,
         _ => return None,
     };
-    let decoration = |part: &&str| ["d16", "hi", "2addr", "stride64"].contains(part);
+    let decoration = |part: &&str| ["d16", "hi", "2addr", "stride64", "monitor"].contains(part);
     let size = match width.split('_').find(|part| !decoration(part))? {
         "byte" | "ubyte" | "sbyte" => 1,
         "short" | "ushort" | "sshort" => 2,
@@ -205,6 +209,7 @@ fn check(chip: &Target, line: &Line) -> Result<(), String> {
         return Err(format!("{:?}", decoded.flow));
     }
     if let Flow::Branch(offset) | Flow::BranchIf(_, offset) | Flow::Call(_, offset) = decoded.flow
+        && !line.text.starts_with("s_add_pc")
         && let Some(Ok(words)) = line.text.rsplit(' ').next().map(str::parse::<u16>)
         && 4 + 4 * i32::from(words as i16) != offset
     {
@@ -264,6 +269,78 @@ fn check_all(chip: &Target, lines: &[Line], at_least: usize) {
     assert!(lines.len() >= at_least);
 }
 
+/// For a chip that the device libraries do not list, the flags that link them all the same.
+fn library_flags(chip: &Target) -> Vec<String> {
+    let folder = toolchain().join("device-libs/lib/amdgcn/bitcode");
+    if folder
+        .join(format!("oclc_isa_version_{}.bc", &chip.name[3..]))
+        .exists()
+    {
+        return Vec::new();
+    }
+    let link = |name| {
+        format!(
+            "-Xclang=-mlink-builtin-bitcode -Xclang={}/{name}.bc",
+            folder.display()
+        )
+    };
+    let links = ["opencl", "ocml", "ockl"].map(link).join(" ");
+    format!("-nogpulib -c {links}")
+        .split(' ')
+        .map(String::from)
+        .collect()
+}
+
+/// The object file that LLVM makes of assembly text.
+fn assemble(chip: &Target, text: &str, folder: &Path) -> PathBuf {
+    let (source, object) = (folder.join("code.s"), folder.join("code.o"));
+    fs::write(&source, text).unwrap();
+    let mut llvm = llvm_tool("llvm-mc", chip.name);
+    llvm.args([
+        "-triple=amdgcn-amd-amdhsa",
+        "-filetype=obj",
+        &format!("-mcpu={chip}"),
+    ]);
+    run(llvm.arg("-o").args([&object, &source])).success();
+    object
+}
+
+#[test]
+fn gfx1250s_long_instructions_and_relative_jumps_decode_as_llvm_assembles_them() {
+    let cases = [
+        ("s_add_pc_i64 -8", Flow::Branch(-4)),
+        ("s_add_pc_i64 0x1000", Flow::Branch(0x1008)),
+        ("s_add_pc_i64 lit64(-0x1000)", Flow::Branch(12 - 0x1000)),
+        ("s_add_pc_i64 0x123456789", Flow::Irregular),
+        ("s_add_pc_i64 s[2:3]", Flow::Irregular),
+        (
+            "v_fmaak_f64 v[0:1], v[2:3], v[4:5], 0x123456789",
+            Flow::Next,
+        ),
+        (
+            "v_wmma_scale_f32_16x16x128_f8f6f4 v[0:7], v[8:23], v[24:39], v[40:47], v1, v2",
+            Flow::Next,
+        ),
+        (
+            "v_wmma_scale16_f32_32x16x128_f4 v[0:15], v[16:31], v[32:39], v[40:55], v[2:3], v[4:5]",
+            Flow::Next,
+        ),
+        ("tensor_load_to_lds s[0:3], s[4:11]", Flow::Next),
+    ];
+    let (chip, folder) = (
+        Target::from_name("gfx1250").unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    let object = assemble(chip, &cases.map(|case| case.0).join("\n"), folder.path());
+    let (lines, _) = disassemble(chip, &object, 0);
+    check_all(chip, &lines, cases.len());
+    let flow = |line: &Line| Instruction::decode(chip.family, &line.bytes).unwrap().flow;
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(flow)),
+        cases.map(|case| case.1)
+    );
+}
+
 #[test]
 fn compiled_kernels_decode_as_llvm_says() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mixture.cl");
@@ -273,6 +350,7 @@ fn compiled_kernels_decode_as_llvm_says() {
             let object = Sample::new(&source)
                 .targets([chip.name])
                 .flags([*level, "-g0"])
+                .flags(library_flags(chip).iter().map(String::as_str))
                 .build();
             let (lines, whole) = disassemble(chip, &object, 0);
             assert!(whole);
@@ -305,10 +383,6 @@ fn random_instructions_decode_as_llvm_says() {
     let mut random = fastrand::Rng::with_seed(3);
     let count = if long() { 100_000 } else { 5000 };
     let folder = tempfile::tempdir().unwrap();
-    let (source, object) = (
-        folder.path().join("random.s"),
-        folder.path().join("random.o"),
-    );
     for chip in chips() {
         let mut text = String::new();
         for index in 0..count {
@@ -318,23 +392,13 @@ fn random_instructions_decode_as_llvm_says() {
             let [mut first, second, third] = [sparse(), sparse(), sparse()];
             first |= match random.u8(..8) {
                 0 => random.u32(0x17d..=0x17f) << 23 | random.u32(..128) << 16,
-                1 => random.u32(..) & !0x1ff | random.choice([255, 250, 249, 233]).unwrap(),
+                1 => random.u32(..) & !0x1ff | random.choice([255, 254, 250, 249, 233]).unwrap(),
                 2 => random.u32(..) & 0xff80_0000,
                 _ => 0xc000_0000 | random.u32(..16) << 26,
             };
             text += &format!("word{index}: .long {first}, {second}, {third}, 1, 1, 1, 1, 1\n");
         }
-        fs::write(&source, text).unwrap();
-        let flags = [
-            "-triple=amdgcn-amd-amdhsa",
-            "-filetype=obj",
-            &format!("-mcpu={chip}"),
-            "-o",
-        ];
-        run(Command::new("llvm-mc-22")
-            .args(flags)
-            .args([&object, &source]))
-        .success();
+        let object = assemble(chip, &text, folder.path());
         let (mut lines, mut start) = (Vec::new(), 0);
         while start < count * STRIDE {
             let (mut part, whole) = disassemble(chip, &object, start);

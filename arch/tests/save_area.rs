@@ -1,8 +1,8 @@
 //! Save areas and state words, against figures worked out from AMD's layouts and on random input.
 
 use wavestub_arch::save_area::{Allocation, PREAMBLE_WORDS, Placement, Record, walk};
-use wavestub_arch::state::State;
-use wavestub_arch::{Family, Register, ScratchRing, Target};
+use wavestub_arch::state::{Role, State};
+use wavestub_arch::{Family, GlobalScratch, Register, ScratchRing, Target};
 
 fn family(name: &str) -> &'static Family {
     Target::from_name(name).unwrap().family
@@ -36,18 +36,79 @@ fn a_gfx90a_record_has_its_registers_where_the_hardware_puts_them() {
 }
 
 #[test]
+fn a_gfx1250_record_has_its_registers_where_the_drivers_handler_puts_them() {
+    // 1,024 VGPRs and 320 KiB of LDS; two workgroups of one wave, the first and last of a cluster.
+    let stack = [0, 0, 0x8105_003f, 0, 0x0800_3000, 0x1000_3000];
+    let (vectors, size) = (1024 * 128, 1024 * 128 + 512 + 512 + 320 * 1024);
+    let records = walk(family("gfx1250"), &stack, 2 * size, 2 * size as u32).unwrap();
+    let record = records[1];
+    assert!(record.start == 0 && record.placement.first && record.placement.last);
+    assert_eq!(
+        (record.placement.engine, records[0].placement.engine),
+        (0, 0)
+    );
+    for (register, offset) in [
+        (Register::HighVector(1023), vectors - 128),
+        (Register::Vcc, vectors + 4 * 106),
+        (Register::Ttmp(4), vectors + 512 - 0x40 + 0x10),
+        (Register::M0, vectors + 512),
+        (Register::XnackMask, vectors + 512 + 0x1c),
+        (Register::Status, vectors + 512 + 0x34),
+    ] {
+        assert_eq!(record.locate(register).unwrap().0, offset, "{register}");
+    }
+    assert_eq!(record.state(), vectors + 512 - 0x40);
+    assert_eq!(record.lds(), Some(vectors + 1024));
+    assert_eq!(Allocation::decode(family("gfx1250"), 0x8000_003f), None);
+}
+
+#[test]
+fn a_gfx1250_wave_keeps_its_place_in_the_cluster_and_its_replay_state_through_a_stop() {
+    // The ttmps come first. This is workgroup (1,2,0) of cluster (5,6,7), whose size is (2,4,2).
+    let mut words = [0u32; 32];
+    (words[6], words[7], words[8], words[9]) = (0x6f13_1021, 0x0007_0006, 1 << 30, 5);
+    (words[11], words[16 + 2], words[16 + 8]) = (0xf07f_c000, 0x01ff_ffff, 0x9000);
+    let bytes = words.map(u32::to_le_bytes).concat().try_into().unwrap();
+    let mut state = State::parse(family("gfx1250"), &bytes);
+    assert_eq!(state.to_bytes(), bytes);
+    state.adopt(true, 11);
+    assert_eq!((state.is_stopped(), state.trap_id()), (false, 0));
+    state.stop(None);
+    state.set_trap_id(15);
+    state.unstop(false);
+    state.clear_causes();
+    let ttmp = |index| state.get(Register::Ttmp(index)).unwrap();
+    assert_eq!((ttmp(6), ttmp(11)), (0x0f13_1021, 0x007f_c000));
+    let cluster = state.coordinates().unwrap().workgroup;
+    assert_eq!(state.workgroup_in(cluster, [2, 4, 2]), [11, 26, 14]);
+    assert_eq!(state.pc(), 0x01ff_ffff << 32);
+    assert_eq!(state.vgpr(3, Role::Result), Register::HighVector(259));
+    assert_eq!(state.vgpr(3, Role::Address), Register::HighVector(515));
+}
+
+#[test]
+fn a_generic_pointer_to_global_scratch_has_its_lane_on_top() {
+    // Byte 9 of lane 3 lies at 0x7f00_0000_1000 + 2 * 128 + 3 * 4 + 1.
+    let place = GlobalScratch::of_lane(0x7f00_0000_1000, 3, 9);
+    assert_eq!(place.to_aperture(), 0x0030_03f8_0000_0089);
+    assert_eq!(GlobalScratch::from_aperture(place.to_aperture()), place);
+    assert_eq!(place.row(), (0x7f00_0000_1100, 1));
+    assert_eq!(place.address_in(0x7f00_0000_1000), Some(9));
+}
+
+#[test]
 fn what_is_encoded_is_walked_back() {
     let mut random = fastrand::Rng::with_seed(1);
     for family in Target::chips().map(|chip| chip.family) {
         let (mut stack, mut records, mut cursor) = (vec![0; PREAMBLE_WORDS], Vec::new(), 1 << 32);
         for _ in 0..50 {
             let wanted = Allocation {
-                lanes: if family.has_wave32() && random.bool() {
+                lanes: if family.has_wave32() && (random.bool() || !family.has_wave64()) {
                     32
                 } else {
                     64
                 },
-                vgprs: random.u32(1..=256),
+                vgprs: random.u32(1..=if family.has_vgpr_banks() { 1024 } else { 256 }),
                 acc_vgprs: if family.has_acc_vgprs() {
                     random.u32(..=256)
                 } else {

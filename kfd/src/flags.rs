@@ -133,6 +133,14 @@ bitflags! {
         const PRECISE_ALU = 1 << 30;
     }
 
+    /// A device's `capability2`. An older driver leaves it out of the snapshot.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+    #[repr(transparent)]
+    pub struct Capability2: u32 {
+        /// It has [`DebugFlags::LDS_OUT_OF_RANGE`].
+        const LDS_OUT_OF_RANGE = 1 << 1;
+    }
+
     /// A device's `debug_prop`, in the topology and in its snapshot.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
     #[repr(transparent)]

@@ -141,7 +141,7 @@ mod tests {
         assert_eq!(size_of::<gem::HandleEntry>(), 40);
         assert_eq!(size_of::<RuntimeInfo>(), 16);
         assert_eq!(size_of::<QueueEntry>(), 64);
-        assert_eq!(size_of::<DeviceEntry>(), 120);
+        assert_eq!(size_of::<DeviceEntry>(), 128);
         assert_eq!(size_of::<MemoryException>(), 32);
         assert_eq!(size_of::<SaveAreaHeader>(), 40);
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Capability, DebugProperties, Exceptions, GpuId, QueueId};
+use crate::{Capability, Capability2, DebugProperties, Exceptions, GpuId, QueueId};
 
 /// What the runtime told the driver about itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -94,6 +94,10 @@ pub struct DeviceEntry {
     pub capability: Capability,
     /// The details of its debug support.
     pub debug_prop: DebugProperties,
+    /// What else it can do.
+    pub capability2: Capability2,
+    /// Padding.
+    pub pad: u32,
 }
 
 /// The data of [`Exceptions::DEVICE_MEMORY_VIOLATION`] and of a memory event.

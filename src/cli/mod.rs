@@ -72,6 +72,9 @@ struct Precision {
     /// Stop waves right after an arithmetic exception
     #[arg(long)]
     precise_alu: bool,
+    /// Stop waves that access LDS beyond their workgroup's, on gfx1250
+    #[arg(long)]
+    lds_range: bool,
 }
 
 impl Precision {
@@ -79,6 +82,7 @@ impl Precision {
         Settings {
             precise_memory: self.precise_memory,
             precise_alu: self.precise_alu,
+            lds_range: self.lds_range,
             ..Settings::default()
         }
     }

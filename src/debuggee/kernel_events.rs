@@ -196,6 +196,7 @@ mod tests {
                 kernarg: 0,
                 grid,
                 workgroup_size,
+                cluster_size: [1; 3],
                 lds_size: 0,
                 private_size: 0,
             };

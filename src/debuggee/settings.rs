@@ -13,6 +13,8 @@ pub struct Settings {
     pub precise_memory: bool,
     /// Whether a wave stops right after an arithmetic exception.
     pub precise_alu: bool,
+    /// Whether an access beyond the workgroup's LDS stops a wave.
+    pub lds_range: bool,
     /// The arithmetic exceptions that stop a wave.
     pub arithmetic_traps: TrapMask,
     /// Whether source steps go on while the focus lane is off.
@@ -37,6 +39,7 @@ impl Default for Settings {
         Self {
             precise_memory: false,
             precise_alu: false,
+            lds_range: false,
             arithmetic_traps: TrapMask::empty(),
             follow_lane: true,
             step_alone: true,
@@ -56,6 +59,7 @@ impl Settings {
         *self = Self {
             precise_memory: self.precise_memory,
             precise_alu: self.precise_alu,
+            lds_range: self.lds_range,
             arithmetic_traps: self.arithmetic_traps,
             follow_lane: self.follow_lane,
             step_alone: self.step_alone,
@@ -77,6 +81,12 @@ impl Process {
         Ok(())
     }
 
+    pub fn set_lds_range(&mut self, on: bool) -> Result<(), Error> {
+        self.gpu_mut()?.0.set_lds_range(on)?;
+        self.settings.lds_range = on;
+        Ok(())
+    }
+
     /// Returns what else the choice changes in the program, if anything.
     pub fn set_arithmetic_traps(&mut self, traps: TrapMask) -> Result<Option<String>, Error> {
         let remark = self.gpu_mut()?.0.set_arithmetic_traps(traps)?;
@@ -89,6 +99,7 @@ impl Process {
         let Settings {
             precise_memory,
             precise_alu,
+            lds_range,
             arithmetic_traps,
             ..
         } = self.settings;
@@ -98,6 +109,9 @@ impl Process {
         }
         if precise_alu {
             self.settings.precise_alu = self.with_gpu(|gpu| gpu.set_precise_alu(true)).is_some();
+        }
+        if lds_range {
+            self.settings.lds_range = self.with_gpu(|gpu| gpu.set_lds_range(true)).is_some();
         }
         if !arithmetic_traps.is_empty() {
             self.with_gpu(|gpu| gpu.set_arithmetic_traps(arithmetic_traps));

@@ -58,8 +58,9 @@ impl Agent {
                  update the amdgpu firmware, or hide this GPU's render node from the process",
             )
         } else {
-            Target::from_version(self.version())
-                .ok_or("it is not among the targets that ROCm can debug, so its waves run unseen")
+            Target::from_version(self.version()).ok_or(
+                "it is not among the targets that this wavestub knows, so its waves run unseen",
+            )
         }
     }
 

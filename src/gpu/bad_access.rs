@@ -91,7 +91,7 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn obstacle(&self, suspect: &Suspect, touch: &Touch) -> Option<(Obstacle, u64)> {
-        let (gpu, xnack) = (self.gpu, self.wave.state.replays_faults());
+        let (gpu, xnack) = (self.gpu, self.wave.state.may_have_xnack());
         if touch.space == AddressSpace::Global && self.mappings.all(gpu).is_some() {
             let last = touch.address.saturating_add(u64::from(touch.size) - 1);
             let writes = suspect.access.kind != Kind::Load;
@@ -106,8 +106,8 @@ impl<'a> Search<'a> {
             !error.is_unavailable()
                 || (matches!(error, Error::NotDumped(_)) && gpu.has_whole_memory())
         };
-        (touch.space != AddressSpace::Local && read.is_err_and(is_unmapped))
-            .then_some((Obstacle::Unmapped, 0))
+        let can_fail = touch.space != AddressSpace::Local || gpu.settings.lds_range;
+        (can_fail && read.is_err_and(is_unmapped)).then_some((Obstacle::Unmapped, 0))
     }
 
     /// Every touch that can still be worked out, nearest first, with its obstacle's mapping.
@@ -228,7 +228,7 @@ impl Gpu {
             instruction,
             exact,
         };
-        let xnack = wave.state.replays_faults();
+        let xnack = wave.state.may_have_xnack();
         let only_page = BadAccess {
             page,
             obstacle: page.and_then(|page| mappings.obstacle_of(self, &page, xnack)),
@@ -256,7 +256,12 @@ impl Gpu {
             is_probable,
         }) = search.find()
         {
-            let address = self.to_generic(wave.id, touch.space, touch.address);
+            let address = self.to_generic(
+                wave.id,
+                touch.lane.unwrap_or_default(),
+                touch.space,
+                touch.address,
+            );
             let access = BadAccess {
                 page: page.filter(|_| is_in_page),
                 operands: Some((
@@ -268,6 +273,7 @@ impl Gpu {
                 is_probable,
                 overwritten: false,
                 is_private: touch.space == AddressSpace::PrivateLane,
+                is_local: touch.space == AddressSpace::Local,
             };
             return stop(access, touch.lane, Some(suspect.address), exact);
         }

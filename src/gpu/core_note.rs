@@ -140,6 +140,7 @@ impl WaveRecord {
     /// The access lies in the page that its device reported.
     const IN_PAGE: u16 = 32;
     const PROBABLE: u16 = 64;
+    const LOCAL: u16 = 2048;
     /// The flag of each obstacle.
     const OBSTACLES: [(u16, Obstacle); 4] = [
         (128, Obstacle::Unmapped),
@@ -161,6 +162,7 @@ impl WaveRecord {
             (Self::OVERWRITTEN, access.overwritten),
             (Self::IN_PAGE, access.page.is_some()),
             (Self::PROBABLE, access.is_probable),
+            (Self::LOCAL, access.is_local),
         ];
         let obstacles = Self::OBSTACLES.map(|(flag, it)| (flag, access.obstacle == Some(it)));
         let (kind, size, address) = access.operands.map_or((0, 0, 0), |(kind, size, address)| {
@@ -197,6 +199,7 @@ impl WaveRecord {
                 obstacle: (Self::OBSTACLES.into_iter())
                     .find_map(|(flag, it)| self.has(flag).then_some(it)),
                 is_probable: self.has(Self::PROBABLE),
+                is_local: self.has(Self::LOCAL),
                 overwritten: self.has(Self::OVERWRITTEN),
                 ..*access
             };

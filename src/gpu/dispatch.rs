@@ -25,6 +25,26 @@ struct Packet {
     completion_signal: u64,
 }
 
+impl Packet {
+    /// The grid in work-items, and a cluster in workgroups.
+    fn shape(&self) -> ([u32; 3], [u32; 3]) {
+        // The header cannot tell, since it is made invalid once the packet has been taken. But
+        // `hsa_amd_ext_kernel_dispatch_packet_t` has its dimensions where a plain one has zeros.
+        let [format, setup] = self.setup.to_le_bytes();
+        if !matches!(format, 3 | 4) || setup == 0 {
+            return (self.grid_size, [1; 3]);
+        }
+        let [x, y_and_z, sizes] = self.grid_size;
+        let clusters = [x, y_and_z & 0xffff, y_and_z >> 16];
+        let size: [u32; 3] = std::array::from_fn(|axis| sizes.to_le_bytes()[axis].max(1).into());
+        let items = |axis: usize| size[axis] * u32::from(self.workgroup_size[axis]);
+        (
+            std::array::from_fn(|axis| clusters[axis].saturating_mul(items(axis))),
+            size,
+        )
+    }
+}
+
 /// One launch of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dispatch {
@@ -40,6 +60,8 @@ pub struct Dispatch {
     pub grid: [u32; 3],
     /// A whole workgroup, in work-items. No side is zero.
     pub workgroup_size: [u32; 3],
+    /// A cluster, in workgroups. No side is zero, and without clusters each is 1.
+    pub cluster_size: [u32; 3],
     /// The bytes of LDS for each workgroup.
     pub lds_size: u32,
     /// The bytes of private memory for each work-item.
@@ -53,12 +75,14 @@ impl Dispatch {
         let entry_offset = memory
             .read_pod(packet.kernel_object.checked_add(descriptor::ENTRY_OFFSET)?)
             .ok()?;
+        let (grid, cluster_size) = packet.shape();
         Some(Self {
             id,
+            cluster_size,
             entry: packet.kernel_object.checked_add_signed(entry_offset)?,
             descriptor: packet.kernel_object,
             kernarg: packet.kernarg_address,
-            grid: packet.grid_size.map(|side| side.max(1)),
+            grid: grid.map(|side| side.max(1)),
             workgroup_size: packet.workgroup_size.map(|side| side.max(1).into()),
             lds_size: packet.group_segment_size,
             private_size: packet.private_segment_size,

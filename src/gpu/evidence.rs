@@ -113,6 +113,24 @@ impl Gpu {
                 return (clause, true);
             }
         }
+        let (mut suspects, exact) = self.suspects_behind(wave, outcome, look_back);
+        // No public source says whether gfx1250, whose XNACK is always on, goes back as gfx9 does.
+        if outcome.causes.memory_violation
+            && wave.state.may_have_xnack()
+            && outcome.stepped.is_none()
+        {
+            suspects.extend(self.clause_at_pc(wave));
+        }
+        (suspects, exact)
+    }
+
+    /// Those of [`Self::suspects`] that the wave has moved past.
+    fn suspects_behind(
+        &self,
+        wave: &Wave,
+        outcome: &Outcome,
+        look_back: &mut LookBack,
+    ) -> (Vec<Suspect>, bool) {
         if !self.settings.precise_memory && outcome.stepped.is_none() {
             return (self.earlier_accesses(wave, look_back), false);
         }

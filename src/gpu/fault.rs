@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nix::unistd::Pid;
 use wavestub_arch::Register;
-use wavestub_arch::access::Operands;
 use wavestub_arch::effect::Effect;
 use wavestub_arch::instruction::{ASSERT_TRAP, BREAKPOINT_TRAP, DEBUG_TRAP, TRAP_BYTES};
+use wavestub_arch::state::Role;
 use wavestub_kfd::{Capability, Exceptions, GpuId, MemoryException, QueueId, TrapMask};
 
 use super::bad_access::{Mappings, only};
@@ -314,9 +314,9 @@ impl Gpu {
             let operands = WaveOperands::new(self, wave);
             let has = |lane: &Lane, test: &dyn Fn(u32) -> bool| {
                 effect.vectors().any(|result| match result.register() {
-                    Register::Vector(index) => {
-                        operands.vector(index, lane.0.into()).is_some_and(test)
-                    }
+                    Register::Vector(index) => operands
+                        .vector_as(Role::Result, index, lane.0.into())
+                        .is_some_and(test),
                     _ => false,
                 })
             };

@@ -201,53 +201,6 @@ impl Gpu {
         Ok(())
     }
 
-    /// The apertures of a wave's GPU: each space with its first and last generic address.
-    fn apertures(&self, wave: &Wave) -> impl Iterator<Item = (AddressSpace, u64, u64)> {
-        let device = self
-            .agents
-            .iter()
-            .find(|agent| agent.id == wave.agent)
-            .map(|agent| &agent.device);
-        device.into_iter().flat_map(|device| {
-            [
-                (AddressSpace::Local, device.lds_base, device.lds_limit),
-                (
-                    AddressSpace::PrivateLane,
-                    device.scratch_base,
-                    device.scratch_limit,
-                ),
-            ]
-        })
-    }
-
-    /// The space and address that a generic address stands for.
-    pub fn resolve_generic(&self, wave: WaveId, address: u64) -> Result<(AddressSpace, u64)> {
-        let inside = self
-            .apertures(self.wave(wave)?)
-            .find(|&(_, base, limit)| base != 0 && (base..=limit).contains(&address));
-        Ok(
-            inside.map_or((AddressSpace::Global, address), |(space, base, _)| {
-                (space, address - base)
-            }),
-        )
-    }
-
-    /// The generic address that stands for an address of some space. Null stays null.
-    pub fn to_generic(&self, wave: WaveId, space: AddressSpace, address: u64) -> Result<u64> {
-        let wave = self.wave(wave)?;
-        let base = match space {
-            _ if address == space.null() => return Ok(AddressSpace::Generic.null()),
-            AddressSpace::Global | AddressSpace::Generic => 0,
-            AddressSpace::PrivateWave => self.scratch(wave)?.0,
-            AddressSpace::Local | AddressSpace::PrivateLane => {
-                let aperture = self.apertures(wave).find(|aperture| aperture.0 == space);
-                aperture.ok_or(Error::Unreadable { space, address })?.1
-            }
-        };
-        base.checked_add(address)
-            .ok_or(Error::Unreadable { space, address })
-    }
-
     /// The bytes of private memory that each lane of a wave has.
     pub fn private_size(&self, wave: WaveId) -> Result<u64> {
         let wave = self.wave(wave)?;
@@ -290,10 +243,21 @@ impl Gpu {
         };
         Ok(match space {
             AddressSpace::Global => Backing::Global(address),
-            AddressSpace::Generic => {
-                let (space, address) = self.resolve_generic(wave.id, address)?;
-                self.backing(wave, lane, space, address, length)?
-            }
+            AddressSpace::Generic => match self.global_scratch(wave, address) {
+                Some(place) => {
+                    let (base, address) = place.row();
+                    Backing::Interleaved {
+                        base,
+                        address,
+                        lane: place.lane,
+                        lanes: wave.lanes,
+                    }
+                }
+                None => {
+                    let (space, address) = self.resolve_generic(wave.id, lane, address)?;
+                    self.backing(wave, lane, space, address, length)?
+                }
+            },
             AddressSpace::Local => {
                 check(wave.lds_size.into())?;
                 Backing::Linear(

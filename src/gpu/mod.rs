@@ -9,6 +9,7 @@
 
 pub mod abilities;
 mod agent;
+mod aperture;
 mod bad_access;
 mod breakpoint;
 mod buffer_object;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use wavestub_arch::access::{Access, Operands};
 use wavestub_arch::hw::status;
 use wavestub_arch::instruction::{ScalarOperand, TRAP_BYTES, word};
+use wavestub_arch::state::Role;
 use wavestub_arch::{AddressSpace, Register};
 
 use super::{Error, Gpu, Lane, Result, Wave, WaveId};
@@ -150,7 +151,7 @@ impl Wave {
 pub struct WaveOperands<'a> {
     gpu: &'a Gpu,
     wave: &'a Wave,
-    vectors: RefCell<BTreeMap<u8, Option<Vec<u8>>>>,
+    vectors: RefCell<BTreeMap<Register, Option<Vec<u8>>>>,
 }
 
 impl<'a> WaveOperands<'a> {
@@ -160,6 +161,17 @@ impl<'a> WaveOperands<'a> {
             wave,
             vectors: RefCell::default(),
         }
+    }
+
+    /// One lane of the VGPR that an instruction's operand names.
+    pub fn vector_as(&self, role: Role, index: u8, lane: u32) -> Option<u32> {
+        let register = self.wave.state.vgpr(index, role);
+        let mut vectors = self.vectors.borrow_mut();
+        let fetch = || self.gpu.read_register(self.wave.id, register).ok();
+        word(
+            vectors.entry(register).or_insert_with(fetch).as_ref()?,
+            lane as usize,
+        )
     }
 
     /// Each place that one of `lanes` touches in `access`, with generic addresses resolved.
@@ -177,7 +189,7 @@ impl<'a> WaveOperands<'a> {
             places.filter_map(move |(space, address)| {
                 let (space, address) = match space {
                     AddressSpace::Generic => {
-                        self.gpu.resolve_generic(self.wave.id, address).ok()?
+                        self.gpu.resolve_generic(self.wave.id, lane, address).ok()?
                     }
                     _ => (space, address),
                 };
@@ -216,16 +228,7 @@ impl Operands for WaveOperands<'_> {
     }
 
     fn vector(&self, index: u8, lane: u32) -> Option<u32> {
-        let mut vectors = self.vectors.borrow_mut();
-        let fetch = || {
-            self.gpu
-                .read_register(self.wave.id, Register::Vector(index))
-                .ok()
-        };
-        word(
-            vectors.entry(index).or_insert_with(fetch).as_ref()?,
-            lane as usize,
-        )
+        self.vector_as(Role::Address, index, lane)
     }
 
     fn lane_address(&self, scratch_address: u64) -> Option<u64> {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
-use wavestub_arch::state::{Causes, STATE_BYTES, State};
+use wavestub_arch::state::{Causes, Coordinates, STATE_BYTES, State};
 use wavestub_kfd::{Exceptions, QueueEntry, QueueId, QueueType};
 
 use super::bad_access::Mappings;
@@ -175,7 +175,12 @@ impl Gpu {
     /// If all are there, no wave can have come or gone, and the halted ones need no reading.
     fn scan_movers(&mut self, id: QueueId, outcomes: &mut Vec<Outcome>) -> Result<bool> {
         let queue = &self.queues[&id];
-        if queue.corrupt || 2 * queue.movers.len() > queue.slots.len() {
+        // A signal of a cluster's barrier changes the halted waves of other workgroups too.
+        let is_in_cluster = |id| self.waves.get(id).and_then(Wave::cluster).is_some();
+        if queue.corrupt
+            || 2 * queue.movers.len() > queue.slots.len()
+            || queue.movers.iter().any(is_in_cluster)
+        {
             return Ok(false);
         }
         let seats = queue
@@ -187,7 +192,7 @@ impl Gpu {
             .collect();
         let addresses: Vec<u64> = seats
             .iter()
-            .map(|&(_, slot)| queue.slots[slot as usize].record.hwregs())
+            .map(|&(_, slot)| queue.slots[slot as usize].record.state())
             .collect();
         let blocks = self.memory.gather::<STATE_BYTES>(&addresses)?;
         let states: Vec<State> = blocks
@@ -225,7 +230,7 @@ impl Gpu {
         let members = groups.filter_map(|first| {
             (queue.slots[first..].split_inclusive(|it| it.record.placement.last)).next()
         });
-        let addresses: Vec<u64> = members.flatten().map(|it| it.record.hwregs()).collect();
+        let addresses: Vec<u64> = members.flatten().map(|it| it.record.state()).collect();
         for block in self.memory.gather::<STATE_BYTES>(&addresses)? {
             let saved = State::parse(queue.target.family, &block);
             if let Some(wave) = self.waves.get_mut(&WaveId(saved.wave_id())) {
@@ -238,11 +243,7 @@ impl Gpu {
     fn scan_all(&mut self, id: QueueId, outcomes: &mut Vec<Outcome>) -> Result<()> {
         let queue = &self.queues[&id];
         let (family, epoch, trusted) = (queue.target.family, queue.epoch, !queue.predates_us);
-        let addresses: Vec<u64> = queue
-            .slots
-            .iter()
-            .map(|slot| slot.record.hwregs())
-            .collect();
+        let addresses: Vec<u64> = queue.slots.iter().map(|slot| slot.record.state()).collect();
         let firsts: Vec<bool> = queue
             .slots
             .iter()
@@ -307,7 +308,9 @@ impl Gpu {
             let dispatch = dispatches
                 .entry(place.packet)
                 .or_insert_with(|| queue.dispatch(&self.memory, place.packet));
-            Some((dispatch.clone()?, place))
+            let dispatch = dispatch.clone()?;
+            let workgroup = state.workgroup_in(place.workgroup, dispatch.cluster_size);
+            Some((dispatch, Coordinates { workgroup, ..place }))
         });
         let allocation = queue.slots[seat.slot as usize].record.allocation;
         let group = group.unwrap_or(wave);

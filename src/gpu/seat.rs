@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use wavestub_arch::state::WAVE_ID_OFFSET;
 use wavestub_kfd::QueueId;
 
 use super::queue::{Queue, Slot};
@@ -152,7 +151,7 @@ impl Gpu {
                 state.set_pc(flight.site);
                 state.set_stepping(true);
             }
-            addresses.push(self.slot(wave)?.1.record.hwregs());
+            addresses.push(self.slot(wave)?.1.record.state());
             blocks.push(state.to_bytes());
         }
         self.memory.scatter(&addresses, &blocks)
@@ -160,5 +159,5 @@ impl Gpu {
 }
 
 fn id_address(slot: &Slot) -> u64 {
-    slot.record.hwregs() + WAVE_ID_OFFSET
+    slot.record.wave_id()
 }

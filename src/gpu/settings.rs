@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use wavestub_arch::hw::descriptor::{RSRC_OFFSET, RSRC1_DX10_CLAMP, RSRC2_EXCP_EN};
-use wavestub_kfd::{Capability, DebugFlags, TrapMask};
+use wavestub_kfd::{Capability, Capability2, DebugFlags, TrapMask};
 
 use super::wave::Intent;
 use super::{CodeObject, Error, Gpu, Result, Stop, StopReason};
@@ -18,6 +18,7 @@ const USE_AUTOSTEP: &str = ": `monitor autostep` is as exact, but slower";
 pub struct Settings {
     pub precise_memory: bool,
     pub precise_alu: bool,
+    pub lds_range: bool,
     pub arithmetic: TrapMask,
     /// What the two resource words of each changed kernel descriptor held.
     pub kernels: BTreeMap<u64, [u32; 2]>,
@@ -48,6 +49,28 @@ impl Gpu {
             self.require(Capability::PRECISE_ALU, "precise ALU mode", USE_AUTOSTEP)?;
         }
         self.set_precision(self.settings.precise_memory, on)
+    }
+
+    /// Makes an access beyond the workgroup's LDS an address error. Otherwise it does nothing.
+    pub fn set_lds_range(&mut self, on: bool) -> Result<()> {
+        if on {
+            self.require_lds_range()?;
+        }
+        self.settings.lds_range = on;
+        self.set_precision(self.settings.precise_memory, self.settings.precise_alu)
+    }
+
+    /// An older driver would take the flag and ignore it.
+    fn require_lds_range(&self) -> Result<()> {
+        let can = |it: Capability2| it.contains(Capability2::LDS_OUT_OF_RANGE);
+        match self.agents.iter().find(|it| !can(it.device.capability2)) {
+            Some(agent) => Err(Error::Unsupported {
+                agent: agent.to_string(),
+                feature: "check of the LDS range",
+                cure: ": that takes gfx1250, and version 1.21 of the driver's interface",
+            }),
+            None => Ok(()),
+        }
     }
 
     /// The driver's modes hold for a whole process, so each of its GPUs must have them.
@@ -84,7 +107,13 @@ impl Gpu {
 
     /// Tells a runtime that has just started what was chosen before.
     pub(super) fn apply_precision(&mut self) -> Result<()> {
-        if self.settings.precise_memory || self.settings.precise_alu {
+        if self.settings.lds_range
+            && let Err(error) = self.require_lds_range()
+        {
+            self.settings.lds_range = false;
+            self.notice(format_args!("{error}"));
+        }
+        if self.settings.precise_memory || self.settings.precise_alu || self.settings.lds_range {
             self.send_precision()
         } else {
             Ok(())
@@ -95,9 +124,11 @@ impl Gpu {
         let mut flags = DebugFlags::empty();
         flags.set(DebugFlags::PRECISE_MEMORY, self.settings.precise_memory);
         flags.set(DebugFlags::PRECISE_ALU, self.settings.precise_alu);
+        flags.set(DebugFlags::LDS_OUT_OF_RANGE, self.settings.lds_range);
         let sent = self.driver()?.set_flags(flags);
         sent.inspect_err(|_| {
-            (self.settings.precise_memory, self.settings.precise_alu) = (false, false)
+            (self.settings.precise_memory, self.settings.precise_alu) = (false, false);
+            self.settings.lds_range = false;
         })
     }
 
@@ -124,6 +155,7 @@ impl Gpu {
         self.change_arithmetic_traps(TrapMask::empty())?;
         if std::mem::take(&mut self.settings.precise_memory)
             | std::mem::take(&mut self.settings.precise_alu)
+            | std::mem::take(&mut self.settings.lds_range)
         {
             self.send_precision()?;
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use wavestub_arch::hw::status;
-use wavestub_arch::instruction::{self, Condition, Flow, Instruction, ScalarOperand};
+use wavestub_arch::instruction::{self, Barrier, Condition, Flow, Instruction, ScalarOperand};
 
 use super::breakpoint::Breakpoints;
 use super::wave::{Flight, Intent};
@@ -16,6 +16,8 @@ use super::{Event, Gpu, Result, Stop, StopReason, Wave, WaveId};
 
 /// How many instructions of one wave are simulated in a row, so that a loop of branches ends.
 const MAX_SIMULATED: usize = 64;
+/// The length of `s_barrier` and of `s_barrier_wait`.
+const BARRIER_BYTES: u64 = 4;
 
 /// An instruction, as the program has it.
 #[derive(Clone, Copy)]
@@ -31,6 +33,16 @@ impl Fetched {
 
     fn flow(&self) -> Flow {
         self.decoded.map_or(Flow::Irregular, |decoded| decoded.flow)
+    }
+
+    /// The barrier that it waits at.
+    fn barrier(&self, wave: &Wave) -> Barrier {
+        Barrier::of(wave.family(), self.bytes())
+    }
+
+    /// Whether it is a barrier that would hold `wave` now.
+    fn holds(&self, wave: &Wave) -> bool {
+        self.flow() == Flow::Barrier && !wave.state.has_completed(self.barrier(wave))
     }
 
     fn is_sequential(&self) -> bool {
@@ -70,7 +82,7 @@ impl Gpu {
         let pc = wave.state.pc();
         let next = self.fetch(wave, pc);
         match next.flow() {
-            Flow::Barrier if wave.state.barrier_is_complete() => None,
+            Flow::Barrier if !next.holds(wave) => None,
             Flow::Barrier => Some(pc + next.bytes().len() as u64),
             _ => wave.state.in_barrier().then_some(pc),
         }
@@ -136,9 +148,7 @@ impl Gpu {
             let copy = queue.and_then(|queue| queue.copy_of(&self.memory, next.bytes()));
             if beneath && copy.is_none() {
                 let wave = &self.waves[&id];
-                let waits = next.flow() == Flow::Barrier
-                    && !wave.state.barrier_is_complete()
-                    && !self.group_has_gathered(wave);
+                let waits = next.holds(wave) && !self.group_has_gathered(wave);
                 if waits {
                     &mut in_place.waiting
                 } else {
@@ -164,16 +174,28 @@ impl Gpu {
         Ok(in_place)
     }
 
-    fn siblings<'a>(&'a self, wave: &'a Wave) -> impl Iterator<Item = &'a Wave> {
-        self.waves()
-            .filter(|other| other.group == wave.group && other.id != wave.id)
+    /// The waves that meet `wave` at the barrier that ends at `exit`.
+    fn siblings<'a>(&'a self, wave: &'a Wave, exit: u64) -> impl Iterator<Item = &'a Wave> {
+        let cluster = wave.cluster().filter(|_| {
+            let wait = self.fetch(wave, exit.wrapping_sub(BARRIER_BYTES));
+            wait.flow() == Flow::Barrier && wait.barrier(wave) == Barrier::Cluster
+        });
+        let is_in_cluster = move |other: &Wave| {
+            cluster.is_some()
+                && (other.queue, other.cluster(), other.dispatch())
+                    == (wave.queue, cluster, wave.dispatch())
+        };
+        self.waves().filter(move |other| {
+            other.id != wave.id && (other.group == wave.group || is_in_cluster(other))
+        })
     }
 
     /// Whether a wave's whole workgroup is ready to run the barrier beneath its breakpoint.
     fn group_has_gathered(&self, wave: &Wave) -> bool {
-        self.siblings(wave).all(|other| {
-            other.intent.moves() && other.past_breakpoint && other.state.pc() == wave.state.pc()
-        })
+        self.siblings(wave, wave.state.pc() + BARRIER_BYTES)
+            .all(|other| {
+                other.intent.moves() && other.past_breakpoint && other.state.pc() == wave.state.pc()
+            })
     }
 
     fn simulate_ahead(&mut self, id: WaveId, cache: &mut Cache) -> Result<()> {
@@ -193,7 +215,7 @@ impl Gpu {
                 }
                 break;
             }
-            if stepping && next.flow() == Flow::Barrier && !wave.state.barrier_is_complete() {
+            if stepping && next.holds(wave) {
                 return self.escort_siblings(id, after).map(drop);
             }
             let Some(pc) = self.simulate(wave, next.flow(), after) else {
@@ -252,7 +274,7 @@ impl Gpu {
                 wave.intent == Intent::Hold && !wave.has_fatal_stop() && !unheard(wave)
             };
             Ok(gpu
-                .siblings(gpu.wave(id)?)
+                .siblings(gpu.wave(id)?, exit)
                 .filter(free)
                 .map(|wave| wave.id)
                 .collect())
@@ -284,7 +306,7 @@ impl Gpu {
         };
         wave.intent == Intent::Escort(exit)
             && wave.family().has_split_barriers()
-            && self.siblings(wave).any(still_waits)
+            && self.siblings(wave, exit).any(still_waits)
     }
 
     /// Removes the traps that no escorted wave is heading for any more.

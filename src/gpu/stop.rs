@@ -58,6 +58,8 @@ pub struct BadAccess {
     pub overwritten: bool,
     /// Whether the address is one of private memory, and so past the end of that.
     pub is_private: bool,
+    /// Likewise for LDS.
+    pub is_local: bool,
 }
 
 /// Why a wave stopped.
@@ -220,6 +222,7 @@ impl fmt::Display for BadAccess {
             _ if self.is_private => {
                 "beyond private memory: a stack overflow, or an index out of range"
             }
+            _ if self.is_local => "beyond the workgroup's LDS",
             Some(Obstacle::Unmapped) => "page not mapped",
             Some(Obstacle::ReadOnly) => "read-only page",
             Some(Obstacle::Reserved) => {

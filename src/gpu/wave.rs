@@ -191,6 +191,15 @@ impl Wave {
         self.origin.as_ref().map(|(_, place)| place.workgroup)
     }
 
+    /// Its cluster's place in the grid, if it was launched in clusters of several workgroups.
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        let (dispatch, place) = self.origin.as_ref()?;
+        let size = Some(dispatch.cluster_size).filter(|size| *size != [1; 3])?;
+        Some(std::array::from_fn(|axis| {
+            place.workgroup[axis] / size[axis]
+        }))
+    }
+
     /// Its position in its workgroup.
     pub fn position(&self) -> Option<u32> {
         self.origin.as_ref().map(|(_, place)| place.position)

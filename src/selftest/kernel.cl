@@ -1,6 +1,12 @@
 // The kernels of `wavestub selftest`. tests/first_run.rs compiles them.
 
 // The kernel of the first checks; mod.rs has the same numbers.
+#ifdef __gfx1250__
+#define WAIT "s_wait_idle"
+#else
+#define WAIT "s_waitcnt 0"
+#endif
+
 enum { ITEMS = 32, RESULTS = 32, GATE = 64, WATCHED = 128 };
 
 kernel void selftest(volatile global int *cells) {
@@ -13,7 +19,7 @@ kernel void selftest(volatile global int *cells) {
   ulong address = (ulong)cells, aperture = (ulong)(volatile generic int *)&tile[0];
   // These registers say where the values are. s40 is written last.
   __asm volatile("v_mov_b32 v20, %0\n v_mov_b32 v21, %1\n v_mov_b32 v22, %2\n"
-                 "v_mov_b32 v23, %3\n v_mov_b32 v24, %4\n s_waitcnt 0\n s_mov_b32 s40, 0x1234"
+                 "v_mov_b32 v23, %3\n v_mov_b32 v24, %4\n" WAIT "\n s_mov_b32 s40, 0x1234"
                  :
                  : "v"(400 + item), "v"((uint)(ulong)&own[1]), "v"((uint)address),
                    "v"((uint)(address >> 32)), "v"((uint)(aperture >> 32))
@@ -34,7 +40,7 @@ enum { MEETING = 128, CULPRIT = 5 };
 // A debugger reads the cell at `at`, whose address is in v22 and v23, and adds one.
 kernel void visit(volatile global int *cells, volatile global int *at) {
   *at = 4321;
-  __asm volatile("v_mov_b32 v22, %0\n v_mov_b32 v23, %1\n s_waitcnt 0"
+  __asm volatile("v_mov_b32 v22, %0\n v_mov_b32 v23, %1\n" WAIT
                  :
                  : "v"((uint)(ulong)at), "v"((uint)((ulong)at >> 32))
                  : "v22", "v23", "memory");

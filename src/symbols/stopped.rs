@@ -49,8 +49,10 @@ impl WaveState for Stopped<'_> {
         })
     }
 
-    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
-        Ok(self.gpu.resolve_generic(self.wave.id(), generic)?)
+    fn resolve(&self, lane: u32, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
+        Ok(self
+            .gpu
+            .resolve_generic(self.wave.id(), Lane(lane as u8), generic)?)
     }
 
     fn read_register(

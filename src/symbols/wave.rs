@@ -72,7 +72,7 @@ pub trait WaveState {
     fn launch(&self) -> Option<Launch>;
 
     /// The space that a generic address leads to, and the address there.
-    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError>;
+    fn resolve(&self, lane: u32, generic: u64) -> Result<(AddressSpace, u64), AccessError>;
 
     /// Reads part of a register. Lane `n` of a vector register is at offset `4 * n`.
     fn read_register(

@@ -82,12 +82,15 @@ impl Lens {
     }
 
     /// The window address for a generic address of LDS or private memory; any other is unchanged.
-    /// lldb's cache would keep one lane's bytes for the next, so it gets no such help.
+    /// lldb's cache would keep one lane's bytes for the next, so it gets such help only with an
+    /// address that names its lane.
     pub fn resolve(&self, process: &Process, thread: Thread, lane: Lane, address: u64) -> u64 {
         const FIRST_APERTURE: u64 = 1 << 48;
-        let wave = thread
-            .wave()
-            .filter(|_| self.client == Client::Gdb && address >= FIRST_APERTURE);
+        let names_lane =
+            |wave| (process.gpu()).is_ok_and(|gpu| gpu.owner_of(wave, address).is_some());
+        let wave = (thread.wave()).filter(|wave| {
+            address >= FIRST_APERTURE && (self.client == Client::Gdb || names_lane(*wave))
+        });
         let window = wave.and_then(|wave| {
             self.windows(process)
                 .through_aperture(process.gpu().ok()?, wave, lane, address)

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use wavestub_arch::Target;
 use wavestub_harness::{
-    Client, Launch, Node, Sample, Session, assert_matches, known_relative, long, scenarios,
+    Client, Launch, Node, Sample, Session, assert_matches, has_compiler, known_relative, long,
+    scenarios,
 };
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
 
 /// One chip of each family, or in the long form every chip.
 fn chips() -> Vec<&'static Target> {
-    let mut chips: Vec<_> = Target::chips().collect();
+    let mut chips: Vec<_> = Target::chips().filter(|it| has_compiler(it.name)).collect();
     if !long() {
         chips.dedup_by_key(|chip| chip.family);
     }
@@ -93,7 +94,7 @@ scenarios! {
     }
 
     fn generic_code_is_debugged_on_the_members_of_its_family(client) {
-        let mut members: Vec<_> = Target::chips().filter(|chip| chip.generic.is_some()).collect();
+        let mut members: Vec<_> = Target::chips().filter(|chip| chip.generic.is_some_and(has_compiler)).collect();
         if !long() {
             members.dedup_by_key(|chip| chip.generic);
         }

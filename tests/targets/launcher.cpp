@@ -4,6 +4,8 @@
 // GPU:FILE:MACH   the same, but the loader's check is shown this EF_AMDGPU_MACH
 // abi=N           claim this version of the debug ABI
 // cooperative     make the queues that follow cooperative
+// clusters=N      launch what follows as two clusters of N workgroups
+// handler=FILE    put this raw code in place of the runtime's trap handler
 // hold            once all waves run, print the pid and wait until a debugger clears `held`
 
 #include <dlfcn.h>
@@ -20,15 +22,17 @@
 #define CHECK(call) \
   if ((call) != HSA_STATUS_SUCCESS) std::fprintf(stderr, "launcher: %s failed\n", #call), _exit(2)
 
-constexpr int ITEMS = 96, CELLS = 2 * ITEMS;
-constexpr size_t ELF_ABI_VERSION = 8, ELF_MACH = 48, ELF_GENERIC_VERSION = 51, LARGEST_IMAGE = 1 << 20;
+constexpr int ITEMS = 96, GFX1201 = 0x4e;
+constexpr size_t ELF_ABI_VERSION = 8, ELF_MACH = 48, ELF_FEATURES = 49, ELF_GENERIC_VERSION = 51, LARGEST_IMAGE = 1 << 20;
 
 volatile int held;
 static std::vector<hsa_agent_t> gpus;
 static hsa_region_t shared;
+static int cluster_size;
 
 struct Launch {
   volatile int *cells;
+  int count;
   hsa_signal_t done;
 };
 
@@ -59,6 +63,8 @@ static hsa_executable_symbol_t load(hsa_agent_t gpu, const char *path, int mach)
   const size_t size = std::fread(image, 1, LARGEST_IMAGE, file);
   std::memcpy(header, image, sizeof header);
   if (mach) image[ELF_MACH] = mach, image[ELF_GENERIC_VERSION] = 0, image[ELF_ABI_VERSION] = 3;
+  // gfx1250 has XNACK and SRAM ECC, and its relative has neither.
+  if (mach == GFX1201) image[ELF_FEATURES] = 0;
   hsa_code_object_reader_t reader;
   hsa_executable_t executable;
   hsa_executable_symbol_t kernel;
@@ -73,7 +79,7 @@ static hsa_executable_symbol_t load(hsa_agent_t gpu, const char *path, int mach)
 }
 
 static Launch launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, hsa_queue_type_t type, volatile int *gate) {
-  Launch launch{allocate<int>(), {}};
+  Launch launch{allocate<int>(), 2 * ITEMS * (cluster_size ? cluster_size : 1), {}};
   auto **arguments = allocate<volatile int *>();
   arguments[0] = launch.cells, arguments[1] = gate;
   hsa_queue_t *queue;
@@ -86,29 +92,39 @@ static Launch launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, hsa_queue_
   get(HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE, &packet.group_segment_size);
   packet.private_segment_size = 1024;
   packet.setup = 1;
-  packet.workgroup_size_x = ITEMS, packet.grid_size_x = CELLS;
+  packet.workgroup_size_x = ITEMS, packet.grid_size_x = launch.count;
   packet.workgroup_size_y = packet.workgroup_size_z = packet.grid_size_y = packet.grid_size_z = 1;
   packet.kernarg_address = arguments;
   packet.completion_signal = launch.done;
-  __atomic_store_n(&packet.header, HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
+  if (cluster_size) {
+    // hsa_amd_ext_kernel_dispatch_packet_t, which is newer than these headers: its format and
+    // dimensions, the clusters in x, those in y and z, and a cluster's sides.
+    packet.setup = 3 | 1 << 8;
+    packet.grid_size_x = 2, packet.grid_size_y = 0x10001, packet.grid_size_z = cluster_size | 0x10100;
+  }
+  __atomic_store_n(&packet.header, cluster_size ? HSA_PACKET_TYPE_VENDOR_SPECIFIC : HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
   hsa_signal_store_screlease(queue->doorbell_signal, index);
   return launch;
 }
 
 extern "C" r_debug _amdgpu_r_debug;
 static int claimed_abi;
+static const char *handler;
 
-// The runtime fills in its version as it starts, and then announces itself with this request.
+// The runtime fills in its version as it starts, and then announces itself with RUNTIME_ENABLE.
 extern "C" int ioctl(int fd, unsigned long request, void *argument) {
-  constexpr uint32_t RUNTIME_ENABLE = 0xc0104b25;
+  constexpr uint32_t RUNTIME_ENABLE = 0xc0104b25, SET_TRAP_HANDLER = 0x40184b13;
   static auto next = (decltype(&ioctl))dlsym(RTLD_NEXT, "ioctl");
   if (claimed_abi && uint32_t(request) == RUNTIME_ENABLE) _amdgpu_r_debug.r_version = claimed_abi;
+  if (handler && uint32_t(request) == SET_TRAP_HANDLER && *static_cast<char **>(argument))
+    std::fread(*static_cast<char **>(argument), 1, 4096, std::fopen(handler, "rb"));
   return next(fd, request, argument);
 }
 
 int main(int argc, char **argv) {
   for (int i = 1; i < argc; i++) {
     std::sscanf(argv[i], "abi=%d", &claimed_abi);
+    if (!std::strncmp(argv[i], "handler=", 8)) handler = argv[i] + 8;
     held = held || !std::strcmp(argv[i], "hold");
   }
   CHECK(hsa_init());
@@ -119,12 +135,13 @@ int main(int argc, char **argv) {
   for (int i = 1; i < argc; i++) {
     char path[4096];
     int gpu, mach = 0;
+    std::sscanf(argv[i], "clusters=%d", &cluster_size);
     if (!std::strcmp(argv[i], "cooperative")) type = HSA_QUEUE_TYPE_COOPERATIVE;
     if (std::sscanf(argv[i], "%d:%4095[^:]:%d", &gpu, path, &mach) >= 2)
       launches.push_back(launch(gpus.at(gpu), load(gpus.at(gpu), path, mach), type, gate));
   }
   for (auto &each : launches)
-    for (int i = 0; i < CELLS; i++)
+    for (int i = 0; i < each.count; i++)
       while (!each.cells[i]) usleep(1000);
   if (held) std::printf("%d is held\n", getpid()), std::fflush(stdout);
   while (held) usleep(1000);
@@ -133,7 +150,7 @@ int main(int argc, char **argv) {
   int wrong = 0;
   for (auto &each : launches) {
     while (hsa_signal_wait_scacquire(each.done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
-    for (int i = 0; i < CELLS; i++) wrong += each.cells[i] != 4000 * (i / ITEMS) + 3 * (ITEMS - 1) - 2 * (i % ITEMS);
+    for (int i = 0; i < each.count; i++) wrong += each.cells[i] != 4000 * (i / ITEMS) + 3 * (ITEMS - 1) - 2 * (i % ITEMS);
   }
   std::printf("%zu launches, %d wrong\n", launches.size(), wrong);
 }

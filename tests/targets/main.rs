@@ -1,6 +1,7 @@
 //! Every target, nodes of several GPUs, and the GPUs that cannot be debugged, through real clients.
 
 mod families;
+mod gfx1250;
 mod nodes;
 mod packages;
 mod refusals;
@@ -19,8 +20,8 @@ const ITEMS: usize = 96;
 fn mirror(target: &str) -> Sample {
     let version = if target.contains("generic") { 6 } else { 5 };
     Sample::new(root().join("tests/targets/mirror.cl"))
-        .targets([])
-        .flags(["-nogpulib", &format!("-mcpu={target}")])
+        .targets([target])
+        .flags(["-nogpulib"])
         .flags([format!("-mcode-object-version={version}").as_str()])
 }
 
@@ -50,7 +51,8 @@ fn disguised_job(chip: &str, code: &Sample) -> String {
 /// Debugs the launcher on a node.
 fn debug(client: Client, gpus: &str, words: &[String]) -> Session {
     let launch = Launch::new(launcher()).on(Node::with(gpus));
-    let mut session = launch.args(words).debug(client);
+    let handler = gpus.contains("gfx1250").then(gfx1250::handler);
+    let mut session = launch.args(handler).args(words).debug(client);
     session.allow_pending_breakpoints();
     session
 }

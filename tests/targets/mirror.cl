@@ -24,7 +24,7 @@ kernel void mirror(volatile global int *cells, volatile global int *gate) {
   __asm volatile("v_accvgpr_write_b32 a2, v30" ::: "a2");
 #endif
   *cell = far + own[1];
-#ifndef __GFX9__
+#if !defined(__GFX9__) && !defined(__gfx1250__) && !defined(__gfx12_5_generic__)
   int first, second;
   __asm volatile("s_clause 1\n flat_load_dword %0, %2\n flat_load_dword %1, %2\n s_waitcnt 0"
                  : "=&v"(first), "=&v"(second)

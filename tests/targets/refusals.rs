@@ -26,12 +26,12 @@ fn assert_only_the_host_stops(session: &mut Session) {
 
 scenarios! {
     fn an_unsupported_gpu_is_named_and_the_card_beside_it_is_debugged(client) {
-        let others = client.pick(["gfx1036", "gfx940", "gfx1299"], ["gfx90c", "gfx1103", "gfx941"]);
+        let others = client.pick(["gfx1036", "gfx940", "gfx1299"], ["gfx90c", "gfx1036", "gfx941"]);
         let node = format!("gfx1100,{}", others.join(","));
         let mut session = debug(client, &node, &[job(0, &mirror("gfx1100"))]);
         session.run_to(&at("*cell = far"));
         for (index, other) in (1..).zip(others) {
-            let cause = "not among the targets that ROCm can debug";
+            let cause = "not among the targets that this wavestub knows";
             assert_told(&session, &format!(r"GPU {index} \(.*{other}\) cannot be .*{cause}"));
         }
         assert_finishes(&mut session, 1);

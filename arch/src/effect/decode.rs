@@ -4,20 +4,27 @@ use super::layout::{self, Bits, Words};
 use super::table::Class;
 use super::{Arithmetic, EXEC, Effect, Operation, Source, Spill, Vector};
 use crate::family::{Family, Generation};
-use crate::instruction::{Encoding, ScalarOperand, word};
+use crate::instruction::{Encoding, Instruction, ScalarOperand, word};
 
 const VCC: u32 = 106;
 const SHARED_BASE: u32 = 235;
 const SDWA: u32 = 249;
+const LITERAL64: u32 = 254;
 const LITERAL: u32 = 255;
 const FIRST_VECTOR: u32 = 256;
 /// The bit of a short format's register field that selects the upper 16 bits.
 const UPPER_HALF: u32 = 128;
 /// The most that a typed buffer or an image gives: four channels and a status.
 const TEXEL_REGISTERS: u8 = 5;
+/// From this opcode on, a half of VOPD3 gives a double.
+const FIRST_DUAL_F64: u32 = 32;
 
 pub fn effect(family: &Family, lanes: u32, bytes: &[u8]) -> Option<Effect> {
     let encoding = Encoding::of(family.generation, word(bytes, 0)?)?;
+    // A scaled multiplication is the load of its scales, and then the plain one.
+    let is_scaled =
+        family.is_gfx12_5 && Instruction::decode(family, bytes).is_some_and(|it| it.length == 16);
+    let bytes = if is_scaled { &bytes[8..] } else { bytes };
     let mut decoder = Decoder {
         family,
         mask_words: (lanes / 32) as u8,
@@ -34,6 +41,18 @@ pub fn effect(family: &Family, lanes: u32, bytes: &[u8]) -> Option<Effect> {
             let y = decoder.get(layout::VOPD_VDST_Y) << 1 | !x & 1;
             decoder.write_vectors(Vector(x as u16), 1);
             decoder.write_vectors(Vector(y as u16), 1);
+            Class::Nothing
+        }
+        (None, Encoding::Vopd3) => {
+            for (opcode, to) in layout::VOPD3 {
+                let count = 1 + u8::from(decoder.get(opcode) >= FIRST_DUAL_F64);
+                decoder.write_vectors(Vector(decoder.get(to) as u16), count);
+            }
+            Class::Nothing
+        }
+        // From here on the same numbers name other registers, so nothing is known of them.
+        (None, _) if family.switches_vgpr_banks(decoder.words[0]) => {
+            decoder.effect.vectors[0] = 0..Vector::FIRST_ACC;
             Class::Nothing
         }
         (None, _) => Class::Nothing,
@@ -91,6 +110,9 @@ impl Decoder<'_> {
             128..=192 => Source::Constant(i64::from(code) - 128),
             193..=208 => Source::Constant(192 - i64::from(code)),
             LITERAL => Source::Constant(self.words[if self.is_short() { 1 } else { 2 }].into()),
+            LITERAL64 if self.family.is_gfx12_5 && self.is_short() => {
+                Source::Constant(i64::from(self.words[1]) | i64::from(self.words[2]) << 32)
+            }
             SHARED_BASE => Source::SharedBase,
             _ => Source::Other,
         }
@@ -209,7 +231,12 @@ impl Decoder<'_> {
                     (_, Arithmetic::Move | Arithmetic::Not) => [sources[0], Source::Constant(0)],
                     _ => sources,
                 },
-                words,
+                // The upper word of a sum depends on a carry.
+                words: if arithmetic == Arithmetic::Add {
+                    1
+                } else {
+                    words
+                },
                 saves_exec: None,
             },
             Class::SaveExec(arithmetic, words) => Operation::Scalar {

@@ -61,6 +61,8 @@ pub const SDWA_SDST: Bits = bits(46, 40);
 pub const SDWA_HAS_SDST: Bits = bit(47);
 pub const VOPD_VDST_X: Bits = bits(63, 56);
 pub const VOPD_VDST_Y: Bits = bits(55, 49);
+/// The opcode and the destination of each half.
+pub const VOPD3: [(Bits, Bits); 2] = [(bits(23, 18), bits(71, 64)), (bits(17, 12), bits(95, 88))];
 
 /// The formats whose opcodes are in the table, with their names there.
 pub const TABLED: [(Encoding, &str); 12] = [
@@ -89,6 +91,7 @@ pub fn opcode(generation: Generation, encoding: Encoding) -> Option<Bits> {
         (Encoding::Vop2, _) => bits(30, 25),
         (Encoding::Vopc, _) | (Encoding::Ds, Gfx9) => bits(24, 17),
         (Encoding::Vop3, _) => bits(25, 16),
+        (Encoding::Vop3p, Gfx12) => bits(23, 16),
         (Encoding::Vop3p, _) => bits(22, 16),
         (Encoding::Flat | Encoding::Buffer, Gfx12) => bits(21, 14),
         (Encoding::Flat, _) | (Encoding::Buffer, Gfx9) => bits(24, 18),

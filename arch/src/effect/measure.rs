@@ -1,8 +1,9 @@
-//! Makes `opcodes.txt` by showing every opcode of every target to LLVM's disassembler.
+//! Makes the tables of opcodes by showing every opcode of every target to LLVM's disassembler.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::process::Command;
+
+use wavestub_harness::{has_compiler, llvm_tool, needs_llvm_23};
 
 use super::layout::{self, TABLED, Words};
 use super::table::Class;
@@ -13,7 +14,7 @@ use crate::target::Target;
 const HEADER: &str = "\
 # Opcodes that write something other than one register of their format's usual kind.
 # A line of families, then rows of format, class and opcodes. Measured from LLVM's disassembler by
-#   WAVESTUB_BLESS=1 cargo test -p wavestub-arch the_opcode_table
+#   WAVESTUB_BLESS=1 WAVESTUB_ROCM=7 cargo test -p wavestub-arch the_opcode_table
 ";
 
 /// An instruction as LLVM prints it.
@@ -27,14 +28,14 @@ pub struct Disassembled {
 pub fn llvm_mc(target: &Target, flags: &[&str], input: &str) -> Vec<Disassembled> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, input).unwrap();
-    let output = Command::new("llvm-mc-22")
+    let output = llvm_tool("llvm-mc", target.name)
         .args(["-triple=amdgcn-amd-amdhsa", "-show-encoding", "--no-warn"])
         .arg(format!("-mcpu={target}"))
         .args((target.family.generation >= Generation::Gfx11).then_some("-mattr=+real-true16"))
         .args(flags)
         .arg(file.path())
         .output()
-        .expect("llvm-mc-22 is not installed");
+        .expect("llvm-mc is not installed");
     assert!(output.status.code().is_some(), "llvm-mc: {}", output.status);
     let parse = |line: &str| {
         let (text, bytes) = line.split_once("; encoding: [")?;
@@ -155,13 +156,14 @@ fn exact_scalar(name: &str) -> Option<String> {
     let arithmetic = match (name, kind) {
         ("mov" | "movk", _) => "move",
         ("add" | "addk" | "add_co" | "addk_co", "i32" | "u32") => "add",
+        ("add_nc", "u64") => "add",
         ("sub" | "sub_co", "i32" | "u32") => "subtract",
         ("and" | "or" | "xor" | "not", _) => name,
         ("andn2" | "and_not1", _) => "and-not",
         ("orn2" | "or_not1", _) => "or-not",
         _ => return None,
     };
-    let words = if kind == "b64" { 2 } else { 1 };
+    let words = if kind.ends_with("64") { 2 } else { 1 };
     Some(format!("{arithmetic}{saves}.{words}"))
 }
 
@@ -249,10 +251,9 @@ fn runs(opcodes: &[u32]) -> String {
     runs.collect::<Vec<_>>().join(" ")
 }
 
-fn table() -> String {
+fn table(chips: &[&'static Target]) -> String {
     let mut families: BTreeMap<(usize, String, u32), Vec<&str>> = BTreeMap::new();
     // A family's last chip has its newest opcodes, and no family gives an opcode two meanings.
-    let chips: Vec<_> = Target::chips().collect();
     for family in chips.chunk_by(|a, b| a.family == b.family) {
         let target = family[family.len() - 1];
         for ((format, opcode), class) in measure(target) {
@@ -278,10 +279,17 @@ fn table() -> String {
 
 #[test]
 fn the_opcode_table_is_what_llvm_says() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/effect/opcodes.txt");
-    let measured = table();
+    let (newer, older): (Vec<_>, Vec<_>) = Target::chips().partition(|it| needs_llvm_23(it.name));
+    assert_is_fresh("opcodes.txt", &table(&older));
+    if has_compiler(newer[0].name) {
+        assert_is_fresh("opcodes-llvm-23.txt", &table(&newer));
+    }
+}
+
+fn assert_is_fresh(name: &str, measured: &str) {
+    let path = &format!("{}/src/effect/{name}", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("WAVESTUB_BLESS").is_some() {
-        std::fs::write(path, &measured).unwrap();
+        std::fs::write(path, measured).unwrap();
     }
     let kept = std::fs::read_to_string(path).unwrap();
     assert!(kept == measured, "{path} is stale: see its first lines");

@@ -135,7 +135,7 @@ pub enum Operation {
         to: ScalarOperand,
         /// The operands.
         sources: [Source; 2],
-        /// 1 or 2.
+        /// 1 or 2. Of a 64-bit sum, only the lower word is known.
         words: u8,
         /// The first register that gets the old value of EXEC, which is then the result's place.
         saves_exec: Option<ScalarOperand>,
@@ -188,6 +188,7 @@ impl Effect {
     /// The effect of the instruction at the start of `bytes`, in a wave of `lanes` lanes.
     ///
     /// An indexed write (`v_movreld_b32` and its kin) counts as a write to the array's first register.
+    /// Vectors are those of the banks in force, and a change of banks counts as a write to them all.
     pub fn of(family: &Family, lanes: u32, bytes: &[u8]) -> Option<Self> {
         decode::effect(family, lanes, bytes)
     }

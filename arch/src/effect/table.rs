@@ -1,4 +1,4 @@
-//! The class of each opcode of each family, read from `opcodes.txt`, which `measure.rs` writes.
+//! The class of each opcode of each family, read from the tables that `measure.rs` writes.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -7,6 +7,11 @@ use super::Arithmetic;
 use super::layout::TABLED;
 use crate::family::Family;
 use crate::instruction::Encoding;
+
+const TEXT: &str = concat!(
+    include_str!("opcodes.txt"),
+    include_str!("opcodes-llvm-23.txt")
+);
 
 /// What an opcode writes. Counts are in 32-bit registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +93,7 @@ impl Class {
 
     pub fn of(family: &Family, encoding: Encoding, opcode: u32) -> Self {
         static TABLE: OnceLock<Table> = OnceLock::new();
-        let table = TABLE.get_or_init(|| parse(include_str!("opcodes.txt")).unwrap_or_default());
+        let table = TABLE.get_or_init(|| parse(TEXT).unwrap_or_default());
         let format = TABLED.iter().position(|(tabled, _)| *tabled == encoding);
         format
             .and_then(|format| table.get(&(family.name, format, opcode)).copied())

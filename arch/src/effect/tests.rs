@@ -41,7 +41,25 @@ fn implicit_and_second_destinations_count() {
         ("v_add_co_u32 v1, null, v2, v3", "v1"),
         ("v_cvt_f16_f32 v40.h, v1", "v40"),
     ];
-    for (target, lanes, cases) in [("gfx90a", 64, &gfx90a[..]), ("gfx1100", 32, &gfx1100)] {
+    let gfx1250 = [
+        (
+            "v_dual_fma_f32 v4, v1, v2, v3 :: v_dual_mov_b32 v8, v6",
+            "v4 v8",
+        ),
+        (
+            "v_dual_add_f64 v[4:5], v[0:1], v[2:3] :: v_dual_mov_b32 v8, v6",
+            "v4 v5 v8",
+        ),
+        ("v_mad_nc_u64_u32 v[2:3], v0, v1, 1", "v2 v3"),
+        ("s_add_nc_u64 s[4:5], s[4:5], 0x123456789", "s4 s5"),
+    ];
+    let switch = &effects("gfx1250", 32, &["s_set_vgpr_msb 1"])[0];
+    assert_eq!(switch.vectors().count(), 256);
+    for (target, lanes, cases) in [
+        ("gfx90a", 64, &gfx90a[..]),
+        ("gfx1100", 32, &gfx1100),
+        ("gfx1250", 32, &gfx1250),
+    ] {
         let (source, expected): (Vec<_>, Vec<_>) = cases.iter().copied().unzip();
         let found: Vec<_> = effects(target, lanes, &source)
             .iter()
@@ -61,6 +79,7 @@ fn spills_are_recognised_on_every_family() {
         ("gfx942", ["scratch_store_dword off, v41, s33 offset:12"]),
         ("gfx1100", ["scratch_store_b32 off, v41, s33 offset:12"]),
         ("gfx1201", ["scratch_store_b32 off, v41, s33 offset:12"]),
+        ("gfx1250", ["scratch_store_b32 off, v41, s33 offset:12"]),
     ] {
         let spill = Spill {
             first: Vector(41),
@@ -110,7 +129,7 @@ fn destination(instruction: &Disassembled) -> Option<(char, u32, u32)> {
 fn random_instructions_write_the_destination_that_llvm_prints() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut missed = Vec::new();
-    for target in Target::chips() {
+    for target in Target::chips().filter(|chip| wavestub_harness::has_compiler(chip.name)) {
         // Sparse words pass more often, as reserved bits must be zero.
         let candidates: Vec<_> = (0..4000)
             .map(|_| {

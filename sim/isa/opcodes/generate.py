@@ -15,7 +15,7 @@ PROCESSORS = {
     9: ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950"],
     10: ["gfx1012", "gfx1030"],
     11: ["gfx1100", "gfx1150"],
-    12: ["gfx1200"],
+    12: ["gfx1200", "gfx1250"],
 }
 S_NOP = 0xBF800000
 V0 = 0x100
@@ -45,6 +45,7 @@ def encodings(generation: int) -> list[Encoding]:
         for low, high in ((0, 0), (1 << 14, 3 << 27), (1 << 15, 0))
     ]
     old = generation == 9
+    packed_opcodes = 0x100 if generation == 12 else 0x80
     global_data_share = 1 << (16 if old else 17)
     table = [
         Encoding("sop2", 0x80000000, 23, 0x60, none),
@@ -52,11 +53,11 @@ def encodings(generation: int) -> list[Encoding]:
         Encoding("sop1", 0xBE800000, 8, 0x100, [(0,), (0x80,), (0x7D,)]),
         Encoding("sopc", 0xBF000000, 16, 0x80, none),
         Encoding("sopp", 0xBF800000, 16, 0x80, none),
-        Encoding("vop2", 0, 25, 0x3E, vector),
+        Encoding("vop2", 0, 25, 0x3E, [*vector, (V0, S_NOP)]),
         Encoding("vop1", 0x7E000000, 9, 0x100, vector),
         Encoding("vopc", 0x7C000000, 17, 0x100, vector),
         Encoding("vop3", 0xD0000000 if old else 0xD4000000, 16, 0x380 if old else 0x400, vop3),
-        Encoding("vop3p", 0xD3800000 if old else 0xCC000000, 16, 0x80, vop3p),
+        Encoding("vop3p", 0xD3800000 if old else 0xCC000000, 16, packed_opcodes, vop3p),
         Encoding("ds", 0xD8000000, 17 if old else 18, 0x100, [(0, 0), (global_data_share, 0)]),
     ]
     if generation >= 11:
@@ -66,6 +67,9 @@ def encodings(generation: int) -> list[Encoding]:
         returning: list[tuple[int, ...]] = [(0x7C, 0, 0), (0x7C, 1 << 20, 0), (0, 0, 0)]
         return [
             *table,
+            # Each half has opcodes of its own, and is probed beside a v_dual_mov_b32.
+            Encoding("vopd3y", 0xCF200000, 12, 0x40, [(V0, V0 + 2, 2 << 24)]),
+            Encoding("vopd3", 0xCF008000, 18, 0x40, [(V0, V0 + 2, 2 << 24)]),
             Encoding("smem", 0xF4000000, 13, 0x40, [(0, 0)]),
             Encoding("flat", 0xEC000000, 14, 0x100, returning),
             Encoding("scratch", 0xED000000, 14, 0x100, returning),
@@ -102,6 +106,8 @@ def mnemonics(processor: str, encoding: Encoding) -> dict[int, str]:
         check=False,  # It fails if any probe is invalid.
     ).stdout
     found: dict[int, str] = {}
+    if encoding.name == "vopd3":
+        text = re.sub(r"::.*;", ";", text)  # Keep the first half.
     for name, listed in INSTRUCTION.findall(text):
         word = int.from_bytes(bytes(int(b, 16) for b in listed.split(",")[:4]), "little")
         opcode = (word >> encoding.shift) - (encoding.base >> encoding.shift)

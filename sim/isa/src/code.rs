@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::encoded::MAX_WORDS;
 use crate::instruction::Instruction;
 use crate::memory::check_aperture;
+use crate::operand::Banks;
 use crate::{Access, Fault, Memory, Target};
 
 const LINE_WORDS: usize = 256;
@@ -39,6 +40,7 @@ impl CodeCache {
         &mut self,
         target: &Target,
         pc: u64,
+        banks: Banks,
         memory: &mut dyn Memory,
     ) -> Result<&Instruction, Fault> {
         let (address, word) = (pc & !(LINE_BYTES - 1), (pc % LINE_BYTES / 4) as usize);
@@ -49,8 +51,8 @@ impl CodeCache {
         {
             self.recent = self.line(address, memory)?;
         }
-        if self.lines[self.recent].decoded[word].is_none() {
-            self.decode(*target, word, memory)?;
+        if (self.lines[self.recent].decoded[word].as_ref()).is_none_or(|it| it.banks != banks) {
+            self.decode(*target, word, banks, memory)?;
         }
         Ok(self.lines[self.recent].decoded[word]
             .as_deref()
@@ -63,17 +65,18 @@ impl CodeCache {
         &mut self,
         target: Target,
         word: usize,
+        banks: Banks,
         memory: &mut dyn Memory,
     ) -> Result<(), Fault> {
         let line = &self.lines[self.recent];
         let here = MAX_WORDS.min(LINE_WORDS - word);
         let mut words = [0; MAX_WORDS];
         words[..here].copy_from_slice(&line.words[word..word + here]);
-        let mut instruction = Instruction::decode(target, words);
+        let mut instruction = Instruction::decode(target, words, banks);
         if instruction.length > here {
             let next = self.line(line.address.wrapping_add(LINE_BYTES), memory)?;
             words[here..].copy_from_slice(&self.lines[next].words[..MAX_WORDS - here]);
-            instruction = Instruction::decode(target, words);
+            instruction = Instruction::decode(target, words, banks);
         }
         self.lines[self.recent].decoded[word] = Some(Box::new(instruction));
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{CodeCache, TrapHandler};
+use crate::{CodeCache, Family, TrapHandler};
 
 /// The kind of a memory access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,13 +59,15 @@ pub trait Memory {
     ) -> Result<u64, Fault>;
 }
 
-/// Where flat addresses reach LDS and private memory. Each aperture spans 4 GiB.
+/// Where flat addresses reach LDS and private memory. LDS's aperture spans 4 GiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Apertures {
     /// The flat address of LDS offset 0.
     pub shared_base: u64,
     /// The flat address of private offset 0.
     pub private_base: u64,
+    /// The last address of the private aperture.
+    pub private_limit: u64,
 }
 
 impl Default for Apertures {
@@ -74,6 +76,21 @@ impl Default for Apertures {
         Self {
             shared_base: 1 << 48,
             private_base: 2 << 48,
+            private_limit: 2 << 48 | u64::from(u32::MAX),
+        }
+    }
+}
+
+impl Apertures {
+    /// The apertures that the driver sets on a family.
+    pub fn of(family: Family) -> Self {
+        match family {
+            Family::Gfx125 => Self {
+                shared_base: 2 << 60,
+                private_base: 1 << 60,
+                private_limit: (1 << 60) + (1 << 57) - 1,
+            },
+            _ => Self::default(),
         }
     }
 }
@@ -110,6 +127,10 @@ pub struct Context<'a> {
     pub code: &'a mut CodeCache,
     /// The workgroup's LDS. Beyond its end, reads give zero and writes are dropped.
     pub lds: &'a mut [u8],
+    /// Whether such an access is also an address error, as gfx1250's debugger can ask.
+    pub checks_lds: bool,
+    /// How many waves have signalled the workgroup's split barrier since it last completed.
+    pub barrier_signals: u32,
     /// The flat apertures.
     pub apertures: Apertures,
     /// Where traps go.
@@ -135,6 +156,10 @@ pub enum Yield {
     Barrier,
     /// The wave ran `s_barrier_signal`, which is how it arrives at a split barrier.
     BarrierSignal,
+    /// Like [`Self::Barrier`], for the barrier of a cluster.
+    ClusterBarrier,
+    /// The wave has signalled its cluster's barrier, for its whole workgroup.
+    ClusterSignal,
     /// The pc is at `ds_gws_barrier`, which works like [`Self::Barrier`] across workgroups.
     /// Pass it with [`Wave::pass_grid_barrier`](crate::Wave::pass_grid_barrier).
     GridBarrier {

@@ -3,7 +3,8 @@
 use crate::Family;
 use crate::number::field;
 use crate::opcodes::{Encoding, mnemonic};
-use crate::operand::code::{DPP8, DPP8_FETCH_INACTIVE, DPP16, LITERAL, SDWA};
+use crate::operand::Banks;
+use crate::operand::code::{DPP8, DPP8_FETCH_INACTIVE, DPP16, LITERAL, LITERAL64, SDWA};
 
 /// The most words that an instruction of a modelled encoding takes.
 pub(crate) const MAX_WORDS: usize = 3;
@@ -26,10 +27,11 @@ pub(crate) struct Encoded {
     pub words: [u32; MAX_WORDS],
     /// How many of the words belong to it.
     pub length: usize,
+    pub banks: Banks,
 }
 
 impl Encoded {
-    pub fn parse(family: Family, words: [u32; MAX_WORDS]) -> Result<Self, Refusal> {
+    pub fn parse(family: Family, words: [u32; MAX_WORDS], banks: Banks) -> Result<Self, Refusal> {
         let (encoding, opcode) = classify(family, words[0])?;
         let mnemonic = mnemonic(family, encoding, opcode).ok_or(Refusal::Illegal)?;
         let mut encoded = Self {
@@ -39,6 +41,7 @@ impl Encoded {
             mnemonic,
             words,
             length: 0,
+            banks,
         };
         encoded.length = encoded.measure();
         Ok(encoded)
@@ -55,7 +58,34 @@ impl Encoded {
 
     /// The mnemonic of the second half of a VOPD pair.
     pub fn second_mnemonic(&self) -> Option<&'static str> {
-        mnemonic(self.family, Encoding::Vopd, field(self.words[0], 21, 17))
+        match self.encoding {
+            Encoding::Vopd3 => {
+                mnemonic(self.family, Encoding::Vopd3Y, field(self.words[0], 17, 12))
+            }
+            _ => mnemonic(self.family, Encoding::Vopd, field(self.words[0], 21, 17)),
+        }
+    }
+
+    /// Whether its constant takes two words, as on gfx1250 it can.
+    pub fn has_long_literal(&self) -> bool {
+        use Encoding::*;
+        let is_long = |high, low| field(self.words[0], high, low) == LITERAL64;
+        self.family == Family::Gfx125
+            && match self.encoding {
+                Sop1 => is_long(7, 0) && !self.mnemonic.starts_with("s_sendmsg"),
+                Sop2 | Sopc => is_long(7, 0) || is_long(15, 8),
+                Vop1 | Vop2 | Vopc => is_long(8, 0) || self.mnemonic.ends_with("k_f64"),
+                _ => false,
+            }
+    }
+
+    /// Refuses an instruction whose decoder knows only v0 to v255, if MODE names other banks.
+    pub fn in_first_bank(&self) -> Result<(), Refusal> {
+        if self.banks == Banks::default() {
+            Ok(())
+        } else {
+            Err(self.not_modelled_with("registers above v255"))
+        }
     }
 
     /// Refuses the instruction as a whole.
@@ -77,6 +107,8 @@ impl Encoded {
         let has_constant = |name: &str| name.contains("mk_f") || name.contains("ak_f");
         let constant = has_constant(self.mnemonic);
         let (fixed, one_more) = match self.encoding {
+            _ if self.has_long_literal() => (3, false),
+            Vopd3 | Vopd3Y => (3, false),
             Sopp => (1, false),
             Sopk => (1, self.mnemonic == "s_setreg_imm32_b32"),
             Sop1 => (
@@ -128,6 +160,12 @@ fn classify(family: Family, word: u32) -> Result<(Encoding, u32), Refusal> {
         (9, 0b11_0000) | (10 | 11, 0b11_1101) => at(Smem, 25, 18),
         (12, 0b11_1101) => at(Smem, 18, 13),
         (9, 0b11_0100) | (10.., 0b11_0101) => at(Vop3, 25, 16),
+        (12, 0b11_0011) if family == Family::Gfx125 && field(word, 25, 24) == 3 => {
+            at(Vopd3, 23, 18)
+        }
+        (12, 0b11_0011) if family == Family::Gfx125 && field(word, 25, 24) == 0 => {
+            at(Vop3p, 23, 16)
+        }
         (10.., 0b11_0011) if field(word, 25, 24) == 0 => at(Vop3p, 22, 16),
         (11.., 0b11_0010) => at(Vopd, 25, 22),
         (9, 0b11_0110) => at(Ds, 24, 17),

@@ -48,6 +48,8 @@ pub mod mode {
     pub const ADDR_WATCH_EN: u32 = 1 << 19;
     /// gfx942, gfx950 and gfx11: trap before `s_endpgm`.
     pub const TRAP_ON_END: u32 = 1 << 21;
+    /// gfx1250: the bank of 256 VGPRs of the result, then of each of three sources.
+    pub const VGPR_MSB: u32 = 0xff << 12;
     /// gfx9: vector operands are indexed by M0.
     pub const GPR_IDX_EN: u32 = 1 << 27;
 }
@@ -112,6 +114,8 @@ pub mod state_priv {
     pub const SCC: u32 = 1 << 9;
     /// The wave runs nothing outside the trap handler.
     pub const HALT: u32 = 1 << 14;
+    /// gfx1250: like [`BARRIER_COMPLETE`], for the barrier of the cluster.
+    pub const CLUSTER_BARRIER_COMPLETE: u32 = 1 << 16;
     /// The wave has private memory.
     pub const SCRATCH_EN: u32 = 1 << 18;
 }

@@ -4,6 +4,7 @@ use crate::Target;
 use crate::encoded::{Encoded, MAX_WORDS, Refusal};
 use crate::memory::{self, ScalarAccess, VectorAccess};
 use crate::opcodes::Encoding;
+use crate::operand::Banks;
 use crate::scalar::{self, Control, Salu};
 use crate::vector::{self, CrossLane, Matrix, Valu};
 
@@ -31,11 +32,13 @@ pub(crate) struct Instruction {
     pub words: [u32; MAX_WORDS],
     /// How many of the words belong to it.
     pub length: usize,
+    /// The banks that its register numbers were taken in.
+    pub banks: Banks,
 }
 
 impl Instruction {
-    pub fn decode(target: Target, words: [u32; MAX_WORDS]) -> Self {
-        match Encoded::parse(target.family, words) {
+    pub fn decode(target: Target, words: [u32; MAX_WORDS], banks: Banks) -> Self {
+        match Encoded::parse(target.family, words, banks) {
             Ok(encoded) => {
                 let action = action(&encoded).unwrap_or_else(Action::Refused);
                 Self {
@@ -43,6 +46,7 @@ impl Instruction {
                     mnemonic: encoded.mnemonic,
                     words,
                     length: encoded.length,
+                    banks,
                 }
             }
             Err(refusal) => Self {
@@ -50,6 +54,7 @@ impl Instruction {
                 mnemonic: "",
                 words,
                 length: 1,
+                banks,
             },
         }
     }
@@ -59,7 +64,7 @@ fn action(encoded: &Encoded) -> Result<Action, Refusal> {
     use Encoding::*;
     match encoded.encoding {
         Sop1 | Sop2 | Sopc | Sopk | Sopp => scalar::decode(encoded),
-        Vop1 | Vop2 | Vopc | Vop3 | Vop3p | Vopd => vector::decode(encoded),
+        Vop1 | Vop2 | Vopc | Vop3 | Vop3p | Vopd | Vopd3 | Vopd3Y => vector::decode(encoded),
         Smem | Ds | Flat | Global | Scratch | Mubuf => memory::decode(encoded),
     }
 }
@@ -85,7 +90,7 @@ impl Target {
             mnemonic,
             length,
             ..
-        } = Instruction::decode(self, words);
+        } = Instruction::decode(self, words, Banks::default());
         let modelled = !matches!(action, Action::Refused(Refusal::NotModelled(_)));
         (!mnemonic.is_empty()).then_some(Identity {
             mnemonic,

@@ -23,6 +23,10 @@ pub(crate) enum Encoding {
     Vop3,
     Vop3p,
     Vopd,
+    /// The first half of a pair with three sources each.
+    Vopd3,
+    /// Its second half.
+    Vopd3Y,
     Ds,
     Flat,
     Global,
@@ -30,7 +34,7 @@ pub(crate) enum Encoding {
     Mubuf,
 }
 
-const ENCODING_NAMES: [(&str, Encoding); 17] = [
+const ENCODING_NAMES: [(&str, Encoding); 19] = [
     ("sop1", Encoding::Sop1),
     ("sop2", Encoding::Sop2),
     ("sopc", Encoding::Sopc),
@@ -43,6 +47,8 @@ const ENCODING_NAMES: [(&str, Encoding); 17] = [
     ("vop3", Encoding::Vop3),
     ("vop3p", Encoding::Vop3p),
     ("vopd", Encoding::Vopd),
+    ("vopd3", Encoding::Vopd3),
+    ("vopd3y", Encoding::Vopd3Y),
     ("ds", Encoding::Ds),
     ("flat", Encoding::Flat),
     ("global", Encoding::Global),
@@ -50,12 +56,19 @@ const ENCODING_NAMES: [(&str, Encoding); 17] = [
     ("mubuf", Encoding::Mubuf),
 ];
 
+const S_WAITCNT: u32 = 9;
+
 type Table = HashMap<(Encoding, u32), &'static str>;
 
 /// The mnemonic of an opcode, if the family has it.
 pub(crate) fn mnemonic(family: Family, encoding: Encoding, opcode: u32) -> Option<&'static str> {
-    const FAMILIES: usize = Family::Gfx12 as usize + 1;
+    const FAMILIES: usize = Family::Gfx125 as usize + 1;
     static TABLES: [OnceLock<Table>; FAMILIES] = [const { OnceLock::new() }; FAMILIES];
+    // LLVM gives gfx1250 no s_waitcnt. But the copy kernel of a runtime that takes the chip for
+    // gfx1201 has some, and no runtime at hand knows it better.
+    if (family, encoding, opcode) == (Family::Gfx125, Encoding::Sopp, S_WAITCNT) {
+        return Some("s_waitcnt");
+    }
     let table = TABLES[family as usize].get_or_init(|| load(family));
     let short_form = || table.get(&short_form(family, opcode)?);
     let own = table.get(&(encoding, opcode));

@@ -1,17 +1,21 @@
 //! Operand numbers, and the registers and constants that they name.
 
 use crate::encoded::{Encoded, Refusal};
+use crate::hwreg::mode;
 use crate::number::Type;
 use crate::wave::slot;
-use crate::{Apertures, Vector, Wave, WaveSize};
+use crate::{Apertures, Family, Vector, Wave, WaveSize};
 
 /// Operand numbers that mean the same in every generation.
 pub(crate) mod code {
     pub const VCC: u32 = 106;
+    pub const ZERO: u32 = 128;
     pub const DPP8: u32 = 233;
     pub const DPP8_FETCH_INACTIVE: u32 = 234;
     pub const SDWA: u32 = 249;
     pub const DPP16: u32 = 250;
+    /// On gfx1250.
+    pub const LITERAL64: u32 = 254;
     pub const LITERAL: u32 = 255;
     pub const V0: u32 = 256;
 }
@@ -45,6 +49,8 @@ pub(crate) enum Derived {
     SharedLimit,
     PrivateBase,
     PrivateLimit,
+    /// gfx1250: the flat address of lane 0's private memory, shifted right by so many bits.
+    ScratchBase(u8),
     Vccz,
     Execz,
     Scc,
@@ -71,7 +77,10 @@ impl Derived {
             Self::SharedBase => apertures.shared_base,
             Self::SharedLimit => apertures.shared_base | u64::from(u32::MAX),
             Self::PrivateBase => apertures.private_base,
-            Self::PrivateLimit => apertures.private_base | u64::from(u32::MAX),
+            Self::PrivateLimit => apertures.private_limit,
+            Self::ScratchBase(shift) => {
+                (apertures.private_base + wave.flat_scratch() / 32) >> shift
+            }
             Self::Vccz => (wave.vcc() & wave.size.all_lanes() == 0).into(),
             Self::Execz => (wave.active() == 0).into(),
             Self::Scc => wave.scc.into(),
@@ -107,6 +116,26 @@ impl Register {
     }
 }
 
+/// On gfx1250, which 256 of the VGPRs each operand's number counts among.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Banks(u8);
+
+impl Banks {
+    pub fn of_mode(mode: u32) -> Self {
+        Self((mode >> mode::VGPR_MSB.trailing_zeros()) as u8)
+    }
+
+    /// What is added to the number of the result's register.
+    pub fn destination(self) -> u32 {
+        256 * u32::from(self.0 & 3)
+    }
+
+    /// What is added to the number of a source's register.
+    pub fn source(self, index: usize) -> u32 {
+        256 * u32::from(self.0 >> (2 + 2 * index) & 3)
+    }
+}
+
 /// A register of zeros.
 pub(crate) static ZEROS: Vector = [0; 64];
 
@@ -128,6 +157,9 @@ impl Encoded {
             0..128 => Scalar::Slot(self.slot(code)),
             128..=192 => Scalar::Constant(u64::from(code) - 128),
             193..=208 => Scalar::Constant((192 - i64::from(code)) as u64),
+            230 | 231 if self.family == Family::Gfx125 => {
+                Scalar::Derived(Derived::ScratchBase(32 * (code % 2) as u8))
+            }
             235 => Scalar::Derived(Derived::SharedBase),
             236 => Scalar::Derived(Derived::SharedLimit),
             237 => Scalar::Derived(Derived::PrivateBase),
@@ -144,6 +176,9 @@ impl Encoded {
             251 => Scalar::Derived(Derived::Vccz),
             252 => Scalar::Derived(Derived::Execz),
             253 => Scalar::Derived(Derived::Scc),
+            code::LITERAL | code::LITERAL64 if self.has_long_literal() => {
+                Scalar::Constant(u64::from(self.words[1]) | u64::from(self.words[2]) << 32)
+            }
             code::LITERAL => Scalar::Constant(match ty {
                 Type::F64 => u64::from(self.literal()) << 32,
                 Type::I64 => Type::I32.extend(self.literal().into()),

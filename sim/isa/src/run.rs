@@ -21,8 +21,10 @@ pub(crate) enum Flow {
     Sleep,
     Interrupt,
     BarrierSignal,
+    ClusterSignal,
     /// These leave the pc at the instruction.
     Barrier,
+    ClusterBarrier,
     /// The register holds one less than the number of waves that meet.
     GridBarrier(Register),
     End,
@@ -37,6 +39,7 @@ pub(crate) struct Services {
     pub handler: TrapHandler,
     pub doorbell_id: u32,
     pub clock: u64,
+    pub barrier_signals: u32,
 }
 
 impl Wave {
@@ -54,18 +57,24 @@ impl Wave {
             handler,
             doorbell_id,
             clock,
+            barrier_signals: context.barrier_signals,
         };
         let mut port = Port::new(context.memory, context.lds, apertures, watches);
+        port.checks_lds = context.checks_lds;
         let (mut workspace, mut staging) = (Workspace::default(), Staging::default());
         for _ in 0..budget {
             if self.is_halted() {
                 return Yield::Halt;
             }
             let pc = self.pc;
-            let instruction = match context.code.instruction(&self.target, pc, port.memory) {
-                Ok(instruction) => instruction,
-                Err(fault) => return Yield::Fault(fault),
-            };
+            let instruction =
+                match context
+                    .code
+                    .instruction(&self.target, pc, self.banks(), port.memory)
+                {
+                    Ok(instruction) => instruction,
+                    Err(fault) => return Yield::Fault(fault),
+                };
             let stepping = self.is_stepping() && !self.is_privileged();
             self.pc = pc.wrapping_add(4 * instruction.length as u64);
             let flow = match &instruction.action {
@@ -127,6 +136,7 @@ impl Wave {
             }
             Flow::Sleep => Some(Yield::Sleep),
             Flow::BarrierSignal => Some(Yield::BarrierSignal),
+            Flow::ClusterSignal => Some(Yield::ClusterSignal),
             Flow::Interrupt => Some(Yield::Interrupt {
                 m0: self.m0(),
                 privileged: self.is_privileged(),
@@ -134,6 +144,10 @@ impl Wave {
             Flow::Barrier => {
                 self.pc = pc;
                 return Some(Yield::Barrier);
+            }
+            Flow::ClusterBarrier => {
+                self.pc = pc;
+                return Some(Yield::ClusterBarrier);
             }
             Flow::GridBarrier(register) => {
                 self.pc = pc;

@@ -25,6 +25,8 @@ pub enum Family {
     Gfx115,
     /// RDNA 4.
     Gfx12,
+    /// gfx1250.
+    Gfx125,
 }
 
 /// One GPU's instruction set.
@@ -58,12 +60,14 @@ impl Target {
         target("gfx1100", Family::Gfx11),
         target("gfx1101", Family::Gfx11),
         target("gfx1102", Family::Gfx11),
+        target("gfx1103", Family::Gfx11),
         target("gfx1150", Family::Gfx115),
         target("gfx1151", Family::Gfx115),
         target("gfx1152", Family::Gfx115),
         target("gfx1153", Family::Gfx115),
         target("gfx1200", Family::Gfx12),
         target("gfx1201", Family::Gfx12),
+        target("gfx1250", Family::Gfx125),
     ];
 
     /// Finds a target by LLVM's name for it.
@@ -78,7 +82,7 @@ impl Family {
         match self {
             Self::Gfx101 | Self::Gfx103 => 10,
             Self::Gfx11 | Self::Gfx115 => 11,
-            Self::Gfx12 => 12,
+            Self::Gfx12 | Self::Gfx125 => 12,
             _ => 9,
         }
     }

@@ -175,7 +175,7 @@ impl Wave {
 
     fn cause_flags(&self, trap: Trap) -> u32 {
         use Family::{Gfx11, Gfx12, Gfx115, Gfx942, Gfx950};
-        match (trap, self.family()) {
+        match (trap, self.family().min(Gfx12)) {
             (Trap::Memory(FaultCause::Aperture), Gfx12) => excp_flag_priv::MEM_VIOL,
             (Trap::Memory(FaultCause::Aperture), _) => trapsts::MEM_VIOL,
             (Trap::Memory(_), Gfx12) => excp_flag_priv::MEM_VIOL | excp_flag_priv::XNACK_ERROR,

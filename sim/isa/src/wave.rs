@@ -1,6 +1,7 @@
 //! A wave's registers.
 
 use crate::hwreg::{mode, state_priv, status, trap_ctrl};
+use crate::operand::Banks;
 use crate::{Family, Target};
 
 /// One vector register, lane 0 first. A wave32 uses the lower half.
@@ -71,6 +72,8 @@ pub struct Wave {
     pub hw_id: u32,
     /// What `s_getreg` reads as XCC_ID, on gfx942 and gfx950.
     pub xcc_id: u32,
+    /// What `s_getreg` reads as IB_STS2, on gfx1250.
+    pub ib_sts2: u32,
     /// How many instructions the wave has run.
     pub executed: u64,
     /// The address of the instruction that made it yield a fault, a watch hit or an exception.
@@ -96,6 +99,7 @@ impl Wave {
             trap_ctrl: 0,
             hw_id: 0,
             xcc_id: 0,
+            ib_sts2: 0,
             executed: 0,
             yielded_at: 0,
         }
@@ -237,7 +241,16 @@ impl Wave {
     }
 
     pub(crate) fn is_gfx12(&self) -> bool {
-        self.family() == Family::Gfx12
+        self.family() >= Family::Gfx12
+    }
+
+    /// The banks of VGPRs that instructions name now.
+    #[inline(always)]
+    pub(crate) fn banks(&self) -> Banks {
+        match self.family() {
+            Family::Gfx125 => Banks::of_mode(self.mode),
+            _ => Banks::default(),
+        }
     }
 
     /// The lanes that EXEC enables.

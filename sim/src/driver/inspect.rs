@@ -3,7 +3,9 @@
 use bytemuck::Pod;
 use nix::errno::Errno;
 use wavestub_kfd::debug::*;
-use wavestub_kfd::{Capability, DebugFlags, DeviceEntry, Exceptions, GpuId, QueueId, TrapMask};
+use wavestub_kfd::{
+    Capability, Capability2, DebugFlags, DeviceEntry, Exceptions, GpuId, QueueId, TrapMask,
+};
 
 use super::exceptions::Source;
 use super::process::Process;
@@ -99,6 +101,11 @@ impl Process {
             all_have(Capability::PRECISE_MEMORY),
         );
         supported.set(DebugFlags::PRECISE_ALU, all_have(Capability::PRECISE_ALU));
+        let mut others = self.devices.iter().map(|it| it.vm.gpu.capability2());
+        supported.set(
+            DebugFlags::LDS_OUT_OF_RANGE,
+            others.all(|it| it.contains(Capability2::LDS_OUT_OF_RANGE)),
+        );
         let previous = self
             .controls()
             .next()

@@ -62,6 +62,12 @@ impl Ring<'_> {
     }
 }
 
+/// Whether an extended dispatch still waits for its signal.
+fn is_held_back(packet: &Packet, port: &mut Port) -> Result<bool, Failure> {
+    let value = packet.dependency.present().map(|signal| signal.value(port));
+    Ok(value.transpose()?.is_some_and(|value| value != 0))
+}
+
 /// Whether a barrier packet lets the queue go on.
 fn barrier_opens(packet: &Packet, port: &mut Port) -> Result<bool, Failure> {
     let (mut done, mut pending) = (0, 0);
@@ -186,7 +192,11 @@ impl AqlQueue {
         let packet: Packet = port.get(address)?;
         self.started = clock();
         let done = match (packet.kind, packet.format) {
-            (kind::DISPATCH, _) => {
+            (kind::VENDOR, format::EXTENDED_DISPATCH) if !turn.vm.gpu.family.has_clusters() => {
+                return Err(Failure::Packet(Exceptions::PACKET_VENDOR_UNSUPPORTED));
+            }
+            (kind::VENDOR, format::EXTENDED_DISPATCH) if is_held_back(&packet, port)? => false,
+            (kind::DISPATCH, _) | (kind::VENDOR, format::EXTENDED_DISPATCH) => {
                 let tail = ring.tail(port)?;
                 let queue = ring
                     .setup

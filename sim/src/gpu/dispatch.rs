@@ -6,6 +6,7 @@ use wavesim_isa::CodeCache;
 use wavestub_arch::save_area::Placement;
 use wavestub_kfd::Exceptions;
 
+use super::cluster;
 use super::kernel::{Kernel, Place};
 use super::runner::{Report, Runner};
 use super::save::SaveArea;
@@ -116,7 +117,7 @@ impl Dispatch {
             packet.private_segment_size,
             kernel.allocation
         );
-        if seats.count == 0 {
+        if seats.count < kernel.cluster_members() {
             return Err(Failure::Packet(Exceptions::PACKET_REGISTER_INVALID));
         }
         let next = (!grid.contains(&0)).then_some([0; 3]);
@@ -140,9 +141,13 @@ impl Dispatch {
     fn fill(&mut self, turn: &mut Turn) {
         let kernel = &self.kernel;
         let full_size = kernel.packet.workgroup_size.map(u32::from);
-        while let Some(group) = self.next
+        while let Some(in_turn) = self.next
             && let Some(seat) = self.seats.take(kernel.gpu.chip.xccs)
         {
+            let group = match kernel.cluster_members() {
+                1 => in_turn,
+                _ => cluster::in_launch_order(in_turn, self.grid, kernel.cluster),
+            };
             let group_size = std::array::from_fn(|axis| {
                 full_size[axis].min(kernel.packet.grid_size[axis] - group[axis] * full_size[axis])
             });
@@ -170,11 +175,13 @@ impl Dispatch {
                 };
                 (kernel.launch(&place, turn.vm, turn.hazards), placement)
             });
-            self.groups.push(Workgroup::new(seat, waves, lds));
+            let mut launched = Workgroup::new(seat, waves, lds);
+            launched.membership.cluster = kernel.cluster_of(group);
+            self.groups.push(launched);
             self.next = (0..3)
-                .find(|&axis| group[axis] + 1 < self.grid[axis])
+                .find(|&axis| in_turn[axis] + 1 < self.grid[axis])
                 .map(|axis| {
-                    let mut next = group;
+                    let mut next = in_turn;
                     next[..axis].fill(0);
                     next[axis] += 1;
                     next
@@ -216,6 +223,10 @@ impl Dispatch {
         let has_ends = chosen.iter().any(|group| group.has_ended());
         if report.at_grid_barrier {
             pass_grid_barrier(&mut self.groups, &turn.vm.handler);
+        }
+        if self.kernel.gpu.family.has_clusters() {
+            let members = self.kernel.cluster_members();
+            cluster::pass_barriers(&mut self.groups, members, &turn.vm.handler);
         }
         if has_ends {
             self.cursor -= self.groups[..self.cursor]

@@ -39,6 +39,10 @@ const GROUP_INFO_WAVE: Field = Field::bits(24, 20);
 const GROUP_INFO_FIRST: Field = Field::bit(31);
 const SETUP_DIMENSIONS: u16 = 0b11;
 const MAX_WORKGROUP_ITEMS: u64 = 1024;
+const MAX_CLUSTER_MEMBERS: u32 = 16;
+/// In IB_STS2: not zero in a cluster.
+const CLUSTER_ID: Field = Field::bits(9, 6);
+const CLUSTER_FLAT_ID: Field = Field::bits(24, 21);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -97,6 +101,8 @@ pub struct Kernel {
     pub origin: Origin,
     /// The registers of each wave, and the LDS of each workgroup.
     pub allocation: Allocation,
+    /// The workgroups on each side of a cluster.
+    pub cluster: [u32; 3],
     descriptor: Descriptor,
     entry: u64,
     user_sgprs: Vec<u32>,
@@ -124,7 +130,9 @@ fn check(packet: &DispatchPacket, gpu: &Gpu) -> Result<(), Exceptions> {
 impl Descriptor {
     fn allocation(&self, gpu: &Gpu, lds_bytes: u32) -> Option<Allocation> {
         let wave32 = gpu.family.has_wave32() && PROPERTY_WAVE32.is_set(self.properties.into());
-        let block = if wave32 || gpu.is_cdna2_or_later() {
+        let block = if gpu.family.has_vgpr_banks() {
+            16
+        } else if wave32 || gpu.is_cdna2_or_later() {
             8
         } else {
             4
@@ -151,6 +159,10 @@ impl Kernel {
     /// Checks `packet` and reads its kernel's descriptor.
     pub(super) fn load(vm: &Vm, packet: DispatchPacket, origin: Origin) -> Result<Self, Failure> {
         let (gpu, port) = (&vm.gpu, &mut vm.space.port());
+        let (packet, cluster) = packet.without_clusters();
+        if !(1..=MAX_CLUSTER_MEMBERS).contains(&cluster.iter().product()) {
+            return Err(Failure::Packet(Exceptions::PACKET_DIM_INVALID));
+        }
         check(&packet, gpu).map_err(Failure::Packet)?;
         let descriptor: Descriptor = port.get(packet.kernel_object)?;
         let allocation = (descriptor.allocation(gpu, packet.group_segment_size))
@@ -191,6 +203,7 @@ impl Kernel {
             packet,
             origin,
             allocation,
+            cluster,
             descriptor,
             entry,
             user_sgprs,
@@ -247,6 +260,7 @@ impl Kernel {
         self.set_item_ids(&mut wave, place);
         self.set_scalars(&mut wave, place);
         self.set_ttmps(wave.ttmps_mut(), place, vm, hazards);
+        self.set_place_in_cluster(&mut wave, place);
         self.set_modes(&mut wave, vm);
         wave
     }
@@ -325,7 +339,8 @@ impl Kernel {
                     ttmp::TTMP11_PACKET.place(packet) | position,
                 ]);
             }
-            TtmpLayout::Rdna4 => {
+            TtmpLayout::Rdna4 | TtmpLayout::Clustered => {
+                let [x, y, z] = self.cluster_of(place.group);
                 let has_yz = RSRC2_GROUP_ID[1..]
                     .iter()
                     .any(|id| id.is_set(self.descriptor.rsrc2));
@@ -340,6 +355,30 @@ impl Kernel {
         }
     }
 
+    /// The cluster that holds a workgroup.
+    pub fn cluster_of(&self, group: [u32; 3]) -> [u32; 3] {
+        std::array::from_fn(|axis| group[axis] / self.cluster[axis])
+    }
+
+    /// The workgroups of a cluster.
+    pub fn cluster_members(&self) -> u32 {
+        self.cluster.iter().product()
+    }
+
+    fn set_place_in_cluster(&self, wave: &mut Wave, place: &Place) {
+        if self.cluster_members() == 1 {
+            return;
+        }
+        let within: [u32; 3] = std::array::from_fn(|axis| place.group[axis] % self.cluster[axis]);
+        let [width, height, depth] = self.cluster;
+        let last = [width, height, depth, self.cluster_members()].map(|count| count - 1);
+        let fields = (ttmp::TTMP6_IN_CLUSTER.into_iter().zip(within))
+            .chain(ttmp::TTMP6_CLUSTER_LAST.into_iter().zip(last));
+        wave.ttmps_mut()[6] = fields.map(|(field, value)| field.place(value)).sum();
+        let flat = within[0] + width * (within[1] + height * within[2]);
+        wave.ib_sts2 = CLUSTER_ID.place(1) | CLUSTER_FLAT_ID.place(flat);
+    }
+
     fn set_modes(&self, wave: &mut Wave, vm: &Vm) {
         let Descriptor { rsrc1, rsrc2, .. } = self.descriptor;
         let gfx12 = self.gpu.family.generation >= Generation::Gfx12;
@@ -348,7 +387,7 @@ impl Kernel {
             (RSRC1_DX10_CLAMP, mode::DX10_CLAMP),
             (RSRC1_IEEE, mode::IEEE),
         ] {
-            if field.is_set(rsrc1) && !gfx12 {
+            if field.is_set(rsrc1) && self.gpu.family.has_clamp_mode() {
                 wave.mode |= bit;
             }
         }

@@ -4,6 +4,7 @@
 //! the driver what happened by [`Interrupt`]s.
 
 mod aql;
+mod cluster;
 mod dispatch;
 mod kernel;
 mod packet;

@@ -21,6 +21,8 @@ pub mod format {
     /// PM4 commands. The runtime sends them to flush the instruction caches.
     pub const PM4: u8 = 1;
     pub const BARRIER_VALUE: u8 = 2;
+    /// A dispatch whose grid is given in clusters.
+    pub const EXTENDED_DISPATCH: u8 = 3;
 }
 
 /// Any packet, seen as a barrier.
@@ -34,7 +36,8 @@ pub struct Packet {
     reserved: [u8; 5],
     /// The signals that a barrier waits for.
     pub dependencies: [Signal; 5],
-    reserved_too: u64,
+    /// The signal that an extended dispatch waits for.
+    pub dependency: Signal,
     pub completion: Signal,
 }
 
@@ -54,6 +57,23 @@ pub struct DispatchPacket {
     pub kernel_object: u64,
     pub kernarg_address: u64,
     tail: [u64; 2],
+}
+
+impl DispatchPacket {
+    /// The same launch as a plain dispatch, and the workgroups on each side of a cluster.
+    pub fn without_clusters(mut self) -> (Self, [u32; 3]) {
+        if self.header as u8 != kind::VENDOR {
+            return (self, [1; 3]);
+        }
+        let [x, y_and_z, sizes] = self.grid_size;
+        let (counts, sizes) = ([x, y_and_z & 0xffff, y_and_z >> 16], sizes.to_le_bytes());
+        let size = std::array::from_fn(|axis| u32::from(sizes[axis]));
+        self.grid_size = std::array::from_fn(|axis| {
+            counts[axis].saturating_mul(size[axis] * u32::from(self.workgroup_size[axis]))
+        });
+        self.setup >>= 8;
+        (self, size)
+    }
 }
 
 /// A barrier that waits for one signal to meet a condition.

@@ -37,6 +37,8 @@ pub struct Report {
     pub at_grid_barrier: bool,
     /// The signals of a split barrier that the running workgroup has yet to count.
     pub barrier_signals: u32,
+    /// Likewise for the barrier of its cluster.
+    pub(super) cluster_signals: u32,
     sleeps: u64,
 }
 
@@ -84,7 +86,9 @@ impl Runner<'_> {
             memory: &mut self.port,
             code: self.code,
             lds,
-            apertures: Apertures::default(),
+            checks_lds: self.controls.flags.contains(DebugFlags::LDS_OUT_OF_RANGE),
+            barrier_signals: self.report.barrier_signals,
+            apertures: Apertures::of(self.gpu.isa.family),
             handler: self.handler,
             watches: self.controls.watches,
             doorbell_id: self.doorbell,
@@ -110,12 +114,14 @@ impl Runner<'_> {
                 Yield::Budget => {}
                 Yield::End => return State::Ended,
                 Yield::Barrier => return State::AtBarrier,
+                Yield::ClusterBarrier => return State::AtClusterBarrier,
                 Yield::GridBarrier { waves } => {
                     self.report.at_grid_barrier = true;
                     return State::AtGridBarrier(waves);
                 }
                 Yield::Halt => return State::Halted,
                 Yield::BarrierSignal => self.report.barrier_signals += 1,
+                Yield::ClusterSignal => self.report.cluster_signals += 1,
                 Yield::Watch => self.raise_for_access(wave, lds, Trap::Flagged),
                 Yield::Arithmetic => {
                     if !self.controls.flags.contains(DebugFlags::PRECISE_ALU) {
@@ -213,6 +219,7 @@ impl Runner<'_> {
             match self.execute(wave, lds, 1) {
                 Yield::Interrupt { m0, privileged } => self.interrupt(m0, privileged),
                 Yield::BarrierSignal => self.report.barrier_signals += 1,
+                Yield::ClusterSignal => self.report.cluster_signals += 1,
                 Yield::Fault(fault) => {
                     self.report_fault(fault);
                     causes.push(Trap::Memory(fault.cause));

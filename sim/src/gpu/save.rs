@@ -173,7 +173,14 @@ fn save_groups(
                     let state = barrier_state::VALID.place(1)
                         | barrier_state::MEMBERS.place(group.waves.len() as u32)
                         | barrier_state::SIGNALS.place(group.signals);
-                    port.put(barrier_address(&record), state)?;
+                    port.put(barrier_address(&record, barrier_state::WORD), state)?;
+                }
+                if family.has_clusters() {
+                    let members = kernel.cluster_members();
+                    let state = barrier_state::VALID.place((members > 1).into())
+                        | barrier_state::MEMBERS.place(members)
+                        | barrier_state::SIGNALS.place(group.membership.signals);
+                    port.put(barrier_address(&record, barrier_state::CLUSTER_WORD), state)?;
                 }
                 record
                     .lds()
@@ -191,7 +198,11 @@ pub fn restore(dispatch: &mut Dispatch, turn: &mut Turn) -> Result<(), Fault> {
     let Dispatch { kernel, groups, .. } = dispatch;
     let port = &mut turn.vm.space.port();
     for group in groups {
-        if !turn.hazards.are_on() && is_all_halted(kernel, group, port)? {
+        // A cluster's barrier can complete for halted waves too.
+        if !turn.hazards.are_on()
+            && kernel.cluster_members() == 1
+            && is_all_halted(kernel, group, port)?
+        {
             continue;
         }
         load_group(kernel, group, port)?;
@@ -240,14 +251,19 @@ fn load_group(kernel: &Kernel, group: &mut Workgroup, port: &mut Port) -> Result
             .transpose()?;
     }
     if let Some(first) = records.first().filter(|it| it.family.has_split_barriers()) {
-        group.signals = barrier_state::SIGNALS.get(port.get(barrier_address(first))?);
+        group.signals =
+            barrier_state::SIGNALS.get(port.get(barrier_address(first, barrier_state::WORD))?);
+        if first.family.has_clusters() {
+            let state = port.get(barrier_address(first, barrier_state::CLUSTER_WORD))?;
+            group.membership.signals = barrier_state::SIGNALS.get(state);
+        }
     }
     group.restart();
     Ok(())
 }
 
-fn barrier_address(record: &Record) -> u64 {
-    record.hwregs() + 4 * barrier_state::WORD as u64
+fn barrier_address(record: &Record, word: usize) -> u64 {
+    record.hwregs() + 4 * word as u64
 }
 
 /// Where a record keeps the special registers that `wave` has, and their sizes.

@@ -4,6 +4,7 @@ use wavesim_isa::hwreg::{state_priv, status};
 use wavesim_isa::{TrapHandler, Wave};
 use wavestub_arch::save_area::Placement;
 
+use super::cluster::Membership;
 use super::runner::Runner;
 
 /// A place for one workgroup on the chip.
@@ -22,6 +23,7 @@ pub struct Seat {
 pub(super) enum State {
     Ready,
     AtBarrier,
+    AtClusterBarrier,
     /// At the barrier of a cooperative launch, where so many waves meet.
     AtGridBarrier(u32),
     Halted,
@@ -49,6 +51,8 @@ pub struct Workgroup {
     pub saved_at: Option<u64>,
     /// How many waves have signalled its split barrier since that last completed.
     pub signals: u32,
+    /// Its part in its cluster, on a GPU that has clusters.
+    pub membership: Membership,
     runnable: bool,
 }
 
@@ -68,6 +72,7 @@ impl Workgroup {
             lds,
             saved_at: None,
             signals: 0,
+            membership: Membership::default(),
             runnable: true,
         }
     }
@@ -95,6 +100,7 @@ impl Workgroup {
         let mut left = budget;
         loop {
             let mut longest = 0;
+            runner.report.barrier_signals = self.signals;
             for resident in self
                 .waves
                 .iter_mut()
@@ -107,7 +113,8 @@ impl Workgroup {
                 longest = longest.max(executed as u32);
             }
             self.waves.retain(|resident| resident.state != State::Ended);
-            self.signals += std::mem::take(&mut runner.report.barrier_signals);
+            self.signals = std::mem::take(&mut runner.report.barrier_signals);
+            self.membership.new_signals += std::mem::take(&mut runner.report.cluster_signals);
             let passed = match runner.gpu.family.has_split_barriers() {
                 true => self.pass_split_barrier(&runner.handler),
                 false => self.pass_barrier(&runner.handler),
@@ -154,6 +161,21 @@ impl Workgroup {
             }
         }
         passed
+    }
+
+    /// Lets the waves go on that wait at the cluster's barrier, if that `completes` now or has before.
+    pub fn pass_cluster_barrier(&mut self, completes: bool, handler: &TrapHandler) {
+        const FLAG: u32 = state_priv::CLUSTER_BARRIER_COMPLETE;
+        for Resident { wave, state, .. } in &mut self.waves {
+            if completes {
+                wave.set_state_priv(wave.state_priv() | FLAG);
+            }
+            if *state == State::AtClusterBarrier && wave.state_priv() & FLAG != 0 {
+                wave.set_state_priv(wave.state_priv() & !FLAG);
+                wave.pass_barrier(handler);
+                (*state, self.runnable) = (State::Ready, true);
+            }
+        }
     }
 
     /// Ends the waves that have released their vector registers, as the driver's save handler does.

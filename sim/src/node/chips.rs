@@ -5,7 +5,7 @@
 pub struct Chip {
     /// LLVM's name for its target.
     pub name: &'static str,
-    /// The supported target that it behaves as. For a supported target, itself.
+    /// The target whose instructions it runs, which is mostly itself.
     pub like: &'static str,
     /// Its PCI device id.
     pub device_id: u32,
@@ -67,17 +67,22 @@ pub const CHIPS: &[Chip] = &[
     chip("gfx1100", [0x744c, 0xc8], [96, 1, 6], 384, 24), // RX 7900 XTX
     chip("gfx1101", [0x747e, 0xc8], [60, 1, 3], 384, 16), // RX 7800 XT
     chip("gfx1102", [0x7480, 0xcf], [32, 1, 2], 256, 8), // RX 7600
+    chip("gfx1103", [0x15bf, 0xc1], [12, 1, 1], 256, 2), // 780M
     chip("gfx1150", [0x150e, 0xc1], [16, 1, 1], 256, 8), // 890M
     chip("gfx1151", [0x1586, 0xc1], [40, 1, 2], 384, 32), // 8060S
     chip("gfx1152", [0x1114, 0xc2], [8, 1, 1], 256, 8),  // 860M
     chip("gfx1153", [0x1902, 0xc0], [4, 1, 1], 256, 8),  // 840M
     chip("gfx1200", [0x7590, 0xc0], [32, 1, 2], 384, 16), // RX 9060 XT
     chip("gfx1201", [0x7550, 0xc0], [64, 1, 4], 384, 16), // RX 9070 XT
+    // The sizes and ids of these are made up.
+    chip("gfx1170", [0x7ff0, 0x00], [8, 1, 1], 256, 8).like("gfx1151"),
+    chip("gfx1171", [0x7ff1, 0x00], [8, 1, 1], 256, 8).like("gfx1151"),
+    chip("gfx1172", [0x7ff2, 0x00], [8, 1, 1], 256, 8).like("gfx1151"),
+    chip("gfx1250", [0x7ff3, 0x00], [64, 2, 2], 256, 64),
     // GPUs that cannot be debugged: too old, integrated, withdrawn, and not yet made.
     chip("gfx803", [0x67df, 0xe7], [36, 1, 4], 256, 8).like("gfx900"),
     chip("gfx90c", [0x1638, 0xc8], [8, 1, 1], 256, 2).like("gfx900"),
     chip("gfx1036", [0x164e, 0xc1], [2, 1, 1], 256, 2).like("gfx1030"),
-    chip("gfx1103", [0x15bf, 0xc1], [12, 1, 1], 256, 2).like("gfx1102"),
     chip("gfx940", [0x74a0, 0x00], [228, 6, 4], 512, 128).like("gfx942"),
     chip("gfx941", [0x74a1, 0x00], [304, 8, 4], 512, 192).like("gfx942"),
     chip("gfx1299", [0x7fff, 0x00], [32, 1, 2], 256, 16).like("gfx1200"),

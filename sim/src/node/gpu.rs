@@ -4,7 +4,9 @@ use std::str::FromStr;
 
 use wavesim_isa::Family as Isa;
 use wavestub_arch::{Family, Target};
-use wavestub_kfd::{Apertures, Capability, DebugProperties, DeviceEntry, GpuId, TrapMask};
+use wavestub_kfd::{
+    Apertures, Capability, Capability2, DebugProperties, DeviceEntry, GpuId, TrapMask,
+};
 
 use super::chips::{CHIPS, Chip};
 use super::package::Package;
@@ -60,7 +62,7 @@ impl FromStr for Gpu {
         let mut parts = text.split(':');
         let name = parts.next().unwrap_or_default();
         let known = preset(name).and_then(|chip| {
-            let family = Target::from_name(chip.like)?.family;
+            let family = (Target::from_name(chip.name).or(Target::from_name(chip.like)))?.family;
             let isa = wavesim_isa::Target::named(chip.like)?;
             Some(Self {
                 index: 0,
@@ -169,16 +171,16 @@ impl Gpu {
             Isa::Gfx900 | Isa::Gfx906 | Isa::Gfx908 => 10,
             Isa::Gfx90a | Isa::Gfx942 | Isa::Gfx950 => 8,
             Isa::Gfx101 => 20,
-            Isa::Gfx103 | Isa::Gfx11 | Isa::Gfx115 | Isa::Gfx12 => 16,
+            Isa::Gfx103 | Isa::Gfx11 | Isa::Gfx115 | Isa::Gfx12 | Isa::Gfx125 => 16,
         }
     }
 
     /// The LDS of one compute unit, which is also the most that a workgroup gets.
     pub fn lds_bytes(&self) -> u32 {
-        1024 * if self.isa.family == Isa::Gfx950 {
-            160
-        } else {
-            64
+        1024 * match self.isa.family {
+            Isa::Gfx950 => 160,
+            Isa::Gfx125 => 320,
+            _ => 64,
         }
     }
 
@@ -235,8 +237,21 @@ impl Gpu {
             self.is_gfx9_or_later() && !self.old_firmware,
         );
         capability.set(Capability::COHERENT_HOST_ACCESS, self.package.is_apu);
-        capability.set(Capability::PRECISE_MEMORY, self.is_cdna2_or_later());
-        capability.set(Capability::PRECISE_ALU, self.isa.family == Isa::Gfx12);
+        capability.set(
+            Capability::PRECISE_MEMORY,
+            self.is_cdna2_or_later() || self.isa.family == Isa::Gfx125,
+        );
+        capability.set(Capability::PRECISE_ALU, self.isa.family >= Isa::Gfx12);
+        capability
+    }
+
+    /// Its `capability2`.
+    pub fn capability2(&self) -> Capability2 {
+        let mut capability = Capability2::empty();
+        capability.set(
+            Capability2::LDS_OUT_OF_RANGE,
+            self.isa.family == Isa::Gfx125,
+        );
         capability
     }
 
@@ -276,12 +291,12 @@ impl Gpu {
 
     /// Its address ranges.
     pub fn apertures(&self) -> Apertures {
-        let flat = wavesim_isa::Apertures::default();
+        let flat = wavesim_isa::Apertures::of(self.isa.family);
         Apertures {
             lds_base: flat.shared_base,
             lds_limit: flat.shared_base + u64::from(u32::MAX),
             scratch_base: flat.private_base,
-            scratch_limit: flat.private_base + u64::from(u32::MAX),
+            scratch_limit: flat.private_limit,
             gpuvm_base: 0x1_0000,
             gpuvm_limit: (1 << 47) - 1,
             gpu_id: self.id(),
@@ -316,6 +331,8 @@ impl Gpu {
             num_xcc: self.chip.xccs,
             capability: self.capability(),
             debug_prop: self.debug_properties(),
+            capability2: self.capability2(),
+            pad: 0,
         }
     }
 }

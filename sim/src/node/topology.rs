@@ -108,6 +108,7 @@ fn device(gpu: &Gpu) -> Files {
         num_sdma_engines: 2, num_sdma_xgmi_engines: 0, num_sdma_queues_per_engine: 8,
         num_cp_queues: 24, max_engine_clk_fcompute: 1700, local_mem_size: 0,
         fw_version: entry.fw_version, capability: entry.capability.bits(),
+        capability2: entry.capability2.bits(),
         debug_prop: entry.debug_prop.bits(), sdma_fw_version: 8,
         unique_id: 0x5157_0000_0000_0000 + u64::from(gpu.package.index), num_xcc: entry.num_xcc,
         max_engine_clk_ccompute: 3000,

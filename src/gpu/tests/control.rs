@@ -158,7 +158,10 @@ fn registers_and_each_address_space_read_and_write() {
             (AddressSpace::PrivateLane, own + 1),
             (AddressSpace::Local, 801),
         ] {
-            let (generic, mut bytes) = (rig.gpu.to_generic(id, space, address).unwrap(), [0; 3]);
+            let (generic, mut bytes) = (
+                rig.gpu.to_generic(id, lane, space, address).unwrap(),
+                [0; 3],
+            );
             rig.gpu
                 .write(id, lane, AddressSpace::Generic, generic, &[1, 2, 3])
                 .unwrap();

@@ -38,7 +38,9 @@ fn small_gpu_that_survives_faults() -> Vec<String> {
 /// One small GPU for each way of stepping and parking, or every chip.
 fn families() -> Vec<String> {
     let chosen = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
-    let chips = Target::chips().filter(|chip| long() || chosen.contains(&chip.name));
+    let chips = Target::chips().filter(|chip| {
+        (long() && wavestub_harness::runs_hip(chip.name)) || chosen.contains(&chip.name)
+    });
     chips
         .map(|chip| {
             format!(

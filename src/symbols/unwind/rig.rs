@@ -153,6 +153,8 @@ impl Rig {
             memory: &mut self.ram,
             code: &mut self.code,
             lds: &mut self.lds,
+            checks_lds: false,
+            barrier_signals: 0,
             apertures: Default::default(),
             handler: Default::default(),
             watches: [None; 4],
@@ -212,7 +214,7 @@ impl WaveState for Rig {
         None
     }
 
-    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
+    fn resolve(&self, _: u32, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
         Ok((AddressSpace::Global, generic))
     }
 

@@ -71,7 +71,7 @@ impl Source for AtLaunch<'_> {
     }
 
     fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
-        self.scope.wave.resolve(generic)
+        self.scope.wave.resolve(self.scope.lane, generic)
     }
 }
 

@@ -42,6 +42,6 @@ impl Source for Scope<'_> {
     }
 
     fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
-        self.wave.resolve(generic)
+        self.wave.resolve(self.lane, generic)
     }
 }

@@ -33,7 +33,7 @@ impl WaveState for Wave {
         })
     }
 
-    fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
+    fn resolve(&self, _: u32, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
         Ok((AddressSpace::Global, generic))
     }
 

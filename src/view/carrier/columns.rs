@@ -43,7 +43,7 @@ impl Windows {
         };
         let mut asked = lanes.iter().map(|lane| values[usize::from(lane.0)]);
         let is_global = |value| {
-            let target = view.wave.resolve(u64::from_le_bytes(value));
+            let target = view.wave.resolve(window.lane, u64::from_le_bytes(value));
             matches!(target, Ok((AddressSpace::Global, _)))
         };
         let first = asked.clone().next()?;

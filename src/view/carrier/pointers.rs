@@ -31,7 +31,10 @@ impl View<'_> {
     pub fn show(&self, space: AddressSpace, pointer: u64) -> u64 {
         let (space, address) = match space {
             _ if pointer == space.null() => return 0,
-            AddressSpace::Generic => self.wave.resolve(pointer).unwrap_or((space, pointer)),
+            AddressSpace::Generic => self
+                .wave
+                .resolve(self.window.lane, pointer)
+                .unwrap_or((space, pointer)),
             _ => (space, pointer),
         };
         match space {
@@ -50,7 +53,12 @@ impl View<'_> {
                 if self.window.address(region, offset) == shown =>
             {
                 match space {
-                    AddressSpace::Generic => Ok(gpu.to_generic(self.id, target, offset)?),
+                    AddressSpace::Generic => Ok(gpu.to_generic(
+                        self.id,
+                        crate::gpu::Lane(self.window.lane as u8),
+                        target,
+                        offset,
+                    )?),
                     _ if space == target => Ok(offset),
                     _ => Err(Error::ForeignPointer(shown)),
                 }
@@ -102,7 +110,7 @@ impl View<'_> {
             let Some(pointer) = word(&bytes[at..]) else {
                 break;
             };
-            let owner_is_known = match self.wave.resolve(pointer) {
+            let owner_is_known = match self.wave.resolve(self.window.lane, pointer) {
                 Ok((AddressSpace::Local, _)) => true,
                 // Any lane of the workgroup may have stored a private pointer in LDS.
                 Ok((AddressSpace::PrivateLane, _)) => space == AddressSpace::PrivateLane,

@@ -90,7 +90,8 @@ impl Windows {
         })
     }
 
-    /// The window address for a generic one that leads into `lane`'s LDS or private memory.
+    /// The window address for a generic one that leads into `lane`'s LDS or private memory, or
+    /// into that of the lane that it names.
     pub fn through_aperture(
         &mut self,
         gpu: &Gpu,
@@ -98,12 +99,14 @@ impl Windows {
         lane: Lane,
         address: u64,
     ) -> Option<u64> {
-        let (space, offset) = gpu.resolve_generic(wave, address).ok()?;
+        let (wave, lane) = gpu.owner_of(wave, address).unwrap_or((wave, lane));
+        let (space, offset) = gpu.resolve_generic(wave, lane, address).ok()?;
         let window = Window {
             handle: self.waves.handle(gpu, wave).ok()?,
             lane: lane.0.into(),
         };
-        (space != AddressSpace::Global).then(|| window.address(Region::Raw(space), offset))
+        matches!(space, AddressSpace::Local | AddressSpace::PrivateLane)
+            .then(|| window.address(Region::Raw(space), offset))
     }
 
     /// The wave that a window address names, if it is still remembered.

@@ -16,6 +16,8 @@ pub(super) enum Setting {
     PreciseMemory { state: Switch },
     /// Stop waves right after an arithmetic exception
     PreciseAlu { state: Switch },
+    /// Stop waves that access LDS beyond their workgroup's, on gfx1250
+    LdsRange { state: Switch },
     /// Choose the arithmetic exceptions that stop a wave; `invalid` catches the first NaN
     ArithmeticTraps {
         #[arg(required = true, value_delimiter = ',')]
@@ -100,6 +102,7 @@ impl Context<'_> {
         let mut remark = None;
         match setting {
             Setting::PreciseMemory { state } => process.set_precise_memory(on(state))?,
+            Setting::LdsRange { state } => process.set_lds_range(on(state))?,
             Setting::PreciseAlu { state } => process.set_precise_alu(on(state))?,
             Setting::ArithmeticTraps { exceptions } => {
                 let traps = exceptions.iter().map(Trap::mask).collect();
@@ -133,6 +136,7 @@ impl Context<'_> {
         let rows = [
             ("precise-memory", json!(settings.precise_memory)),
             ("precise-alu", json!(settings.precise_alu)),
+            ("lds-range", json!(settings.lds_range)),
             ("arithmetic-traps", json!(traps)),
             ("follow-lane", json!(settings.follow_lane)),
             ("step-alone", json!(settings.step_alone)),

@@ -15,7 +15,7 @@ mod workspace;
 
 pub use node::{Daemon, Launch, Node};
 pub use process::{Finished, Process, Stream, run, wait_until};
-pub use relatives::known_relative;
+pub use relatives::{has_compiler, known_relative, llvm_tool, needs_llvm_23, runs_hip};
 pub use remote::Remote;
 pub use sample::Sample;
 pub use session::{Breakpoint, Client, Frame, Reason, Session, Stop, Thread, Watch};

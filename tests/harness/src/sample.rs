@@ -66,6 +66,10 @@ impl Sample {
     /// Compiles for these targets in place of [`gpu`].
     pub fn targets<'a>(mut self, targets: impl IntoIterator<Item = &'a str>) -> Self {
         self.targets = targets.into_iter().map(String::from).collect();
+        let is_opencl = self.source.extension().is_some_and(|it| it == "cl");
+        if is_opencl && self.targets.iter().any(|it| crate::needs_llvm_23(it)) {
+            return self.compiler("scripts/llvm-23");
+        }
         self
     }
 

@@ -1,7 +1,7 @@
 //! The address that each lane of a vector access reaches.
 
 use super::port::Space;
-use crate::number::field;
+use crate::number::{field, lanes_of, low_bits};
 use crate::operand::{Register, Scalar, ZEROS, mask_where};
 use crate::{Apertures, Vector, Wave};
 
@@ -18,9 +18,18 @@ pub(super) enum Addressing {
         base: Scalar,
         offsets: Register,
     },
+    /// gfx1250's flat and global accesses: a pair of VGPRs, or a pair of SGPRs plus a signed VGPR
+    /// times `scale`.
+    Scaled {
+        base: Option<Scalar>,
+        offsets: Register,
+        scale: u32,
+        is_flat: bool,
+    },
     Scratch {
         base: Scalar,
         offsets: Option<Register>,
+        scale: u32,
     },
     Buffer {
         descriptor: u8,
@@ -107,6 +116,31 @@ fn fill(addresses: &mut Addresses, address: impl Fn(usize) -> u64) {
     }
 }
 
+/// Sorts gfx1250's flat addresses. A private one holds a lane in bits 52 to 56, and below them
+/// the true address without its lane's bits. It is replaced by the true one.
+fn sort_by_aperture(active: u64, apertures: &Apertures, addresses: &mut Addresses) -> [Group; 3] {
+    const ROW_BYTES: u64 = 4 * 32;
+    let shared = active & mask_where(|lane| addresses[lane] >> 32 == apertures.shared_base >> 32);
+    let private = apertures.private_base..=apertures.private_limit;
+    let own = active & mask_where(|lane| private.contains(&addresses[lane]));
+    for lane in lanes_of(own) {
+        let (owner, offset) = (addresses[lane] >> 52 & 31, addresses[lane] & low_bits(52));
+        addresses[lane] = offset / 4 * ROW_BYTES + 4 * owner + offset % 4;
+    }
+    let swizzle = Some(Swizzle {
+        stride: ROW_BYTES,
+        origin: 0,
+    });
+    [
+        Group::linear(active & !shared & !own, Space::Global),
+        Group::linear(shared, Space::Lds),
+        Group {
+            swizzle,
+            ..Group::linear(own, Space::Global)
+        },
+    ]
+}
+
 impl Addressing {
     /// Where lane 0's word is, if the active lanes all name the same aligned private offset.
     /// Their words then lie side by side. Unoptimised code makes little but such accesses.
@@ -125,9 +159,15 @@ impl Addressing {
                     .filter(|&high| high == (apertures.private_base >> 32) as u32)?;
                 (wave.flat_scratch(), common(register)?)
             }
-            Self::Scratch { base, offsets } => (
+            Self::Scratch {
+                base,
+                offsets,
+                scale,
+            } => (
                 wave.flat_scratch(),
-                optional(offsets)?.wrapping_add(base.read(wave, apertures) as u32),
+                optional(offsets)?
+                    .wrapping_mul(scale)
+                    .wrapping_add(base.read(wave, apertures) as u32),
             ),
             Self::Buffer {
                 descriptor,
@@ -213,12 +253,35 @@ impl Addressing {
                 fill(addresses, |lane| base.wrapping_add(offsets[lane].into()));
                 Group::linear(active, Space::Global)
             }
-            Self::Scratch { base, offsets } => {
+            Self::Scaled {
+                base,
+                offsets,
+                scale,
+                is_flat,
+            } => {
+                let (low, high) = (wave.vector(offsets), wave.vector(offsets.plus(1)));
+                let base = base.map(|base| base.read(wave, apertures));
+                fill(addresses, |lane| {
+                    let pair = u64::from(low[lane]) | u64::from(high[lane]) << 32;
+                    let index = i64::from(low[lane] as i32) * i64::from(scale);
+                    (base.map_or(pair, |base| base.wrapping_add_signed(index)))
+                        .wrapping_add_signed(offset.into())
+                });
+                if is_flat {
+                    return sort_by_aperture(active, apertures, addresses);
+                }
+                Group::linear(active, Space::Global)
+            }
+            Self::Scratch {
+                base,
+                offsets,
+                scale,
+            } => {
                 let base = (base.read(wave, apertures) as u32).wrapping_add_signed(offset);
                 let offsets = optional(offsets);
                 fill(addresses, |lane| {
                     origin.wrapping_add(interleave(
-                        base.wrapping_add(offsets[lane]),
+                        base.wrapping_add(offsets[lane].wrapping_mul(scale)),
                         stride,
                         lane as u32,
                     ))

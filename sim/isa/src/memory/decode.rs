@@ -107,13 +107,26 @@ fn flat(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
         10 => signed_field(first, 11, 0),
         _ => signed_field(first, 12, 0),
     };
-    let address = Register::vgpr(address);
+    let banks = encoded.banks;
+    let address = Register::vgpr(banks.source(0) + address);
+    let registers = [
+        banks.source(1) + registers[0],
+        banks.destination() + registers[1],
+    ];
     let scalar = if base == OFF {
         Scalar::ZERO
     } else {
         encoded.scalar(base, Type::U64)?
     };
     let addressing = match encoded.encoding {
+        Encoding::Flat | Encoding::Global if encoded.family == Family::Gfx125 => {
+            Addressing::Scaled {
+                base: (scalar != Scalar::ZERO).then_some(scalar),
+                offsets: address,
+                scale: 1,
+                is_flat: encoded.encoding == Encoding::Flat,
+            }
+        }
         Encoding::Flat => Addressing::Flat(address),
         Encoding::Global if scalar == Scalar::ZERO => Addressing::Global(address),
         Encoding::Global => Addressing::Based {
@@ -131,18 +144,33 @@ fn flat(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
             Addressing::Scratch {
                 base: scalar,
                 offsets: uses_vgpr.then_some(address),
+                scale: 1,
             }
         }
     };
     if bit(first, 13) && !encoded.family.has_architected_scratch() {
         return Err(encoded.not_modelled_with("a destination in LDS"));
     }
-    access(encoded, addressing, offset, registers, returns)
+    let mut access = access(encoded, addressing, offset, registers, returns)?;
+    if let Addressing::Scaled { scale, .. } | Addressing::Scratch { scale, .. } =
+        &mut access.addressing
+        && encoded.family == Family::Gfx125
+        && bit(second, 16)
+    {
+        *scale = match access.kind {
+            Kind::Transfer(transfer) => transfer.bytes,
+            Kind::Atomic { atomic, .. } => atomic.size(),
+        } as u32;
+    }
+    Ok(access)
 }
 
 fn buffer(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
     let [first, second, third] = encoded.words;
     let generation = encoded.generation();
+    if encoded.family == Family::Gfx125 {
+        return Err(encoded.not_modelled_with("gfx1250's buffer descriptor"));
+    }
     if generation < 11 && bit(first, 16) {
         return Err(encoded.not_modelled_with("a destination in LDS"));
     }
@@ -180,7 +208,8 @@ fn buffer(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
 fn lds(encoded: &Encoded) -> Result<Action, Refusal> {
     let [word, registers, _] = encoded.words;
     let acc = has_acc_bit(encoded) && bit(word, 25);
-    let address = Register::vgpr(field(registers, 7, 0));
+    let banks = encoded.banks;
+    let address = Register::vgpr(banks.source(0) + field(registers, 7, 0));
     match encoded.mnemonic {
         // Each arrival at the barrier repeats the count that this sets.
         "ds_gws_init" => return Ok(Action::Nothing),
@@ -193,8 +222,12 @@ fn lds(encoded: &Encoded) -> Result<Action, Refusal> {
     if bit(word, if encoded.generation() == 9 { 16 } else { 17 }) {
         return Err(encoded.not_modelled_with("the global data share"));
     }
-    let [data, second, destination] =
-        [8, 16, 24].map(|at| Register::new(field(registers, at + 7, at), acc));
+    let [data, second, destination] = [
+        (8, banks.source(1)),
+        (16, banks.source(2)),
+        (24, banks.destination()),
+    ]
+    .map(|(at, bank)| Register::new(bank + field(registers, at + 7, at), acc));
     if let Some(exchange) = CrossLane::decode_lds(encoded, [address, data, destination]) {
         return Ok(Action::CrossLane(exchange));
     }

@@ -12,6 +12,8 @@ pub(super) enum Space {
 pub(crate) struct Port<'a> {
     pub memory: &'a mut dyn Memory,
     lds: &'a mut [u8],
+    /// Whether an access beyond LDS is an address error.
+    pub checks_lds: bool,
     pub apertures: Apertures,
     watches: [Option<Watch>; 4],
     watching: bool,
@@ -44,6 +46,7 @@ impl<'a> Port<'a> {
         Self {
             memory,
             lds,
+            checks_lds: false,
             apertures,
             watches,
             watching,
@@ -133,7 +136,6 @@ impl<'a> Port<'a> {
         })
     }
 
-    /// An access beyond the end of LDS fails without a fault.
     fn try_read(
         &mut self,
         space: Space,
@@ -141,7 +143,9 @@ impl<'a> Port<'a> {
         bytes: &mut [u8],
     ) -> Result<(), Option<Fault>> {
         match space {
-            Space::Lds => bytes.copy_from_slice(self.lds_range(address, bytes.len()).ok_or(None)?),
+            Space::Lds => {
+                bytes.copy_from_slice(self.lds_range(address, bytes.len(), Access::Read)?)
+            }
             Space::Global => {
                 self.admit(address, bytes.len(), Access::Read)?;
                 self.memory.read(address, bytes)?;
@@ -153,8 +157,7 @@ impl<'a> Port<'a> {
     fn try_write(&mut self, space: Space, address: u64, bytes: &[u8]) -> Result<(), Option<Fault>> {
         match space {
             Space::Lds => self
-                .lds_range(address, bytes.len())
-                .ok_or(None)?
+                .lds_range(address, bytes.len(), Access::Write)?
                 .copy_from_slice(bytes),
             Space::Global => {
                 self.admit(address, bytes.len(), Access::Write)?;
@@ -164,10 +167,21 @@ impl<'a> Port<'a> {
         Ok(())
     }
 
-    fn lds_range(&mut self, address: u64, length: usize) -> Option<&mut [u8]> {
+    /// An access beyond the end fails, mostly without a fault.
+    fn lds_range(
+        &mut self,
+        address: u64,
+        length: usize,
+        access: Access,
+    ) -> Result<&mut [u8], Option<Fault>> {
+        let start = address as u32 as usize;
         self.lds
-            .get_mut(address as u32 as usize..)?
-            .get_mut(..length)
+            .get_mut(start..start + length)
+            .ok_or(self.checks_lds.then_some(Fault {
+                address,
+                access,
+                cause: FaultCause::Aperture,
+            }))
     }
 
     fn note(&mut self, fault: Option<Fault>) {

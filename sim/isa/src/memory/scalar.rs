@@ -5,13 +5,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::addressing::Descriptor;
 use super::port::{Port, Space};
 use super::transfer::Transfer;
-use crate::Wave;
 use crate::encoded::{Encoded, Refusal};
 use crate::instruction::Action;
 use crate::number::{Type, bit, field, signed_field};
 use crate::operand::Scalar;
 use crate::run::Flow;
 use crate::scalar::{Control, Question};
+use crate::{Family, Wave};
 
 /// The most words that a scalar load moves.
 const MAX_WORDS: usize = 16;
@@ -24,6 +24,8 @@ pub(crate) struct ScalarAccess {
     through_buffer: bool,
     offset: i32,
     register_offset: Scalar,
+    /// Whether that counts in values and not in bytes, as on gfx1250 it can.
+    is_scaled: bool,
     data: u8,
 }
 
@@ -59,13 +61,19 @@ impl ScalarAccess {
             through_buffer,
             offset,
             register_offset,
+            is_scaled: encoded.family == Family::Gfx125 && bit(offsets, 24),
             data,
         }))
     }
 
     pub fn execute(&self, wave: &mut Wave, port: &mut Port<'_>) -> Flow {
         let register_offset = self.register_offset.read(wave, &port.apertures) as u32;
-        let offset = u64::from(register_offset).wrapping_add_signed(self.offset.into());
+        let scale = if self.is_scaled {
+            self.transfer.bytes as u64
+        } else {
+            1
+        };
+        let offset = (scale * u64::from(register_offset)).wrapping_add_signed(self.offset.into());
         let (base, available) = if self.through_buffer {
             let buffer = Descriptor::read(wave, self.base);
             (buffer.base, buffer.size().saturating_sub(offset))

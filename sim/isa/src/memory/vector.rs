@@ -227,7 +227,7 @@ impl Mover<'_, '_> {
             lanes &= !crossing;
         }
         // LDS needs no call for each run, so scattered lanes cost little.
-        if self.group.space == Space::Lds && !self.is_store && bytes >= 4 {
+        if self.group.space == Space::Lds && !self.is_store && bytes >= 4 && !self.port.checks_lds {
             return gather(self.port.lds(), lanes, addresses, words);
         }
         let mut joins = [false; 64];

@@ -8,7 +8,7 @@ use crate::operand::{Derived, Scalar};
 use crate::run::{Flow, Services};
 use crate::trap::PC_MASK;
 use crate::wave::slot;
-use crate::{Apertures, Trap, Wave};
+use crate::{Apertures, Family, Trap, Wave};
 
 /// The numbers of the messages that compute kernels send.
 mod message {
@@ -23,6 +23,8 @@ mod message {
 
 /// The operand of `s_barrier_signal` and `s_barrier_wait` for the workgroup's barrier.
 const WORKGROUP_BARRIER: i32 = -1;
+/// Likewise for the cluster's, on gfx1250.
+const CLUSTER_BARRIER: i32 = -3;
 
 /// Something that a wave can ask the rest of the GPU.
 #[derive(Clone, Copy)]
@@ -54,6 +56,10 @@ pub(crate) enum Control {
         link: u8,
         target: Scalar,
     },
+    /// Branches by so many bytes.
+    AddToPc(Scalar),
+    /// Signals the workgroup's barrier, and sets SCC if no other wave has yet.
+    SignalIfFirst,
     ReturnFromTrap(Scalar),
     SetHalt(bool),
     ReleaseVgprs,
@@ -104,16 +110,21 @@ impl Control {
         };
         let register = || HardwareField::decode(encoded.family, immediate);
         let wide = encoded.mnemonic.ends_with("b64");
+        let has_clusters = encoded.family == Family::Gfx125;
+        let names = |barrier: i32| source(Type::I32) == Ok(Scalar::Constant(barrier as u64));
         Ok(Some(match encoded.mnemonic {
             "s_endpgm" | "s_endpgm_saved" => Self::Signal(Flow::End),
             "s_code_end" => return Err(Refusal::Illegal),
             "s_sleep" | "s_sleep_var" => Self::Signal(Flow::Sleep),
             "s_barrier" => Self::Signal(Flow::Barrier),
             "s_barrier_wait" if signed == WORKGROUP_BARRIER => Self::Signal(Flow::Barrier),
-            "s_barrier_signal"
-                if source(Type::I32)? == Scalar::Constant(WORKGROUP_BARRIER as u64) =>
-            {
-                Self::Signal(Flow::BarrierSignal)
+            "s_barrier_signal" if names(WORKGROUP_BARRIER) => Self::Signal(Flow::BarrierSignal),
+            "s_barrier_signal_isfirst" if names(WORKGROUP_BARRIER) => Self::SignalIfFirst,
+            "s_barrier_wait" if has_clusters && signed == CLUSTER_BARRIER => {
+                Self::Signal(Flow::ClusterBarrier)
+            }
+            "s_barrier_signal" if has_clusters && names(CLUSTER_BARRIER) => {
+                Self::Signal(Flow::ClusterSignal)
             }
             "s_trap" => {
                 let id_bits = if encoded.generation() == 12 { 4 } else { 8 };
@@ -122,7 +133,7 @@ impl Control {
                 )))
             }
             "s_sethalt" => Self::SetHalt(bit(immediate, 0)),
-            "s_rfe_b64" => Self::ReturnFromTrap(source(Type::U64)?),
+            "s_rfe_b64" | "s_rfe_i64" => Self::ReturnFromTrap(source(Type::U64)?),
 
             "s_branch" => Self::Branch {
                 condition: Scalar::ZERO,
@@ -135,21 +146,27 @@ impl Control {
             "s_cbranch_vccnz" => branch(Derived::Vccz, false),
             "s_cbranch_execz" => branch(Derived::Execz, true),
             "s_cbranch_execnz" => branch(Derived::Execz, false),
-            "s_getpc_b64" => Self::Call {
+            "s_getpc_b64" | "s_get_pc_i64" => Self::Call {
                 link: destination,
                 offset: 0,
             },
-            "s_call_b64" => Self::Call {
+            "s_call_b64" | "s_call_i64" => Self::Call {
                 link: destination,
                 offset,
             },
-            "s_setpc_b64" => Self::Jump {
+            "s_setpc_b64" | "s_set_pc_i64" => Self::Jump {
                 link: slot::DISCARD as u8,
                 target: source(Type::U64)?,
             },
-            "s_swappc_b64" => Self::Jump {
+            "s_swappc_b64" | "s_swap_pc_i64" => Self::Jump {
                 link: destination,
                 target: source(Type::U64)?,
+            },
+            "s_add_pc_i64" => Self::AddToPc(source(Type::I64)?),
+            "s_get_shader_cycles_u64" => Self::Ask {
+                question: Question::Cycles,
+                answer: destination,
+                wide: true,
             },
 
             "s_sendmsg" => Self::message(encoded, immediate)?,
@@ -177,6 +194,11 @@ impl Control {
                 value: encoded.scalar(field(word, 22, 16), Type::U32)?,
             },
             "s_setreg_imm32_b32" => set(register(), encoded.literal()),
+            // Its operand has the result's bank last.
+            "s_set_vgpr_msb" => set(
+                HardwareField::of_mode(mode::VGPR_MSB),
+                (immediate as u8).rotate_left(2).into(),
+            ),
             "s_round_mode" => set(HardwareField::of_mode(mode::FP_ROUND), immediate),
             "s_denorm_mode" => set(HardwareField::of_mode(mode::FP_DENORM), immediate),
 
@@ -213,6 +235,10 @@ impl Control {
         let from_gfx11 = encoded.generation() >= 11;
         match field(immediate, if from_gfx11 { 7 } else { 3 }, 0) {
             message::INTERRUPT => Ok(Self::Signal(Flow::Interrupt)),
+            // The driver disables it there.
+            message::DEALLOC_VGPRS if encoded.family == Family::Gfx125 => {
+                Ok(Self::Signal(Flow::Next))
+            }
             message::DEALLOC_VGPRS if from_gfx11 => Ok(Self::ReleaseVgprs),
             message::GET_DOORBELL if !from_gfx11 => Ok(Self::Ask {
                 question: Question::Doorbell,
@@ -245,6 +271,13 @@ impl Control {
                 let target = target.read(wave, apertures);
                 wave.set_pair(link.into(), wave.pc);
                 wave.pc = target & PC_MASK;
+            }
+            Self::AddToPc(offset) => {
+                wave.pc = wave.pc.wrapping_add(offset.read(wave, apertures)) & PC_MASK
+            }
+            Self::SignalIfFirst => {
+                wave.scc = services.barrier_signals == 0;
+                return Flow::BarrierSignal;
             }
             Self::ReturnFromTrap(_) if !wave.is_privileged() => {
                 return Flow::Trap(Trap::IllegalInstruction);

@@ -17,6 +17,7 @@ enum Register {
     TrapControl,
     HardwareId,
     XccId,
+    ClusterStatus,
     MemoryBases,
     /// The low (0) or high (1) half of FLAT_SCRATCH.
     Scratch(usize),
@@ -48,6 +49,7 @@ impl HardwareField {
             (20, 9) => Register::XccId,
             (20, _) => Register::Scratch(0),
             (21, 10..) => Register::Scratch(1),
+            (28, 12) => Register::ClusterStatus,
             (29, 10..) => Register::Cycles(0),
             (30, 12) => Register::Cycles(32),
             _ => Register::Other,
@@ -97,6 +99,7 @@ impl HardwareField {
             Register::UserFlags => wave.excp_flag_user,
             Register::TrapControl => wave.trap_ctrl,
             Register::HardwareId => wave.hw_id,
+            Register::ClusterStatus => wave.ib_sts2,
             Register::XccId => wave.xcc_id,
             Register::MemoryBases => {
                 (apertures.shared_base >> 48 << 16 | apertures.private_base >> 48) as u32

@@ -85,11 +85,11 @@ impl CrossLane {
             fields.sources[index]
                 .code
                 .checked_sub(code::V0)
-                .map(Register::vgpr)
+                .map(|number| Register::vgpr(fields.sources[index].bank + number))
                 .ok_or(Refusal::Illegal)
         };
         let scalar = |index: usize| encoded.scalar(fields.sources[index].code, Type::U32);
-        let to = Register::vgpr(fields.destination);
+        let to = Register::vgpr(fields.destination_bank + fields.destination);
         let read = |lane| {
             Ok(Self::Read {
                 from: vector(0)?,

@@ -16,11 +16,15 @@ const HIGH_HALF: u32 = 0x80;
 
 pub(crate) fn decode(encoded: &Encoded) -> Result<Action, Refusal> {
     let name = &encoded.mnemonic["v_".len()..];
+    if encoded.encoding == Encoding::Vop3p || name.starts_with("swap") || name.starts_with("pk_") {
+        encoded.in_first_bank()?;
+    }
     if name.starts_with("mfma") || name.starts_with("wmma") {
         return Matrix::decode(encoded).map(Action::Matrix);
     }
     let mut fields = match encoded.encoding {
         Encoding::Vopd => return packed::decode_dual(encoded),
+        Encoding::Vopd3 => return packed::decode_wide_dual(encoded),
         Encoding::Vop3p => return packed::decode(encoded, name),
         Encoding::Vop3 => Fields::long(encoded)?,
         _ => Fields::short(encoded)?,
@@ -115,6 +119,7 @@ pub(super) fn build(encoded: &Encoded, name: &str, mut fields: Fields) -> Result
     let (stem, rest) = name.split_once('_').unwrap_or((name, ""));
     let accumulator = SourceField {
         high: fields.destination_high,
+        bank: fields.destination_bank,
         ..SourceField::vgpr(fields.destination)
     };
     let [first, second, third] = fields.sources;
@@ -123,7 +128,17 @@ pub(super) fn build(encoded: &Encoded, name: &str, mut fields: Fields) -> Result
         "fmac" => ("fma", [first, second, accumulator]),
         "mac" => ("mad", [first, second, accumulator]),
         "dot2c" | "dot2acc" | "dot4c" | "dot8c" => (&stem[..4], [first, second, accumulator]),
-        "fmamk" | "madmk" => (&stem[..3], [first, constant, second]),
+        "fmamk" | "madmk" => (
+            &stem[..3],
+            [
+                first,
+                constant,
+                SourceField {
+                    bank: third.bank,
+                    ..second
+                },
+            ],
+        ),
         "fmaak" | "madak" => (&stem[..3], [first, second, constant]),
         _ => (stem, [first, second, third]),
     };
@@ -191,7 +206,7 @@ fn source(
         (Type::LaneIndex, _) => Place::LaneIndex,
         (Type::Bit, _) => Place::Mask(encoded.scalar(field.code, Type::U64)?),
         (_, Some(index)) => Place::Vector(Register::new(
-            index + u32::from(field.second_word),
+            field.bank + index + u32::from(field.second_word),
             field.acc,
         )),
         (_, None) => Place::Scalar(match encoded.scalar(field.code, constant_type)? {
@@ -226,7 +241,7 @@ fn destination(encoded: &Encoded, fields: &Fields, ty: Type) -> Destination {
     if narrow && fields.halves_in_numbers {
         (number, high) = (number & !HIGH_HALF, number & HIGH_HALF != 0);
     }
-    let register = Register::new(number, fields.destination_acc);
+    let register = Register::new(fields.destination_bank + number, fields.destination_acc);
     let (part, rest) = match fields.destination_part {
         Some((Part::WHOLE, _)) if narrow => (Part::half(false), Rest::Zero),
         Some(explicit) => explicit,

@@ -13,6 +13,8 @@ pub(super) struct SourceField {
     /// The operand number; VGPRs start at 256.
     pub code: u32,
     pub acc: bool,
+    /// What MODE adds to a VGPR's number.
+    pub bank: u32,
     /// For a 16-bit source: it is the register's high half.
     pub high: bool,
     /// It is the second word of a 64-bit operand.
@@ -27,6 +29,7 @@ impl SourceField {
         Self {
             code,
             acc: false,
+            bank: 0,
             high: false,
             second_word: false,
             select: Select::Whole,
@@ -46,6 +49,7 @@ pub(super) struct Fields {
     /// A VGPR's number, or for scalar arithmetic an operand number.
     pub destination: u32,
     pub destination_acc: bool,
+    pub destination_bank: u32,
     /// For a 16-bit result: it goes to the register's high half.
     pub destination_high: bool,
     /// Where the result goes, if the encoding says so outright.
@@ -65,6 +69,7 @@ impl Fields {
             sources,
             destination,
             destination_acc: false,
+            destination_bank: 0,
             destination_high: false,
             destination_part: None,
             flag: code::VCC,
@@ -73,6 +78,15 @@ impl Fields {
             output_modifier: 0,
             dpp: None,
         }
+    }
+
+    /// Puts each register in the bank that MODE gives its operand.
+    pub fn in_banks(mut self, encoded: &Encoded) -> Self {
+        for (index, source) in self.sources.iter_mut().enumerate() {
+            source.bank = encoded.banks.source(index);
+        }
+        self.destination_bank = encoded.banks.destination();
+        self
     }
 
     /// VOP1, VOP2 and VOPC, with any SDWA or DPP word.
@@ -95,7 +109,7 @@ impl Fields {
             }
         }
         fields.read_dpp(encoded, extra)?;
-        Ok(fields)
+        Ok(fields.in_banks(encoded))
     }
 
     /// What VOP3 and VOP3P share, with any DPP word.
@@ -115,7 +129,7 @@ impl Fields {
             fields.flag = fields.destination;
         }
         fields.read_dpp(encoded, extra)?;
-        Ok(fields)
+        Ok(fields.in_banks(encoded))
     }
 
     /// Rereads VOP3's fields for an operation with both a result and a flag, whose

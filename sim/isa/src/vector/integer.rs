@@ -191,6 +191,27 @@ pub(super) fn operation(name: &str) -> Option<Operation> {
     })
 }
 
+/// gfx1250's 64-bit arithmetic, which gives no carry.
+pub(super) fn without_carry(name: &str) -> Option<Operation> {
+    use Type::{I64, U64};
+    let long = |sources: &[Type], compute: fn(Arguments) -> u64| {
+        Operation::lanewise(sources, U64, compute)
+    };
+    let multiply_add = |[a, b, c, _]: Arguments| a.wrapping_mul(b).wrapping_add(c);
+    Some(match name {
+        "add_nc_u64" => long(&[U64; 2], |[a, b, ..]| a.wrapping_add(b)),
+        "sub_nc_u64" => long(&[U64; 2], |[a, b, ..]| a.wrapping_sub(b)),
+        "mul_u64" => long(&[U64; 2], |[a, b, ..]| a.wrapping_mul(b)),
+        "mad_nc_u64_u32" => long(&[U32, U32, U64], multiply_add),
+        "mad_nc_i64_i32" => long(&[I32, I32, I64], multiply_add),
+        "min_u64" => long(&[U64; 2], |[a, b, ..]| a.min(b)),
+        "max_u64" => long(&[U64; 2], |[a, b, ..]| a.max(b)),
+        "min_i64" => long(&[I64; 2], |[a, b, ..]| (a as i64).min(b as i64) as u64),
+        "max_i64" => long(&[I64; 2], |[a, b, ..]| (a as i64).max(b as i64) as u64),
+        _ => return None,
+    })
+}
+
 /// The operations whose mnemonic ends with the one type that they work in.
 /// Their 32-bit shifts are in `wide`, so those here are of 16 bits.
 fn of_one_type(stem: &str) -> Option<(usize, Exact)> {

@@ -90,6 +90,9 @@ pub(super) struct Operation {
 impl Operation {
     /// The operation for a mnemonic without `v_`. With `saturate`, integer results do.
     pub fn named(name: &str, saturate: bool) -> Option<Self> {
+        if let Some(operation) = integer::without_carry(name).filter(|_| !saturate) {
+            return Some(operation);
+        }
         let name = name.replace("_num_", "_").replace("_nc_", "_");
         let saturating = if saturate {
             integer::saturating(&name)

@@ -170,7 +170,48 @@ pub(super) fn decode_dual(encoded: &Encoded) -> Result<Action, Refusal> {
         build(
             encoded,
             &mnemonic["v_dual_".len()..],
-            Fields::new(destination, sources),
+            Fields::new(destination, sources).in_banks(encoded),
         )
+    })
+}
+
+/// gfx1250's VOPD3, whose halves have three sources each.
+pub(super) fn decode_wide_dual(encoded: &Encoded) -> Result<Action, Refusal> {
+    let [first, second, third] = encoded.words;
+    let second_mnemonic = encoded.second_mnemonic().ok_or(Refusal::Illegal)?;
+    pair(|is_second| {
+        let (mnemonic, source, vectors, destination, negations) = if is_second {
+            (
+                second_mnemonic,
+                second,
+                third >> 8,
+                third >> 24,
+                second >> 12,
+            )
+        } else {
+            (encoded.mnemonic, first, second >> 16, third, second >> 9)
+        };
+        let name = &mnemonic["v_dual_".len()..];
+        let last = field(vectors, 15, 8);
+        let codes = [
+            field(source, 8, 0),
+            code::V0 + field(vectors, 7, 0),
+            if name == "cndmask_b32" {
+                last
+            } else {
+                code::V0 + last
+            },
+        ];
+        let sources = [0, 1, 2].map(|index| SourceField {
+            neg: bit(negations, index),
+            ..SourceField::new(codes[index as usize])
+        });
+        let mut fields = Fields::new(field(destination, 7, 0), sources).in_banks(encoded);
+        if name != "bitop2_b32" {
+            return build(encoded, name, fields);
+        }
+        // The last field holds a truth table, whose third input is zero.
+        fields.sources[2] = SourceField::new(code::ZERO);
+        assemble(encoded, integer::truth_table(Type::U32, last), fields)
     })
 }

@@ -139,6 +139,8 @@ impl Bench {
             memory: &mut self.memory,
             code: &mut self.code,
             lds: &mut self.lds,
+            checks_lds: false,
+            barrier_signals: 0,
             apertures: Apertures::default(),
             handler: self.handler,
             watches: self.watches,

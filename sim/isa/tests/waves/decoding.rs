@@ -33,7 +33,7 @@ fn random_words(random: &mut fastrand::Rng) -> [u32; 3] {
     }
     if random.u32(..4) == 0 {
         let word = &mut words[random.usize(..2)];
-        *word = *word & !0x1ff | [0xff, 0xf9, 0xfa, 0xe9][random.usize(..4)];
+        *word = *word & !0x1ff | [0xff, 0xfe, 0xf9, 0xfa, 0xe9][random.usize(..5)];
     }
     words
 }
@@ -80,7 +80,8 @@ fn parse(line: &str) -> Option<(&str, Vec<u32>)> {
 
 #[test]
 fn mnemonics_and_lengths_are_llvms() {
-    const GRAPHICS: [&str; 10] = [
+    const GRAPHICS: [&str; 11] = [
+        "tensor_",
         "image_",
         "tbuffer_",
         "exp",
@@ -157,7 +158,8 @@ fn any_words_on_any_registers_run_without_a_panic() {
         let mut completed = 0;
         let rounds = if long() { 2_000 } else { 60 };
         for round in 0..rounds {
-            let wave32 = target.family >= Family::Gfx101 && round % 2 == 0;
+            let wave32 = target.family == Family::Gfx125
+                || target.family >= Family::Gfx101 && round % 2 == 0;
             let mut bench = Bench::new(
                 target,
                 if wave32 {

@@ -143,3 +143,19 @@ fn each_block_of_an_mfma_multiplies_its_own_lanes() {
         row * column + (row + 32) * (column + 32)
     });
 }
+
+#[test]
+fn gfx1250_has_long_literals_and_pairs_of_three_sources() {
+    let sum = "v_mov_b32 v1, 0; v_add_nc_u64 v[0:1], 0x7ffffffe0, v[0:1]; v_add_nc_u64 v[0:1], 16, v[0:1]";
+    v1_after("gfx1250", sum, |lane| 7 + lane / 16);
+    let product = "v_mov_b64 v[2:3], 0x500000000; v_mad_nc_i64_i32 v[0:1], v0, -1, v[2:3]";
+    v1_after("gfx1250", product, |lane| 4 + u32::from(lane == 0));
+    let fused = "v_cvt_f64_u32 v[2:3], v0; v_fmaak_f64 v[2:3], 2.0, v[2:3], 0x4014000000000001; v_cvt_u32_f64 v1, v[2:3]";
+    v1_after("gfx1250", fused, |lane| 2 * lane + 5);
+    let pair = "v_cvt_f32_u32 v2, v0; v_mov_b32 v3, 6; v_mov_b32 v4, 1.0
+        v_dual_fma_f32 v5, -v2, v4, v4 :: v_dual_bitop2_b32 v6, v0, v3 bitop3:0x14
+        v_cvt_i32_f32 v5, v5; v_lshl_add_u32 v1, v5, 8, v6";
+    v1_after("gfx1250", pair, |lane| {
+        (1u32.wrapping_sub(lane) << 8) + (lane ^ 6)
+    });
+}

@@ -104,9 +104,7 @@ impl Context<'_> {
             let whole = gpu.read_register(wave.id(), register).ok()?;
             let mut bytes = match register {
                 Register::Ttmp(_) => return None,
-                Register::Vector(_) | Register::Acc(_) => {
-                    whole.chunks(4).nth(lane.0.into())?.to_vec()
-                }
+                _ if register.is_vector() => whole.chunks(4).nth(lane.0.into())?.to_vec(),
                 _ => whole,
             };
             bytes.reverse();
@@ -119,9 +117,10 @@ impl Context<'_> {
             return Ok(Reply::Json(reply));
         }
         let bank = |(register, _): &(Register, String)| match register {
-            Register::Scalar(_) | Register::Vector(_) | Register::Acc(_) => {
-                Some(std::mem::discriminant(register))
-            }
+            Register::Scalar(_)
+            | Register::Vector(_)
+            | Register::HighVector(_)
+            | Register::Acc(_) => Some(std::mem::discriminant(register)),
             _ => None,
         };
         let mut text = self.heading(wave);
