@@ -62,6 +62,18 @@ pub struct Queue {
     copies: HashMap<Vec<u8>, u64>,
 }
 
+/// The number of the packet that is at `position` in a ring of so many `packets`.
+///
+/// Dispatches that overlap can lie anywhere from the read index to a whole ring past it, and the
+/// write index can be further still. A packet that cannot be among those is just behind them.
+fn packet_number(position: u64, packets: u64, read: u64, written: u64) -> u64 {
+    let ahead = read.saturating_add((position + packets - read % packets) % packets);
+    match ahead.checked_sub(packets) {
+        Some(behind) if ahead >= written => behind,
+        _ => ahead,
+    }
+}
+
 impl Queue {
     pub fn new(entry: QueueEntry, agent: &Agent, target: &'static Target) -> Self {
         Self {
@@ -159,13 +171,15 @@ impl Queue {
         if index >= packets {
             return None;
         }
-        // The read index stands at most a little past a running dispatch, and the write index
-        // can be far ahead of it. A core may lack the index; the packet is right regardless.
-        let read: u64 = memory
-            .read_pod(self.entry.read_pointer_address)
-            .unwrap_or(index);
-        let laps = read.saturating_add(packets / 2).saturating_sub(index) / packets;
-        let id = laps * packets + index;
+        // A core may lack the indices; the packet is right regardless.
+        let read = memory.read_pod(self.entry.read_pointer_address);
+        let written = memory.read_pod(self.entry.write_pointer_address);
+        let id = packet_number(
+            index,
+            packets,
+            read.unwrap_or(index),
+            written.unwrap_or(u64::MAX),
+        );
         if !self.dispatches.contains_key(&id) {
             let address = self
                 .entry

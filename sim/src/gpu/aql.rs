@@ -1,4 +1,4 @@
-//! The packet processor of an AQL queue. It takes one packet at a time.
+//! The packet processor of an AQL queue. It starts packets in order, and completes them in order.
 
 use wavesim_isa::Memory;
 use wavestub_kfd::{CreateQueue, Exceptions};
@@ -8,14 +8,17 @@ use super::kernel::{Kernel, Origin};
 use super::packet::{self, BarrierValuePacket, Packet, QueueTail, format, kind, reclaim};
 use super::save::SaveArea;
 use super::space::Port;
-use super::{Activity, Failure, Turn, clock};
+use super::{Activity, Failure, Turn, Vm, clock};
+
+/// The most dispatches of one queue that have started and not completed.
+const MAX_RUNNING: usize = 256;
 
 /// What the processor does with the packet at the read index.
 enum Stage {
+    /// It fetches the packet, or runs it if it is among the running dispatches.
     Fetch,
     /// The runtime has been asked for scratch memory.
     AwaitScratch,
-    Run(Box<Dispatch>),
     /// The runtime has been asked to take the scratch memory back.
     AwaitReclaim,
     Failed,
@@ -24,8 +27,8 @@ enum Stage {
 /// An AQL queue.
 pub struct AqlQueue {
     stage: Stage,
-    /// When the current packet was fetched.
-    started: u64,
+    /// The dispatches from the read index on that have started.
+    running: Vec<Dispatch>,
 }
 
 /// A queue's memory, and its doorbell.
@@ -39,13 +42,57 @@ impl Ring<'_> {
         Ok(port.get(self.setup.read_pointer_address)?)
     }
 
-    /// The read index, and its position in the ring.
-    fn head(&self, port: &mut Port) -> Result<(u64, u64), Failure> {
-        let index: u64 = port.get(self.setup.read_pointer_address)?;
-        Ok((
+    fn read_index(&self, port: &mut Port) -> Result<u64, Failure> {
+        Ok(port.get(self.setup.read_pointer_address)?)
+    }
+
+    fn position(&self, index: u64) -> u64 {
+        index % (u64::from(self.setup.ring_size) / packet::BYTES)
+    }
+
+    /// The packet with this index, if it has been written.
+    fn packet(&self, port: &mut Port, index: u64) -> Result<Option<Packet>, Failure> {
+        let address = self.address(self.position(index));
+        // The header is written last, so it is read first.
+        if index >= port.get(self.setup.write_pointer_address)?
+            || port.get::<u8>(address)? == kind::INVALID
+        {
+            return Ok(None);
+        }
+        Ok(Some(port.get(address)?))
+    }
+
+    /// The kernel that the dispatch packet with this index launches.
+    fn kernel(&self, vm: &Vm, packet: Packet, index: u64) -> Result<Kernel, Failure> {
+        let (tail, position) = (self.tail(&mut vm.space.port())?, self.position(index));
+        let origin = Origin {
+            queue: (self.setup.read_pointer_address).wrapping_sub(tail.read_index_offset.into()),
+            tail,
             index,
-            index % (u64::from(self.setup.ring_size) / packet::BYTES),
-        ))
+            position,
+            address: self.address(position),
+            doorbell: self.doorbell,
+        };
+        Kernel::load(vm, bytemuck::cast(packet), origin)
+    }
+
+    /// Frees the place of the packet at the read index, and signals its completion.
+    fn retire(&self, turn: &mut Turn, started: u64) -> Result<Activity, Failure> {
+        let port = &mut turn.vm.space.port();
+        let index = self.read_index(port)?;
+        let address = self.address(self.position(index));
+        let packet: Packet = port.get(address)?;
+        let profiling = self.tail(port)?.properties & QueueTail::PROFILING != 0;
+        port.put(address, kind::INVALID)?;
+        port.put(self.setup.read_pointer_address, index.wrapping_add(1))?;
+        if let Some(signal) = packet.completion.present() {
+            if profiling {
+                signal.stamp(port, [started, clock()])?;
+            }
+            turn.interrupts
+                .extend(signal.update(port, &|value| value.wrapping_sub(1))?);
+        }
+        Ok(Activity::Busy)
     }
 
     fn address(&self, position: u64) -> u64 {
@@ -109,7 +156,7 @@ impl AqlQueue {
     pub fn new() -> Self {
         Self {
             stage: Stage::Fetch,
-            started: 0,
+            running: Vec::new(),
         }
     }
 
@@ -124,19 +171,14 @@ impl AqlQueue {
 
     /// Writes the waves to the save area.
     pub fn save(&mut self, setup: &CreateQueue, turn: &mut Turn) -> bool {
-        let dispatch = match &mut self.stage {
-            Stage::Run(dispatch) => Some(&mut **dispatch),
-            _ => None,
-        };
         turn.vm.flush_code();
-        SaveArea::of(setup).save(dispatch, turn).is_ok()
+        SaveArea::of(setup).save(&mut self.running, turn).is_ok()
     }
 
     /// Takes the waves back from the save area.
     pub fn restore(&mut self, doorbell: u32, turn: &mut Turn) {
-        if let Stage::Run(dispatch) = &mut self.stage
-            && let Err(fault) = super::save::restore(dispatch, turn)
-        {
+        let restore = |dispatch| super::save::restore(dispatch, turn);
+        if let Err(fault) = self.running.iter_mut().try_for_each(restore) {
             self.fail(fault.into(), doorbell, turn);
         }
     }
@@ -145,25 +187,13 @@ impl AqlQueue {
         log::debug!("the queue with doorbell {doorbell} fails: {failure:x?}");
         turn.interrupts.push(failure.interrupt(doorbell));
         self.stage = Stage::Failed;
+        self.running.clear();
     }
 
     fn step(&mut self, ring: &Ring, turn: &mut Turn) -> Result<Activity, Failure> {
-        match &mut self.stage {
-            Stage::Fetch => self.fetch(ring, turn),
-            Stage::Run(dispatch) => {
-                let activity = dispatch.advance(turn);
-                if !dispatch.is_done() {
-                    return Ok(activity);
-                }
-                self.stage = Stage::Fetch;
-                if ring.tail(&mut turn.vm.space.port())?.properties & QueueTail::USE_SCRATCH_ONCE
-                    != 0
-                {
-                    ring.ask_runtime(turn, QueueTail::RECLAIM_SCRATCH)?;
-                    self.stage = Stage::AwaitReclaim;
-                }
-                self.retire(ring, turn)
-            }
+        match self.stage {
+            Stage::Fetch if self.running.is_empty() => self.fetch(ring, turn),
+            Stage::Fetch => self.run(ring, turn),
             Stage::AwaitScratch | Stage::AwaitReclaim => {
                 let port = &mut turn.vm.space.port();
                 let tail = ring.tail(port)?;
@@ -179,44 +209,73 @@ impl AqlQueue {
         }
     }
 
+    /// Gives the running dispatches a round, and then completes the oldest or starts another.
+    fn run(&mut self, ring: &Ring, turn: &mut Turn) -> Result<Activity, Failure> {
+        if let Some((newest, older)) = self.running.split_last_mut() {
+            newest.make_room(older);
+        }
+        let rounds = self
+            .running
+            .iter_mut()
+            .map(|dispatch| dispatch.advance(turn));
+        let activity = rounds.max().unwrap_or(Activity::Stopped);
+        let tail = ring.tail(&mut turn.vm.space.port())?;
+        let uses_scratch_once = tail.properties & QueueTail::USE_SCRATCH_ONCE != 0;
+        if self.running[0].is_done() {
+            if uses_scratch_once {
+                ring.ask_runtime(turn, QueueTail::RECLAIM_SCRATCH)?;
+                self.stage = Stage::AwaitReclaim;
+            }
+            return ring.retire(turn, self.running.remove(0).started);
+        }
+        if uses_scratch_once || self.running.len() == MAX_RUNNING {
+            return Ok(activity);
+        }
+        // A bad packet fails again when its turn comes.
+        Ok(activity.max(self.overlap(ring, turn).unwrap_or(Activity::Stopped)))
+    }
+
+    /// Starts the next packet beside the running dispatches, once they have launched every
+    /// workgroup, if it is a dispatch with no barrier bit for which the scratch memory will do.
+    fn overlap(&mut self, ring: &Ring, turn: &mut Turn) -> Result<Activity, Failure> {
+        let Some(newest) = self.running.last().filter(|it| it.has_launched_all()) else {
+            return Ok(Activity::Stopped);
+        };
+        let (port, index) = (&mut turn.vm.space.port(), newest.kernel.origin.index + 1);
+        let packet = match ring.packet(port, index)? {
+            None => return Ok(Activity::Polling),
+            Some(packet) if packet.may_overlap() => packet,
+            Some(_) => return Ok(Activity::Stopped),
+        };
+        let kernel = ring.kernel(turn.vm, packet, index)?;
+        if claim_scratch(&kernel, port)?.is_some() {
+            return Ok(Activity::Stopped);
+        }
+        let dispatch = Dispatch::new(kernel, &SaveArea::of(ring.setup), turn.hazards)?;
+        self.running.push(dispatch);
+        Ok(Activity::Busy)
+    }
+
     fn fetch(&mut self, ring: &Ring, turn: &mut Turn) -> Result<Activity, Failure> {
         let port = &mut turn.vm.space.port();
-        let (index, position) = ring.head(port)?;
-        let address = ring.address(position);
-        // The header is written last, so it is read first.
-        if index >= port.get(ring.setup.write_pointer_address)?
-            || port.get::<u8>(address)? == kind::INVALID
-        {
+        let index = ring.read_index(port)?;
+        let Some(packet) = ring.packet(port, index)? else {
             return Ok(Activity::Polling);
-        }
-        let packet: Packet = port.get(address)?;
-        self.started = clock();
+        };
+        let started = clock();
         let done = match (packet.kind, packet.format) {
             (kind::VENDOR, format::EXTENDED_DISPATCH) if !turn.vm.gpu.family.has_clusters() => {
                 return Err(Failure::Packet(Exceptions::PACKET_VENDOR_UNSUPPORTED));
             }
             (kind::VENDOR, format::EXTENDED_DISPATCH) if is_held_back(&packet, port)? => false,
             (kind::DISPATCH, _) | (kind::VENDOR, format::EXTENDED_DISPATCH) => {
-                let tail = ring.tail(port)?;
-                let queue = ring
-                    .setup
-                    .read_pointer_address
-                    .wrapping_sub(tail.read_index_offset.into());
-                let origin = Origin {
-                    queue,
-                    tail,
-                    index,
-                    position,
-                    address,
-                    doorbell: ring.doorbell,
-                };
-                let kernel = Kernel::load(turn.vm, bytemuck::cast(packet), origin)?;
+                let kernel = ring.kernel(turn.vm, packet, index)?;
                 if let Some(request) = claim_scratch(&kernel, port)? {
                     ring.ask_runtime(turn, request)?;
                     self.stage = Stage::AwaitScratch;
                 } else {
                     let dispatch = Dispatch::new(kernel, &SaveArea::of(ring.setup), turn.hazards)?;
-                    self.stage = Stage::Run(Box::new(dispatch));
+                    self.running.push(dispatch);
                 }
                 return Ok(Activity::Busy);
             }
@@ -241,27 +300,9 @@ impl AqlQueue {
             _ => return Err(Failure::Packet(Exceptions::PACKET_UNSUPPORTED)),
         };
         if done {
-            self.retire(ring, turn)
+            ring.retire(turn, started)
         } else {
             Ok(Activity::Polling)
         }
-    }
-
-    /// Frees the packet's place in the ring and signals its completion.
-    fn retire(&self, ring: &Ring, turn: &mut Turn) -> Result<Activity, Failure> {
-        let port = &mut turn.vm.space.port();
-        let (index, position) = ring.head(port)?;
-        let packet: Packet = port.get(ring.address(position))?;
-        let profiling = ring.tail(port)?.properties & QueueTail::PROFILING != 0;
-        port.put(ring.address(position), kind::INVALID)?;
-        port.put(ring.setup.read_pointer_address, index.wrapping_add(1))?;
-        if let Some(signal) = packet.completion.present() {
-            if profiling {
-                signal.stamp(port, [self.started, clock()])?;
-            }
-            turn.interrupts
-                .extend(signal.update(port, &|value| value.wrapping_sub(1))?);
-        }
-        Ok(Activity::Busy)
     }
 }

@@ -10,7 +10,8 @@ use super::cluster;
 use super::kernel::{Kernel, Place};
 use super::runner::{Report, Runner};
 use super::save::SaveArea;
-use super::workgroup::{Seat, Workgroup, pass_grid_barrier};
+use super::seats::Seats;
+use super::workgroup::{Workgroup, pass_grid_barrier};
 use super::{Activity, Failure, Turn, Vm, clock};
 use crate::hazards::Hazards;
 
@@ -29,6 +30,8 @@ pub struct Dispatch {
     pub kernel: Kernel,
     /// The workgroups on the chip.
     pub groups: Vec<Workgroup>,
+    /// When its packet was fetched.
+    pub started: u64,
     /// The grid, in workgroups.
     grid: [u32; 3],
     /// The next workgroup to launch.
@@ -37,64 +40,6 @@ pub struct Dispatch {
     /// Where in `groups` the next round starts.
     cursor: usize,
     executed: u64,
-}
-
-/// Room on the chip, in whole workgroups. Seats go round the XCCs and then their engines.
-struct Seats {
-    count: u32,
-    /// The seats from this one on have never been taken.
-    fresh: u32,
-    freed: Vec<Seat>,
-    first_xcc: u32,
-    engines: u32,
-}
-
-impl Seats {
-    fn new(kernel: &Kernel, area: &SaveArea, first_xcc: u32) -> Self {
-        let (gpu, allocation) = (&kernel.gpu, &kernel.allocation);
-        let waves = kernel.waves_in(kernel.packet.workgroup_size.map(u32::from));
-        let units = gpu.units_per_workgroup();
-        let vector_bytes = 4 * allocation.lanes * (allocation.vgprs + allocation.acc_vgprs);
-        let by_slots = units * gpu.simds_per_unit() * gpu.waves_per_simd() / waves;
-        let by_vectors = units * gpu.chip.vector_kib * 1024 / (vector_bytes * waves);
-        let by_lds = (units * gpu.lds_bytes())
-            .checked_div(allocation.lds_bytes)
-            .unwrap_or(u32::MAX);
-        let on_xcc =
-            by_slots.min(by_vectors).min(by_lds) * (gpu.chip.compute_units / gpu.chip.xccs / units);
-        let mut per_xcc = on_xcc.min(area.capacity(kernel, waves));
-        let mut engines = gpu.chip.engines;
-        if let Some(ring) = kernel.scratch() {
-            // A wave word must be able to name the engine and the slot.
-            let most = Placement::decode(gpu.family, u32::MAX);
-            engines = engines.min(most.engine + 1);
-            let slots = ring
-                .slots_per_engine(gpu.family)
-                .unwrap_or(0)
-                .min(most.scratch_slot + 1);
-            per_xcc = per_xcc.min(slots / waves * engines);
-        }
-        Self {
-            count: per_xcc * gpu.chip.xccs,
-            fresh: 0,
-            freed: Vec::new(),
-            first_xcc,
-            engines,
-        }
-    }
-
-    fn take(&mut self, xccs: u32) -> Option<Seat> {
-        self.freed.pop().or_else(|| {
-            let number = (self.fresh < self.count).then_some(self.fresh)?;
-            self.fresh += 1;
-            let (xcc, on_xcc) = ((number + self.first_xcc) % xccs, number / xccs);
-            Some(Seat {
-                xcc,
-                engine: on_xcc % self.engines,
-                index: on_xcc / self.engines,
-            })
-        })
-    }
 }
 
 impl Dispatch {
@@ -124,6 +69,7 @@ impl Dispatch {
         Ok(Self {
             kernel,
             groups: Vec::new(),
+            started: clock(),
             grid,
             next,
             seats,
@@ -137,12 +83,25 @@ impl Dispatch {
         self.next.is_none() && self.groups.is_empty()
     }
 
+    /// Whether every workgroup has been launched.
+    pub fn has_launched_all(&self) -> bool {
+        self.next.is_none()
+    }
+
+    /// Takes the room on the chip that the queue's earlier dispatches leave.
+    pub fn make_room(&mut self, earlier: &[Self]) {
+        if !self.has_launched_all() {
+            let live = earlier.iter().filter(|dispatch| !dispatch.is_done());
+            self.seats.share_with(live.map(|dispatch| &dispatch.seats));
+        }
+    }
+
     /// Launches workgroups while there is room.
     fn fill(&mut self, turn: &mut Turn) {
         let kernel = &self.kernel;
         let full_size = kernel.packet.workgroup_size.map(u32::from);
         while let Some(in_turn) = self.next
-            && let Some(seat) = self.seats.take(kernel.gpu.chip.xccs)
+            && let Some(seat) = self.seats.take()
         {
             let group = match kernel.cluster_members() {
                 1 => in_turn,
@@ -156,7 +115,7 @@ impl Dispatch {
             let scratch_enabled = kernel.scratch().is_some();
             let waves = (0..kernel.waves_in(group_size)).map(|wave| {
                 let scratch_slot = if scratch_enabled {
-                    seat.index * kernel.waves_in(full_size) + wave
+                    self.seats.scratch_slot(seat.index, wave)
                 } else {
                     0
                 };

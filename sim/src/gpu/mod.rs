@@ -11,6 +11,7 @@ mod packet;
 mod runner;
 mod save;
 mod sdma;
+mod seats;
 mod signal;
 mod space;
 mod user_memory;

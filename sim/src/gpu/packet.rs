@@ -41,6 +41,14 @@ pub struct Packet {
     pub completion: Signal,
 }
 
+impl Packet {
+    /// Whether it launches a kernel, and need not wait for the packets before it to complete.
+    pub fn may_overlap(&self) -> bool {
+        const BARRIER: u8 = 1;
+        self.kind == kind::DISPATCH && self.fences & BARRIER == 0
+    }
+}
+
 /// A kernel dispatch.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

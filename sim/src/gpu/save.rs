@@ -102,12 +102,15 @@ impl SaveArea {
         by_stack.min(by_state as u32)
     }
 
-    /// Saves the waves of a queue, which runs `dispatch` or nothing.
-    pub fn save(&self, mut dispatch: Option<&mut Dispatch>, turn: &mut Turn) -> Result<(), Fault> {
-        if let Some(dispatch) = &mut dispatch {
+    /// Saves the waves of a queue's running dispatches.
+    pub fn save(&self, dispatches: &mut [Dispatch], turn: &mut Turn) -> Result<(), Fault> {
+        let mut all = Vec::new();
+        for dispatch in dispatches {
             dispatch.settle(turn);
-            turn.hazards.shuffle(&mut dispatch.groups);
+            let Dispatch { kernel, groups, .. } = dispatch;
+            all.extend(groups.iter_mut().map(|group| (&*kernel, group)));
         }
+        turn.hazards.shuffle(&mut all);
         let port = &mut turn.vm.space.port();
         for xcc in 0..turn.vm.gpu.chip.xccs {
             let base = self
@@ -115,14 +118,11 @@ impl SaveArea {
                 .wrapping_add(u64::from(xcc) * u64::from(self.xcc_bytes));
             let state_start = base.wrapping_add(self.stack_end.into());
             let mut stack = vec![0; PREAMBLE_WORDS];
-            let mut state_bytes = 0;
-            if let Some(Dispatch { kernel, groups, .. }) = dispatch.as_deref_mut() {
-                let groups = groups
-                    .iter_mut()
-                    .filter(|group| group.seat.xcc == xcc)
-                    .collect();
-                state_bytes = save_groups(kernel, groups, state_start, &mut stack, port)? as u32;
-            }
+            let groups = (all.iter_mut())
+                .filter(|(_, group)| group.seat.xcc == xcc)
+                .map(|(kernel, group)| (*kernel, &mut **group))
+                .collect();
+            let state_bytes = save_groups(groups, state_start, &mut stack, port)? as u32;
             let stack_bytes = 4 * stack.len() as u32;
             let header = Header {
                 control_stack_offset: self.stack_end.wrapping_sub(stack_bytes),
@@ -143,28 +143,29 @@ impl SaveArea {
 
 /// Saves one XCC's workgroups upward from `bottom`, and returns the bytes that they take.
 fn save_groups(
-    kernel: &Kernel,
-    mut groups: Vec<&mut Workgroup>,
+    mut groups: Vec<(&Kernel, &mut Workgroup)>,
     bottom: u64,
     stack: &mut Vec<u32>,
     port: &mut Port,
 ) -> Result<u64, Fault> {
-    let family = kernel.gpu.family;
-    if !groups.is_empty() {
-        stack.push(kernel.allocation.encode(family));
-        stack.resize(PREAMBLE_WORDS + family.state_words(), 0);
-    }
     let mut tops = vec![0; groups.len()];
     let mut top = bottom;
     // Whatever moves is read before anything is written over it.
-    for (group, own_top) in groups.iter_mut().zip(&mut tops).rev() {
+    for ((kernel, group), own_top) in groups.iter_mut().zip(&mut tops).rev() {
         top += group_bytes(kernel, group.waves.len());
         *own_top = top;
         if group.saved_at != Some(top) {
             load_group(kernel, group, port)?;
         }
     }
-    for (group, top) in groups.into_iter().zip(tops) {
+    let mut described = None;
+    for ((kernel, group), top) in groups.into_iter().zip(tops) {
+        let family = kernel.gpu.family;
+        if described.replace(kernel.origin.index) != Some(kernel.origin.index) {
+            let end = stack.len() + family.state_words();
+            stack.push(kernel.allocation.encode(family));
+            stack.resize(end, 0);
+        }
         for (record, resident) in records_of(kernel, group, top).zip(&group.waves) {
             stack.push(record.placement.encode(family));
             if group.saved_at.is_none() {
