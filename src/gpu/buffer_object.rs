@@ -21,8 +21,8 @@ use super::render_node::RenderNode;
 const MAX_ENTRIES: u32 = 1 << 20;
 /// How often a request is repeated that was interrupted, or whose answer keeps growing.
 const ATTEMPTS: usize = 8;
-/// The driver gives out the lowest free handle, so a process that has any has one of the first few.
-const PROBED_HANDLES: u32 = 256;
+/// So many handles are tried where the driver lists none. It gives out the lowest that is free.
+const PROBED_HANDLES: u32 = 64;
 
 /// A buffer, or part of one, at its GPU addresses.
 #[derive(Debug)]
