@@ -5,6 +5,8 @@
 
 constexpr int ITEMS = 96;
 
+extern "C" __attribute__((global)) void nothing() { volatile int in_scratch = 0; }
+
 // One wave for each SIMD gets more than 512 VGPRs. In the third bank, v8 is v520.
 extern "C" __attribute__((global, amdgpu_flat_work_group_size(ITEMS, ITEMS), amdgpu_waves_per_eu(1, 1))) void
 mirror(volatile int *cells, volatile int *gate) {

@@ -57,7 +57,7 @@ template <typename T> static T *allocate() {
 }
 
 // The loader tells the debugger of an object when it is frozen. By then its header is true again.
-static hsa_executable_symbol_t load(hsa_agent_t gpu, const char *path, int mach) {
+static hsa_executable_t load(hsa_agent_t gpu, const char *path, int mach) {
   char *image = new char[LARGEST_IMAGE], header[64];
   FILE *file = std::fopen(path, "rb");
   const size_t size = std::fread(image, 1, LARGEST_IMAGE, file);
@@ -67,23 +67,21 @@ static hsa_executable_symbol_t load(hsa_agent_t gpu, const char *path, int mach)
   if (mach == GFX1201) image[ELF_FEATURES] = 0;
   hsa_code_object_reader_t reader;
   hsa_executable_t executable;
-  hsa_executable_symbol_t kernel;
   CHECK(mach ? hsa_code_object_reader_create_from_memory(image, size, &reader)
              : hsa_code_object_reader_create_from_file(fileno(file), &reader));
   CHECK(hsa_executable_create_alt(HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, nullptr, &executable));
   CHECK(hsa_executable_load_agent_code_object(executable, gpu, reader, nullptr, nullptr));
   std::memcpy(image, header, sizeof header);
   CHECK(hsa_executable_freeze(executable, nullptr));
-  CHECK(hsa_executable_get_symbol_by_name(executable, "mirror.kd", &gpu, &kernel));
-  return kernel;
+  return executable;
 }
 
-static Launch launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, hsa_queue_type_t type, volatile int *gate) {
+static Launch launch(hsa_agent_t gpu, hsa_executable_t executable, const char *name, hsa_queue_t *queue, bool in_clusters, volatile int *gate) {
   Launch launch{allocate<int>(), 2 * ITEMS * (cluster_size ? cluster_size : 1), {}};
   auto **arguments = allocate<volatile int *>();
   arguments[0] = launch.cells, arguments[1] = gate;
-  hsa_queue_t *queue;
-  CHECK(hsa_queue_create(gpu, 64, type, nullptr, nullptr, 0, 0, &queue));
+  hsa_executable_symbol_t kernel;
+  CHECK(hsa_executable_get_symbol_by_name(executable, name, &gpu, &kernel));
   CHECK(hsa_signal_create(1, 0, nullptr, &launch.done));
   const uint64_t index = hsa_queue_add_write_index_screlease(queue, 1);
   auto &packet = static_cast<hsa_kernel_dispatch_packet_t *>(queue->base_address)[index % queue->size];
@@ -96,15 +94,19 @@ static Launch launch(hsa_agent_t gpu, hsa_executable_symbol_t kernel, hsa_queue_
   packet.workgroup_size_y = packet.workgroup_size_z = packet.grid_size_y = packet.grid_size_z = 1;
   packet.kernarg_address = arguments;
   packet.completion_signal = launch.done;
-  if (cluster_size) {
+  if (in_clusters) {
     // hsa_amd_ext_kernel_dispatch_packet_t, which is newer than these headers: its format and
     // dimensions, the clusters in x, those in y and z, and a cluster's sides.
     packet.setup = 3 | 1 << 8;
     packet.grid_size_x = 2, packet.grid_size_y = 0x10001, packet.grid_size_z = cluster_size | 0x10100;
   }
-  __atomic_store_n(&packet.header, cluster_size ? HSA_PACKET_TYPE_VENDOR_SPECIFIC : HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
+  __atomic_store_n(&packet.header, in_clusters ? HSA_PACKET_TYPE_VENDOR_SPECIFIC : HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
   hsa_signal_store_screlease(queue->doorbell_signal, index);
   return launch;
+}
+
+static void wait_for(const Launch &launch) {
+  while (hsa_signal_wait_scacquire(launch.done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
 }
 
 extern "C" r_debug _amdgpu_r_debug;
@@ -137,8 +139,14 @@ int main(int argc, char **argv) {
     int gpu, mach = 0;
     std::sscanf(argv[i], "clusters=%d", &cluster_size);
     if (!std::strcmp(argv[i], "cooperative")) type = HSA_QUEUE_TYPE_COOPERATIVE;
-    if (std::sscanf(argv[i], "%d:%4095[^:]:%d", &gpu, path, &mach) >= 2)
-      launches.push_back(launch(gpus.at(gpu), load(gpus.at(gpu), path, mach), type, gate));
+    if (std::sscanf(argv[i], "%d:%4095[^:]:%d", &gpu, path, &mach) < 2) continue;
+    const hsa_agent_t agent = gpus.at(gpu);
+    const hsa_executable_t code = load(agent, path, mach);
+    hsa_queue_t *queue;
+    CHECK(hsa_queue_create(agent, 64, type, nullptr, nullptr, 0, 0, &queue));
+    // These runtimes find scratch memory only for a packet that they know.
+    if (cluster_size) wait_for(launch(agent, code, "nothing.kd", queue, false, gate));
+    launches.push_back(launch(agent, code, "mirror.kd", queue, cluster_size, gate));
   }
   for (auto &each : launches)
     for (int i = 0; i < each.count; i++)
@@ -149,7 +157,7 @@ int main(int argc, char **argv) {
 
   int wrong = 0;
   for (auto &each : launches) {
-    while (hsa_signal_wait_scacquire(each.done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED)) {}
+    wait_for(each);
     for (int i = 0; i < each.count; i++) wrong += each.cells[i] != 4000 * (i / ITEMS) + 3 * (ITEMS - 1) - 2 * (i % ITEMS);
   }
   std::printf("%zu launches, %d wrong\n", launches.size(), wrong);

@@ -125,7 +125,8 @@ pub fn kernels(object: &CodeObject) -> Vec<Kernel> {
 }
 
 /// The variables of a scope that may be static ones in LDS. LLVM lists a function's static
-/// variables ahead of its parameters, which tells them from locals that are optimised out.
+/// variables ahead of its parameters, which tells them from locals that are optimised out. From
+/// some point in version 23 it lists them last, where such locals cannot be told from them.
 fn statics(scope: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
     let holds_statics = matches!(
         scope.tag(),
@@ -137,12 +138,31 @@ fn statics(scope: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
             types.take_while(|ty| ty.is_alias() || ty.tag() == gimli::DW_TAG_array_type);
         outer.any(|ty| ty.tag() == gimli::DW_TAG_const_type)
     };
-    (scope.children())
-        .take_while(move |child| holds_statics && child.tag() != gimli::DW_TAG_formal_parameter)
+    let is_parameter = |child: &Entry<'_>| child.tag() == gimli::DW_TAG_formal_parameter;
+    let is_local = |child: Entry<'_>| child.is_variable() && !may_be_shared(child);
+    let leading = (scope.children()).take_while(move |child| holds_statics && !is_parameter(child));
+    let mut trailing = Vec::new();
+    if scope.tag() == gimli::DW_TAG_subprogram && clang_version(scope) >= Some(23) {
+        for child in scope.children().skip_while(|child| !is_parameter(child)) {
+            if is_parameter(&child) || is_local(child) {
+                trailing.clear();
+            } else {
+                trailing.push(child);
+            }
+        }
+    }
+    (leading.chain(trailing))
         .filter(|child| {
             !child.is_declaration() && child.own(gimli::DW_AT_abstract_origin).is_none()
         })
         .filter(move |child| may_be_shared(*child) && !is_constant(*child))
+}
+
+/// The major version of the clang that made an entry.
+fn clang_version(entry: Entry<'_>) -> Option<u32> {
+    let producer = entry.ancestors().last()?.text(gimli::DW_AT_producer)?;
+    let (_, version) = producer.split_once("clang version ")?;
+    version.split('.').next()?.parse().ok()
 }
 
 fn owner(variable: Entry<'_>) -> Option<Entry<'_>> {
