@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import host, loading, merging, stepping, throughput, waves
+from bench import host, libraries, loading, merging, stepping, throughput, waves
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -19,7 +19,10 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "run": throughput.cost_of_run,
     "merge": merging.many_ranks,
     "wavesim": throughput.simulator,
+    "libraries": libraries.inside_rccl,
 }
+#: These run only if named, since they install gigabytes.
+ON_REQUEST = {"libraries"}
 
 
 def main() -> None:
@@ -33,7 +36,7 @@ def main() -> None:
             parser.error(f"there is no group {name!r}; choose from {', '.join(GROUPS)}")
 
     rows = []
-    for name in args.groups or GROUPS:
+    for name in args.groups or [name for name in GROUPS if name not in ON_REQUEST]:
         for row in GROUPS[name]():
             print(f"measured: {row.work}", file=sys.stderr)
             rows.append(row)

@@ -81,7 +81,10 @@ class Llvm:
 
     def __init__(self, library: Path) -> None:
         """Load the library and set its options as AMD's driver does for a debug build."""
-        self.library = ctypes.CDLL(str(library))
+        # ctypes would bind every symbol at once, and ROCm 10's names compressors that we lack.
+        dlopen = ctypes.CDLL(None).dlopen
+        dlopen.restype = c_void_p
+        self.library = ctypes.CDLL(str(library), handle=dlopen(bytes(library), os.RTLD_LAZY))
         for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
             self.call(f"InitializeAMDGPU{part}")
         options = (c_char_p * 2)(b"hipcc-amd", b"-amdgpu-spill-cfi-saved-regs")
@@ -160,7 +163,7 @@ def build(library: Path, command: list[str], scratch: str) -> None:
 def main() -> None:
     """Parse the command line and build."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path, help="AMD's librocmllvm.so")
+    parser.add_argument("library", type=Path, help="AMD's LLVM library")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="scripts/hipcc and its arguments")
     options = parser.parse_args()
     try:

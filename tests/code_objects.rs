@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use wavestub_harness::{Launch, Reason, Sample, long, rocm, root, run, scenarios};
+use wavestub_harness::{
+    Client, Launch, Node, Reason, Sample, Session, assert_contains, long, rocm, root, run,
+    scenarios, wave_size,
+};
 
 fn module(name: &str, amount: u32) -> PathBuf {
     let (name, amount) = (format!("-DNAME={name}"), format!("-DAMOUNT={amount}"));
@@ -25,7 +28,79 @@ fn plugin_host() -> PathBuf {
     Sample::new("host.c").flags(flags.lines()).build()
 }
 
+fn knows(session: &mut Session, name: &str) -> bool {
+    let answer = session.either(
+        &format!("info address {name}"),
+        &format!("image lookup -s {name}"),
+    );
+    answer.contains("0x")
+}
+
+fn places(session: &mut Session) -> Vec<String> {
+    session.backtrace().iter().map(|it| it.place()).collect()
+}
+
+#[test]
+fn gdb_keeps_a_breakpoint_only_in_the_variant_that_loads() {
+    let sample = Sample::new("saxpy.hip").targets(["gfx90a:xnack+", "gfx90a:xnack-"]);
+    let launch = Launch::new(sample.build()).on(Node::with("gfx90a"));
+    let mut session = launch.debug(Client::Gdb);
+    let breakpoint = session.break_at(&sample.at("y[i] = product"));
+    session.resume_to(breakpoint);
+    assert!(session.thread().is_wave());
+    let listing = session.command("info breakpoints");
+    assert_eq!(listing.matches("saxpy.hip:").count(), 1, "{listing}");
+}
+
 scenarios! {
+    fn a_large_object_is_announced_function_by_function_as_it_runs(client) {
+        let sample = Sample::new("large.hip");
+        let mut session = Session::start(client, &sample);
+        session.allow_pending_breakpoints();
+        let breakpoint = session.break_at("doubled");
+        session.resume_to(breakpoint);
+        assert_eq!(places(&mut session), [sample.at("int twice"), sample.at("second call")]);
+        assert!(knows(&mut session, "_Z6scaledi") && !knows(&mut session, "_Z12never_calledi"));
+        session.focus_lane(5);
+        let item = session.integer("threadIdx.x");
+        assert_eq!((session.integer("value"), session.integer("scale")), (3 * item + 7, 3));
+        session.select_frame(1);
+        assert_eq!((session.integer("step.amount"), session.integer("scale")), (7, 3));
+        while session.resume().reason != Reason::Exited(0) {}
+        assert_eq!(session.hits(breakpoint) as usize, 128 / wave_size());
+        assert_eq!(session.quit().stdout, "total 50944\n");
+    }
+
+    fn a_later_client_hears_of_the_functions_that_waves_are_in(client) {
+        let sample = Sample::new("large.hip");
+        let mut session = Session::start(client, &sample);
+        session.allow_pending_breakpoints();
+        session.run_to("scaled");
+        let daemon = session.lose_client();
+        daemon.wait_for_listening(2);
+        let mut session = Session::connect(client, &sample.build(), daemon);
+        assert_eq!(places(&mut session), [sample.at("// direct"), sample.at("first call")]);
+        assert!(!knows(&mut session, "_Z7doubledi"));
+        session.allow_pending_breakpoints();
+        session.run_to("doubled");
+        assert_contains(&session.run_to_exit(0), "total 50944\n");
+    }
+
+    fn steps_enter_the_functions_of_a_large_object(client) {
+        let sample = Sample::new("large.hip");
+        let mut session = Session::start(client, &sample);
+        session.allow_pending_breakpoints();
+        session.run_to("scaled");
+        session.finish();
+        while session.frame().place() != sample.at("second call") {
+            session.step_over();
+        }
+        session.run_to("doubled");
+        session.step_over();
+        assert_eq!(places(&mut session), [sample.at("through a pointer"), sample.at("second call")]);
+        assert_contains(&session.run_to_exit(0), "total 50944\n");
+    }
+
     fn a_breakpoint_follows_code_from_files_memory_and_deleted_files(client) {
         let mut session = loader(6).debug(client);
         session.allow_pending_breakpoints();
@@ -61,11 +136,7 @@ scenarios! {
         let breakpoint = session.break_at("kernel_00000");
         session.resume_to(breakpoint);
         assert_eq!(session.frame().function, "kernel_00000");
-        let mut knows = |name: &str| {
-            let answer = session.either(&format!("info address {name}"), &format!("image lookup -s {name}"));
-            answer.contains("0x")
-        };
-        assert!(knows("kernel_00059") && !knows("kernel_00001"));
+        assert!(knows(&mut session, "kernel_00059") && !knows(&mut session, "kernel_00001"));
         assert_eq!(session.resume().reason, Reason::Exited(0));
     }
 

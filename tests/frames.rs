@@ -2,7 +2,7 @@
 
 use wavestub_harness::{Client, Launch, Node, Sample, Session, assert_contains, scenarios};
 
-const COMPILERS: [&str; 2] = ["scripts/hipcc", "scripts/hipcc-amd"];
+const COMPILERS: [&str; 3] = ["scripts/hipcc", "scripts/hipcc-amd", "scripts/hipcc-amd-10"];
 const TOTAL: &str = "total 18188\n";
 
 fn sample() -> Sample {
@@ -75,8 +75,8 @@ scenarios! {
             for (depth, n) in [(outermost, 3), (outermost - 1, 2)] {
                 session.select_frame(depth);
                 let found = ["n", "tag"].map(|name| session.try_print(name).ok()?.parse().ok());
-                // AMD's back end gives neither a location across the call.
-                assert!(found != [None, None] || compiler.ends_with("amd"), "nothing is left");
+                // AMD's back ends give neither a location across the call.
+                assert!(found != [None, None] || compiler != COMPILERS[0], "nothing is left");
                 for (found, value) in found.into_iter().zip([n, 100 * n + 5]) {
                     assert!(found.is_none_or(|found: i64| found == value), "{found:?} is not {value}");
                 }
@@ -86,7 +86,7 @@ scenarios! {
     }
 
     fn finish_gives_the_value_of_the_lane_in_focus(client) {
-        for (compiler, level) in COMPILERS.into_iter().zip(["-O0", "-O2"]) {
+        for (compiler, level) in COMPILERS.into_iter().zip(["-O0", "-O2", "-O2"]) {
             let sample = sample().compiler(compiler).flags([level]);
             let mut session = Session::start(client, &sample);
             for (place, value) in [("// float", "2.5"), ("// double", "1.25"), ("// long", "5497558138890")] {

@@ -78,7 +78,7 @@ scenarios! {
     }
 
     fn a_kernel_from_hiprtc_has_frames_and_variables(client) {
-        let host = Sample::new("runtime_compiled.hip").flags(["--runtime=6.3.3", "-lhiprtc"]);
+        let host = Sample::new("runtime_compiled.hip").flags(["-lhiprtc"]);
         let mut session = Launch::new(host.build()).args([gpu()]).debug(client);
         session.allow_pending_breakpoints();
         session.run_to("squares.hip:2");

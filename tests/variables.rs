@@ -4,8 +4,8 @@ use wavestub_harness::{
     Client, Reason, Sample, Session, assert_contains, assert_matches, capture, root, scenarios,
 };
 
-/// Upstream clang and AMD's back end, whose DWARF differs in every location.
-const COMPILERS: [&str; 2] = ["scripts/hipcc", "scripts/hipcc-amd"];
+/// Upstream clang and AMD's back ends, whose DWARF differs from it in every location.
+const COMPILERS: [&str; 3] = ["scripts/hipcc", "scripts/hipcc-amd", "scripts/hipcc-amd-10"];
 
 /// Stops the first wave of the first workgroup at the line of `variables.hip` that holds `text`.
 fn stop_at(client: Client, compiler: &str, text: &str) -> Session {
@@ -199,7 +199,7 @@ scenarios! {
             assert_values(&mut session, &[("small", "15")]);
             assert_unknown(&mut session, "triple.dropped");
             // Upstream clang gives a struct in pieces no location, and AMD's may lose half of `large`.
-            let has_pieces = compiler == COMPILERS[1];
+            let has_pieces = compiler != COMPILERS[0];
             match session.try_print("large") {
                 Ok(value) if value == "21474836485" => {}
                 _ if has_pieces => assert_unknown(&mut session, "large"),

@@ -30,7 +30,7 @@ impl Process {
         };
         let mut is_news = false;
         for object in &changes.removed {
-            is_news |= self.points.dormant.forget(ObjectId(object.id.0)).is_none();
+            is_news |= self.points.dormant.forget(ObjectId(object.id.0));
             self.catalog.remove(ObjectId(object.id.0));
             self.points.forget_range(&object.range);
         }
@@ -48,7 +48,7 @@ impl Process {
         };
         match self
             .catalog
-            .insert(id, &object.uri, bytes.into(), Bias(object.bias))
+            .insert(id, &object.uri, bytes, Bias(object.bias))
         {
             Ok(_) => self.resolve_places(id),
             Err(error) => self.warn(format!("no symbols for {}: {error}", object.uri)),

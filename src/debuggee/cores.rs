@@ -199,6 +199,7 @@ impl Process {
         {
             let images: Vec<_> = bundle::embedded_code_objects(&file, &chips)
                 .flatten()
+                .flatten()
                 .map(Vec::from)
                 .collect();
             gpu.identify_code(&path.to_string_lossy(), &images);

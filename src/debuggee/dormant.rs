@@ -4,20 +4,25 @@
 //! of which it runs few. So past the first few, an object only gets a trap at each kernel's entry.
 //! The first wave that meets one waits there while the client hears of the object and sets its
 //! pending breakpoints.
+//!
+//! A large object would take a client minutes, so it is never announced whole. It gets a trap at
+//! every function, and the client hears of the [`Part`] around each one that a wave enters.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Process, Reason, Thread};
 use crate::gpu::WaveId;
-use crate::symbols::ObjectId;
+use crate::symbols::{Loaded, ObjectId, Part, Stopped, Symbol, unwind};
 
 /// So many objects are announced as they load. Each takes gdb some 80 round trips.
 const EAGER: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Dormant {
-    /// The kernels' entries of each object.
+    /// The entries of each object that have had a trap.
     objects: BTreeMap<ObjectId, Vec<u64>>,
+    /// The parts of each large object that have woken, in that order.
+    parts: BTreeMap<ObjectId, Vec<Part>>,
     entries: BTreeMap<u64, ObjectId>,
     /// Waves at an entry, whose hits are to be judged once the client has had its say.
     waiting: BTreeSet<WaveId>,
@@ -29,12 +34,16 @@ impl Dormant {
         self.entries.contains_key(&address)
     }
 
+    /// Forgets an object. Returns whether a client may have heard of it.
+    pub fn forget(&mut self, id: ObjectId) -> bool {
+        let has_parts = self.parts.remove(&id).is_some();
+        self.take_entries(id).is_none() || has_parts
+    }
+
     /// Returns the object's entries, if it was dormant.
-    pub fn forget(&mut self, id: ObjectId) -> Option<Vec<u64>> {
-        let entries = self.objects.remove(&id)?;
-        for entry in &entries {
-            self.entries.remove(entry);
-        }
+    fn take_entries(&mut self, id: ObjectId) -> Option<Vec<u64>> {
+        let mut entries = self.objects.remove(&id)?;
+        entries.retain(|entry| self.entries.remove(entry).is_some());
         Some(entries)
     }
 
@@ -48,6 +57,16 @@ impl Dormant {
 impl Process {
     pub fn is_dormant(&self, id: ObjectId) -> bool {
         self.points.dormant.objects.contains_key(&id)
+    }
+
+    /// Each part of a large object that a client is to know, as its object and its number.
+    pub fn parts(&self) -> impl Iterator<Item = (ObjectId, usize)> {
+        let all = self.points.dormant.parts.iter();
+        all.flat_map(|(id, parts)| (0..parts.len()).map(|number| (*id, number)))
+    }
+
+    pub fn part(&self, id: ObjectId, number: usize) -> Option<&Part> {
+        self.points.dormant.parts.get(&id)?.get(number)
     }
 
     /// Whether the wave waits for the client to hear of its code.
@@ -67,41 +86,77 @@ impl Process {
             .skip(EAGER)
             .filter(|_| !self.is_dumped());
         let idle = later.filter(|(_, loaded)| busy.range(loaded.range()).next().is_none());
-        for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
+        let large = self.catalog.iter().filter(|(_, it)| it.object.is_large());
+        for id in idle.chain(large).map(|(id, _)| id).collect::<BTreeSet<_>>() {
             self.make_dormant(id);
         }
     }
 
-    /// Makes a new object dormant, if there are many. Returns whether it did.
+    /// Makes a new object dormant, if it is large or there are many. Returns whether it did.
     pub(super) fn defer(&mut self, id: ObjectId) -> bool {
         let is_crowded = self.catalog.iter().nth(EAGER).is_some();
-        is_crowded && self.settings.stop_at_code_changes && self.make_dormant(id)
+        let is_large = self.catalog.get(id).is_some_and(|it| it.object.is_large());
+        (is_crowded || is_large) && self.settings.stop_at_code_changes && self.make_dormant(id)
     }
 
     fn make_dormant(&mut self, id: ObjectId) -> bool {
-        // In non-stop mode there may be no host thread to carry the news.
-        let Some(loaded) = self.catalog.get(id).filter(|_| !self.settings.non_stop) else {
+        let Some(loaded) = self.catalog.get(id).cloned() else {
             return false;
         };
-        // A user who has built an object for debugging may ask about it at any time.
-        if loaded.object.has_section(".debug_line") {
+        if loaded.object.is_large() {
+            self.split(id, &loaded);
+            return true;
+        }
+        // In non-stop mode there may be no host thread to carry the news. And a user who has built
+        // an object for debugging may ask about it at any time.
+        if self.settings.non_stop || loaded.object.has_section(".debug_line") {
             return false;
         }
         let kernels = loaded.object.functions().iter().filter(|it| it.is_kernel);
         let entries: Vec<_> = kernels.map(|it| loaded.bias.load(it.entry)).collect();
-        if entries.is_empty()
-            || self
-                .with_gpu(|gpu| gpu.insert_breakpoints(&entries))
-                .is_none()
+        !entries.is_empty() && self.trap_entries(id, entries)
+    }
+
+    /// Gives a large object a part for each function that a wave is in, and a trap at every other.
+    fn split(&mut self, id: ObjectId, loaded: &Loaded) {
+        let entry = |function: &Symbol| loaded.bias.load(function.entry);
+        let mut free: BTreeSet<_> = loaded.object.functions().iter().map(entry).collect();
+        let mut parts = Vec::new();
+        for function in
+            (self.frame_sites(loaded).into_iter()).filter_map(|at| loaded.function_at(at))
         {
-            return false;
+            if free.contains(&entry(function)) {
+                let part = Part::around(&loaded.object, function, |it| free.contains(&entry(it)));
+                for member in part.functions() {
+                    free.remove(&entry(member));
+                }
+                parts.push(part);
+            }
         }
-        let dormant = &mut self.points.dormant;
-        dormant
-            .entries
-            .extend(entries.iter().map(|entry| (*entry, id)));
-        dormant.objects.insert(id, entries);
-        true
+        self.points.dormant.parts.insert(id, parts);
+        if !self.is_dumped() {
+            self.trap_entries(id, free.into_iter().collect());
+        }
+    }
+
+    /// Where the frames are of the waves in this object.
+    fn frame_sites(&self, loaded: &Loaded) -> BTreeSet<u64> {
+        let inside = (self.waves()).filter(|wave| loaded.range().contains(&wave.pc()));
+        let stacks = inside.filter_map(|wave| {
+            let wave = Stopped::new(self.gpu.as_ref()?, wave.id()).ok()?;
+            unwind::frames(&wave, &self.catalog).ok()
+        });
+        stacks.flatten().map(|frame| frame.site()).collect()
+    }
+
+    fn trap_entries(&mut self, id: ObjectId, entries: Vec<u64>) -> bool {
+        let planted = self.with_gpu(|gpu| gpu.insert_breakpoints(&entries));
+        if planted.is_some() {
+            let dormant = &mut self.points.dormant;
+            (dormant.entries).extend(entries.iter().map(|entry| (*entry, id)));
+            dormant.objects.insert(id, entries);
+        }
+        planted.is_some()
     }
 
     /// Takes in a wave that has met a breakpoint. Returns whether it has to wait.
@@ -112,7 +167,9 @@ impl Process {
             let mut hosts = self.host().threads().into_iter().map(Thread::Host);
             let is_free = |it: &Thread| !self.is_pending(*it) && self.action(*it).is_some();
             let bearer = hosts.find(is_free);
-            self.wake(id);
+            if self.wake_part(id, address).is_none() {
+                self.wake(id);
+            }
             let Some(bearer) = bearer else { return false };
             self.pending.insert(bearer, Reason::CodeChanged);
         } else if dormant.waiting.is_empty() {
@@ -122,13 +179,30 @@ impl Process {
         true
     }
 
+    /// Adds the part around a function, if its object is a large one.
+    fn wake_part(&mut self, id: ObjectId, address: u64) -> Option<()> {
+        let (loaded, dormant) = (self.catalog.get(id)?, &mut self.points.dormant);
+        let parts = dormant.parts.get_mut(&id)?;
+        let entry = |function: &Symbol| loaded.bias.load(function.entry);
+        let is_free = |function: &Symbol| dormant.entries.contains_key(&entry(function));
+        let part = Part::around(&loaded.object, loaded.function_at(address)?, is_free);
+        let entries: Vec<_> = part.functions().iter().map(entry).collect();
+        parts.push(part);
+        for entry in entries {
+            self.points.dormant.entries.remove(&entry);
+            self.unplant_if_unused(entry);
+        }
+        Some(())
+    }
+
     fn wake(&mut self, id: ObjectId) {
-        for entry in self.points.dormant.forget(id).unwrap_or_default() {
+        for entry in self.points.dormant.take_entries(id).unwrap_or_default() {
             self.unplant_if_unused(entry);
         }
     }
 
     pub(super) fn wake_all(&mut self) {
+        self.points.dormant.parts.clear();
         while let Some(&id) = self.points.dormant.objects.keys().next() {
             self.wake(id);
         }

@@ -1,11 +1,13 @@
 //! The code objects that the runtime has loaded.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
+use bytes::Bytes;
 use object::elf::{EM_AMDGPU, FileHeader64, PT_LOAD};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSymbol, SymbolKind};
@@ -20,6 +22,8 @@ const CONSISTENT: u32 = 0;
 const ADDING: u32 = 1;
 const MAX_OBJECTS: usize = 1 << 20;
 const MAX_URI_BYTES: usize = 16 << 10;
+/// A smaller image is not worth comparing with the others.
+const SHARED_BYTES: usize = 4 << 20;
 /// Enough of an image to hold its program headers.
 pub const HEADER_BYTES: u64 = 4096;
 
@@ -61,8 +65,8 @@ pub struct CodeObject {
     pub range: Range<u64>,
     /// What it was built for, which can be a generic target.
     pub target: Option<&'static Target>,
-    /// Its image, where the URI no longer leads to it.
-    image: Option<Vec<u8>>,
+    /// Its image, once that has been read.
+    image: OnceLock<Bytes>,
     /// The loaded addresses of its functions, in order.
     functions: OnceLock<Vec<u64>>,
 }
@@ -79,7 +83,7 @@ impl CodeObject {
             bias,
             range,
             target,
-            image: None,
+            image: OnceLock::new(),
             functions: OnceLock::new(),
         }
     }
@@ -88,7 +92,7 @@ impl CodeObject {
     pub(super) fn with_image(uri: String, bias: u64, image: Vec<u8>) -> Self {
         let described = Self::new(uri, bias, &image);
         Self {
-            image: Some(image),
+            image: Bytes::from(image).into(),
             ..described
         }
     }
@@ -155,23 +159,31 @@ impl Gpu {
 
     /// Reads a code object's ELF image. One that was loaded from memory is safe to read only
     /// while the thread that loads it stands at `r_brk`: the program may free it later.
-    pub fn code_bytes(&self, object: &CodeObject) -> Result<Vec<u8>> {
-        object
-            .image
-            .clone()
-            .map_or_else(|| self.read_uri(&object.uri, None), Ok)
+    pub fn code_bytes(&self, object: &CodeObject) -> Result<Bytes> {
+        if let Some(image) = object.image.get() {
+            return Ok(image.clone());
+        }
+        let image = self.with_origin(&object.uri, |origin| {
+            // Each GPU loads its own copy of an image, which can have hundreds of megabytes.
+            let mut known = self.code_objects().filter_map(|other| other.image.get());
+            match known
+                .find(|known| known.len() >= SHARED_BYTES && origin.holds(&self.memory, known))
+            {
+                Some(known) => Ok(known.clone()),
+                None => origin.read(&self.memory, None).map(Bytes::from),
+            }
+        })?;
+        Ok(object.image.get_or_init(|| image).clone())
     }
 
-    fn read_uri(&self, uri: &str, limit: Option<u64>) -> Result<Vec<u8>> {
+    fn with_origin<T>(&self, uri: &str, read: impl FnOnce(Origin) -> io::Result<T>) -> Result<T> {
         let failed = |cause: String| Error::CodeObject {
             uri: uri.into(),
             cause,
         };
         let origin =
             Origin::parse(uri).ok_or_else(|| failed("it is no file:// or memory:// URI".into()))?;
-        origin
-            .read(&self.memory, limit)
-            .map_err(|error| failed(error.to_string()))
+        read(origin).map_err(|error| failed(error.to_string()))
     }
 
     /// Reads the runtime's list. Call it at each hit on `r_brk`, and once the runtime is up.
@@ -241,7 +253,7 @@ impl Gpu {
             if !self.code.nodes.contains_key(&at) {
                 let uri = self.read_name(nodes[&at].name);
                 let header = self
-                    .read_uri(&uri, Some(HEADER_BYTES))
+                    .with_origin(&uri, |origin| origin.read(&self.memory, Some(HEADER_BYTES)))
                     .or_else(|_| self.loaded_header(nodes[&at].bias));
                 let object = self.code.insert(CodeObject::new(
                     uri,
@@ -285,7 +297,7 @@ impl Gpu {
         wanted: impl Fn(SymbolKind, &[u8]) -> bool,
     ) -> Result<Vec<u64>> {
         let bytes = self.code_bytes(object)?;
-        let file = ElfFile64::<LE>::parse(bytes.as_slice()).map_err(|error| Error::CodeObject {
+        let file = ElfFile64::<LE>::parse(&bytes[..]).map_err(|error| Error::CodeObject {
             uri: object.uri.clone(),
             cause: error.to_string(),
         })?;

@@ -240,7 +240,7 @@ impl Writer<'_> {
                     CodeRecord {
                         uri: object.uri.clone(),
                         bias: object.bias,
-                        image,
+                        image: image.into(),
                     }
                     .encode(),
                 )

@@ -93,6 +93,21 @@ impl Origin {
         Ok(bytes)
     }
 
+    /// Whether the image is `known`. This reads it a piece at a time.
+    pub fn holds(&self, memory: &Memory, known: &[u8]) -> bool {
+        const PIECE: usize = 1 << 20;
+        let mut pieces = (0..).step_by(PIECE).zip(known.chunks(PIECE));
+        self.size == Some(known.len() as u64)
+            && pieces.all(|(start, piece)| {
+                let there = Self {
+                    path: self.path.clone(),
+                    offset: self.offset.saturating_add(start),
+                    size: Some(piece.len() as u64),
+                };
+                there.read(memory, None).is_ok_and(|bytes| bytes == piece)
+            })
+    }
+
     /// Where the process has the image mapped, if its file is gone.
     fn deleted_mapping(&self, pid: Pid, path: &Path) -> Option<u64> {
         let (size, name) = (self.size?, path.to_str()?);

@@ -166,7 +166,7 @@ fn frames(catalog: &Catalog, call: &Call, with_locals: bool) -> Vec<Frame> {
                 function,
                 file: line.map(|line| line.file.into()),
                 line: line.map(|line| line.line),
-                object: loaded.map(|loaded| loaded.object.name().into()),
+                object: loaded.map(|loaded| loaded.name.to_string()),
                 offset: line.is_none().then_some(offset),
             },
             locals: variables

@@ -23,6 +23,13 @@ const ENTRIES: Limit = Limit {
     most: 4096,
 };
 
+/// The bits of `e_flags` that are set where code needs XNACK, or SRAM ECC, to be on or to be off.
+const NEEDS_A_SETTING: u32 = 0x200 | 0x800;
+
+/// The code objects of one bundle among which the runtime chooses for one chip; at least one.
+/// Its choice depends on the GPU's SRAM ECC, and on an XNACK mode that it sets when it starts.
+pub type Variants = Vec<Bytes>;
+
 /// The code objects in a host ELF that one of `chips` can run, in file order.
 ///
 /// Work is done as the iterator advances, and of a plain bundle only the header is touched, so
@@ -30,7 +37,7 @@ const ENTRIES: Limit = Limit {
 pub fn embedded_code_objects<'a>(
     file: &Bytes,
     chips: &'a [&'static Target],
-) -> impl Iterator<Item = Result<Bytes, ObjectError>> + use<'a> {
+) -> impl Iterator<Item = Result<Variants, ObjectError>> + use<'a> {
     let section = |name| {
         let elf = object::File::parse(&file[..]).ok()?;
         Some(file.slice_ref(elf.section_by_name(name)?.data().ok()?))
@@ -43,7 +50,7 @@ pub fn embedded_code_objects<'a>(
 pub(super) fn code_objects(
     mut section: Bytes,
     chips: &[&'static Target],
-) -> impl Iterator<Item = Result<Bytes, ObjectError>> {
+) -> impl Iterator<Item = Result<Variants, ObjectError>> {
     let bundles = std::iter::from_fn(move || {
         // Each translation unit has a bundle, and zeros pad it to a page.
         section.advance(section.iter().position(|&byte| byte != 0)?);
@@ -52,29 +59,33 @@ pub(super) fn code_objects(
     bundles.flat_map(move |entries| match entries {
         Ok(entries) => (chips.iter().enumerate())
             .filter(|&(index, chip)| !chips[..index].iter().any(|seen| seen.name == chip.name))
-            .filter_map(|(_, chip)| best_for(chip, &entries))
+            .map(|(_, chip)| variants(chip, &entries))
+            .filter(|variants| !variants.is_empty())
             .map(Ok)
             .collect(),
         Err(error) => vec![Err(error)],
     })
 }
 
-/// The entry built for this very chip, or else for its generic target.
-fn best_for(chip: &Target, entries: &[Bytes]) -> Option<Bytes> {
-    let fits = entries
-        .iter()
-        .filter_map(|entry| Some((entry, built_for(entry)?)));
-    let (entry, _) = (fits.filter(|(_, target)| chip.runs(target)))
-        .min_by_key(|(_, target)| target.name != chip.name)?;
-    Some(entry.clone())
+/// The entries built for this very chip; and for its generic target, unless one of the former
+/// runs under any setting.
+fn variants(chip: &Target, entries: &[Bytes]) -> Variants {
+    let runnable = entries.iter().filter_map(|entry| {
+        let flags = elf_flags(entry)?;
+        let target = Target::from_elf_flags(flags).filter(|target| chip.runs(target))?;
+        Some((entry, target.name == chip.name, flags))
+    });
+    let always_runs = |(_, is_own, flags)| is_own && flags & NEEDS_A_SETTING == 0;
+    let needs_generic = !runnable.clone().any(always_runs);
+    let wanted = runnable.filter(|(_, is_own, _)| *is_own || needs_generic);
+    wanted.map(|(entry, ..)| entry.clone()).collect()
 }
 
-fn built_for(entry: &[u8]) -> Option<&'static Target> {
+fn elf_flags(entry: &[u8]) -> Option<u32> {
     use object::read::elf::FileHeader;
     let header = object::elf::FileHeader64::<object::LittleEndian>::parse(entry).ok()?;
     let endian = header.endian().ok()?;
-    (header.e_machine(endian) == object::elf::EM_AMDGPU)
-        .then(|| Target::from_elf_flags(header.e_flags(endian).0))?
+    (header.e_machine(endian) == object::elf::EM_AMDGPU).then(|| header.e_flags(endian).0)
 }
 
 /// Takes one bundle off the front of `section`, and gives its entries.
@@ -222,8 +233,9 @@ mod tests {
 
     fn targets(section: Bytes, chip: &str) -> Result<Vec<&'static str>, ObjectError> {
         let chips = [Target::from_name(chip).unwrap(); 2];
-        let target = |bytes| Ok(CodeObject::parse("", bytes?)?.target().unwrap().name);
-        code_objects(section, &chips).map(target).collect()
+        let target = |bytes| Ok(CodeObject::parse("", bytes)?.target().unwrap().name);
+        let all: Vec<_> = code_objects(section, &chips).collect::<Result<_, _>>()?;
+        all.into_iter().flatten().map(target).collect()
     }
 
     #[test]
@@ -236,6 +248,20 @@ mod tests {
             ["gfx1100"; 4]
         );
         assert_eq!(targets(all.into(), "gfx942").unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_generic_entry_counts_only_where_the_chips_own_may_not_run() {
+        for (own, expected) in [
+            ("gfx906", &["gfx906"][..]),
+            ("gfx906:sramecc+", &["gfx9-generic", "gfx906"]),
+        ] {
+            let sample = Sample::new("saxpy.hip").targets([own, "gfx9-generic"]);
+            let bundle = std::fs::read(sample.flags(["--genco", "-O1", "-g0"]).build()).unwrap();
+            let mut found = targets(bundle.into(), "gfx906").unwrap();
+            found.sort_unstable();
+            assert_eq!(found, expected);
+        }
     }
 
     #[test]

@@ -15,6 +15,9 @@ pub struct ObjectId(pub u64);
 /// A code object at an address.
 #[derive(Clone, Debug)]
 pub struct Loaded {
+    /// Where it was loaded from.
+    pub name: Rc<str>,
+    /// Each GPU loads its own copy of an image, and all share this.
     pub object: Rc<CodeObject>,
     pub bias: Bias,
 }
@@ -56,8 +59,13 @@ impl Catalog {
         bytes: Bytes,
         bias: Bias,
     ) -> Result<&Loaded, ObjectError> {
-        let object = Rc::new(CodeObject::parse(name, bytes)?);
-        Ok(self.add(id, Loaded { object, bias }))
+        let is_same = |it: &&Rc<CodeObject>| std::ptr::eq(&it.bytes()[..], &bytes[..]);
+        let object = match self.by_id.values().map(|it| &it.object).find(is_same) {
+            Some(object) => Rc::clone(object),
+            None => Rc::new(CodeObject::parse(name, bytes)?),
+        };
+        let name = name.into();
+        Ok(self.add(id, Loaded { name, object, bias }))
     }
 
     /// Adds an object that is already parsed.

@@ -10,7 +10,9 @@ pub enum ObjectError {
     #[error("{what} at {address:#x} lies outside the 48-bit address space")]
     Extent { what: &'static str, address: u64 },
     #[error("bad DWARF: {0}")]
-    Dwarf(#[from] gimli::Error),
+    Dwarf(gimli::Error),
+    #[error("a compressed DWARF section is corrupt")]
+    Inflation,
     #[error("the DWARF reference to {0:#x} leads to no entry")]
     DanglingReference(usize),
     #[error("the DWARF entry at {0:#x} is defined in terms of itself")]
@@ -30,6 +32,15 @@ pub enum ObjectError {
     BundleFormat { what: &'static str, value: u16 },
     #[error("the offload bundle does not decompress: {0}")]
     Decompression(String),
+}
+
+impl From<gimli::Error> for ObjectError {
+    fn from(error: gimli::Error) -> Self {
+        match error {
+            gimli::Error::Io => Self::Inflation,
+            error => Self::Dwarf(error),
+        }
+    }
 }
 
 /// A bound on the size or nesting of input.

@@ -8,12 +8,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{
-    LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind, elf,
+    CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol,
+    SectionKind, SymbolKind, elf,
 };
 use wavestub_arch::Target;
 use wavestub_arch::instruction::{self, Encoding, Flow, Instruction};
 
-use super::dwarf::DebugInfo;
+use super::dwarf::{DebugInfo, Mends, Reader};
 use super::error::Limit;
 use super::metadata::{self, Kernel};
 use super::{ElfAddress, ObjectError};
@@ -28,6 +29,8 @@ const SECTIONS: Limit = Limit {
     what: "the number of loaded sections",
     most: 4096,
 };
+/// An object with more bytes of code and inflated DWARF than this is never studied as a whole.
+const LARGE: u64 = 32 << 20;
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Program counters have 48 bits.
 const ADDRESS_END: u64 = 1 << 48;
@@ -83,6 +86,7 @@ pub struct CodeObject {
     bytes: Bytes,
     target: Option<&'static Target>,
     extent: Range<ElfAddress>,
+    is_large: bool,
     /// These three are sorted by address.
     sections: Vec<Section>,
     functions: Vec<Symbol>,
@@ -130,6 +134,7 @@ impl CodeObject {
             name,
             target: Target::from_elf_flags(header.e_flags(LittleEndian).0),
             extent: start..end,
+            is_large: weight(&elf) > LARGE,
             sections,
             functions,
             variables,
@@ -162,6 +167,12 @@ impl CodeObject {
         self.extent.clone()
     }
 
+    /// Whether it would take seconds and gigabytes to read all its DWARF, or to show a client all
+    /// its code.
+    pub fn is_large(&self) -> bool {
+        self.is_large
+    }
+
     /// The loaded sections, by address.
     pub fn sections(&self) -> &[Section] {
         &self.sections
@@ -187,12 +198,7 @@ impl CodeObject {
 
     /// The instructions in `range`, as the compiler wrote them: with no breakpoints.
     pub fn code(&self, range: Range<ElfAddress>) -> Option<&[u8]> {
-        let section = section_at(&self.sections, range.start)?;
-        let offset = |address: ElfAddress| address.0.wrapping_sub(section.range.start.0) as usize;
-        section
-            .code
-            .as_ref()?
-            .get(offset(range.start)..offset(range.end))
+        code_in(&self.sections, range)
     }
 
     /// A section's contents, decompressed; empty if there is no such section.
@@ -207,6 +213,20 @@ impl CodeObject {
             Cow::Borrowed(data) => self.bytes.slice_ref(data),
             Cow::Owned(data) => data.into(),
         })
+    }
+
+    /// The same, to be inflated as it is read. Only zlib's streams can be taken up in the middle.
+    fn section_reader(&self, name: &str) -> Result<Reader, ObjectError> {
+        let elf = Elf::parse(&self.bytes[..])?;
+        let data = elf.section_by_name(name).map(|it| it.compressed_data());
+        match data.transpose()? {
+            Some(data) if data.format == CompressionFormat::Zlib => {
+                let size = data.uncompressed_size as usize;
+                SECTION.check(size)?;
+                Ok(Reader::deflated(self.bytes.slice_ref(data.data), size))
+            }
+            _ => self.section_data(name).map(Reader::plain),
+        }
     }
 
     /// What the metadata note says of a kernel.
@@ -245,35 +265,24 @@ impl CodeObject {
                 .filter(|section| section.code.is_some());
             let first = code.next()?;
             let range = first.range.start..code.next_back().unwrap_or(first).range.end;
-            DebugInfo::read(|name| self.section_data(name), range)
+            let section = |name: &str| self.section_reader(name);
+            DebugInfo::read(&self.name, section, range, self.mends())
                 .inspect_err(|error| log::warn!("{}: no lines or variables: {error}", self.name))
                 .ok()
-                .map(|info| self.mended(info))
         };
         self.debug_info.get_or_init(read).as_ref()
     }
 
-    fn mended(&self, mut info: DebugInfo) -> DebugInfo {
-        for kernel in self
-            .functions
-            .iter()
-            .filter(|it| it.entry != it.range.start)
-        {
-            info.skip(kernel.range.start..kernel.entry);
+    fn mends(&self) -> Mends {
+        let skipped = self.functions.iter().map(|it| it.range.start..it.entry);
+        let (target, sections) = (self.target, self.sections.clone());
+        Mends {
+            skipped: skipped.filter(|range| !range.is_empty()).collect(),
+            only_moves: Box::new(move |range| {
+                (target.zip(code_in(&sections, range)))
+                    .is_some_and(|(target, code)| only_moves(target, code))
+            }),
         }
-        info.flatten_opencl_bodies();
-        info.drop_early_rows(|range| {
-            let mut all = self.instructions(range).map(|(_, found)| found);
-            let is_scalar =
-                |it: Instruction| matches!(it.encoding, Encoding::Sop1 | Encoding::Sopk);
-            // The value may go on to a lane of a vector register, to make room.
-            let is_move = |it: Instruction| {
-                it.flow == Flow::Next && (is_scalar(it) || it.encoding == Encoding::Vop3)
-            };
-            (all.next().flatten()).is_some_and(|first| is_scalar(first) && is_move(first))
-                && all.all(|next| next.is_some_and(is_move))
-        });
-        info
     }
 
     /// Each instruction in `range` with its address; none for a word that starts no instruction.
@@ -298,6 +307,33 @@ impl CodeObject {
     pub fn has_section(&self, name: &str) -> bool {
         Elf::parse(&self.bytes[..]).is_ok_and(|elf| elf.section_by_name(name).is_some())
     }
+}
+
+/// Whether some code does nothing but load a constant.
+fn only_moves(target: &Target, code: &[u8]) -> bool {
+    let mut all = instruction::sweep(target.family, code).map(|(_, found)| found);
+    let is_scalar = |it: Instruction| matches!(it.encoding, Encoding::Sop1 | Encoding::Sopk);
+    // The value may go on to a lane of a vector register, to make room.
+    let is_move =
+        |it: Instruction| it.flow == Flow::Next && (is_scalar(it) || it.encoding == Encoding::Vop3);
+    (all.next().flatten()).is_some_and(|first| is_scalar(first) && is_move(first))
+        && all.all(|next| next.is_some_and(is_move))
+}
+
+/// The bytes of code and of inflated DWARF.
+fn weight(elf: &Elf<'_>) -> u64 {
+    let counted = elf.sections().filter(|section| {
+        let is_dwarf = section.name().is_ok_and(|name| name.starts_with(".debug_"));
+        is_dwarf || section.kind() == SectionKind::Text
+    });
+    let sizes = counted.filter_map(|it| Some(it.compressed_data().ok()?.uncompressed_size));
+    sizes.fold(0, u64::saturating_add)
+}
+
+fn code_in(sections: &[Section], range: Range<ElfAddress>) -> Option<&[u8]> {
+    let section = section_at(sections, range.start)?;
+    let offset = |address: ElfAddress| address.0.wrapping_sub(section.range.start.0) as usize;
+    (section.code.as_ref()?).get(offset(range.start)..offset(range.end))
 }
 
 fn span(what: &'static str, address: u64, size: u64) -> Result<Range<ElfAddress>, ObjectError> {

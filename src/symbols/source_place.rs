@@ -1,10 +1,10 @@
 //! A place in the source as a user names it, and the addresses at which to break there.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::dwarf::{DebugInfo, Entry, EntryId};
+use super::dwarf::{DebugInfo, Entry};
 use super::{Catalog, CodeObject, ElfAddress, KernelPattern, Loaded};
 
 /// `FILE:LINE`, or the name of a function.
@@ -123,12 +123,22 @@ fn entries(object: &CodeObject, name: &str) -> Vec<ElfAddress> {
             || (function.name.contains(identifier.unwrap_or(""))
                 && names(&function.display_name(), name))
     });
-    let inlined = (object.debug_info().into_iter().flat_map(DebugInfo::entries))
-        .filter(|entry| entry.tag() == gimli::DW_TAG_inlined_subroutine)
+    let tagged = |tag| {
+        let all = object.debug_info().into_iter().flat_map(DebugInfo::entries);
+        all.filter(move |entry| entry.tag() == tag)
+    };
+    let origins: HashSet<_> = tagged(gimli::DW_TAG_subprogram)
+        .filter(|entry| entry.ranges().is_empty() && !entry.is_declaration())
         .filter(|entry| {
             entry.text(gimli::DW_AT_linkage_name) == Some(name)
                 || names(&qualified_name(*entry), name)
         })
+        .map(Entry::id)
+        .collect();
+    // Inlined calls are most of a library's entries, so they are read only if one can match.
+    let inlined = tagged(gimli::DW_TAG_inlined_subroutine)
+        .take_while(|_| !origins.is_empty())
+        .filter(|entry| entry.origins().any(|it| origins.contains(&it.id())))
         .filter_map(|entry| entry.ranges().iter().map(|range| range.start).min());
     functions
         .map(|function| function.entry)
@@ -153,33 +163,32 @@ fn qualified_name(function: Entry<'_>) -> String {
 /// Where `line` starts in each function or inlined copy. If it has no code, the next line that
 /// has some stands in for it, but only within a function that began earlier.
 fn starts(info: &DebugInfo, file: &Path, line: u32) -> Vec<ElfAddress> {
-    let mut best: HashMap<Option<EntryId>, (u32, ElfAddress)> = HashMap::new();
-    for unit in info.roots().map(Entry::unit) {
-        let wanted: Vec<_> = unit
-            .files
-            .iter()
-            .map(|path| Path::new(path).ends_with(file))
-            .collect();
-        for row in unit.sequences.iter().flat_map(|sequence| &sequence.rows) {
-            if !row.is_statement || row.line < line || wanted.get(row.file as usize) != Some(&true)
-            {
-                continue;
-            }
-            let scopes = info.scopes_at(row.address);
-            let function = scopes
-                .into_iter()
-                .find(|scope| scope.tag() != gimli::DW_TAG_lexical_block);
+    let mut statements = Vec::new();
+    for root in info.roots() {
+        let paths = root.unit().files.iter();
+        let wanted: Vec<_> = paths.map(|path| Path::new(path).ends_with(file)).collect();
+        if !wanted.contains(&true) {
+            continue;
+        }
+        let rows = root.sequences(|_| true).flat_map(|sequence| &sequence.rows);
+        let rows = rows.filter(|row| {
+            row.is_statement && row.line >= line && wanted.get(row.file as usize) == Some(&true)
+        });
+        statements.extend(rows.map(|row| (row.line, row.address)));
+    }
+    statements.sort_unstable();
+    let on_one_line = |statements: &[(u32, ElfAddress)]| {
+        let mut firsts = HashMap::new();
+        for &(here, address) in statements {
+            let mut scopes = info.scopes_at(address).into_iter();
+            let function = scopes.find(|scope| scope.tag() != gimli::DW_TAG_lexical_block);
             let began = function.and_then(|function| function.number(gimli::DW_AT_decl_line));
-            if row.line == line || began.is_some_and(|began| began <= line.into()) {
-                let here = (row.line, row.address);
-                let known = best.entry(function.map(Entry::id)).or_insert(here);
-                *known = here.min(*known);
+            if here == line || began.is_some_and(|began| began <= line.into()) {
+                firsts.entry(function.map(Entry::id)).or_insert(address);
             }
         }
-    }
-    let nearest = best.values().map(|&(line, _)| line).min();
-    let on_nearest = best
-        .into_values()
-        .filter(|&(line, _)| Some(line) == nearest);
-    on_nearest.map(|(_, address)| address).collect()
+        Vec::from_iter(firsts.into_values())
+    };
+    let mut by_line = statements.chunk_by(|a, b| a.0 == b.0).map(on_one_line);
+    by_line.find(|found| !found.is_empty()).unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use gimli::write::{DwarfUnit, EndianVec, Sections, Unit};
 use wavestub_harness::Sample;
 
-use super::dwarf::DebugInfo;
+use super::dwarf::{DebugInfo, Mends, Reader};
 use super::{ElfAddress, ObjectError};
 
 /// A sample's bare code object.
@@ -33,9 +33,14 @@ pub fn debug_info(fill: impl FnOnce(&mut Unit)) -> Result<DebugInfo, ObjectError
                 Ok(())
             }
         });
-        Ok(found.err().map(Bytes::copy_from_slice).unwrap_or_default())
+        let bytes = found.err().map(Bytes::copy_from_slice);
+        Ok(Reader::plain(bytes.unwrap_or_default()))
     };
-    DebugInfo::read(section, ElfAddress(0x1000)..ElfAddress(0x2000))
+    let mends = Mends {
+        skipped: Vec::new(),
+        only_moves: Box::new(|_| false),
+    };
+    DebugInfo::read("", section, ElfAddress(0x1000)..ElfAddress(0x2000), mends)
 }
 
 /// The seeds of a property test: `quick` of them, or a hundred times as many in a long run.

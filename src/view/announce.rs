@@ -36,6 +36,8 @@ enum Change {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Real(ObjectId),
+    /// The part of a large object with this number.
+    Part(ObjectId, usize),
     Placeholder(ObjectId),
 }
 
@@ -130,7 +132,7 @@ impl Announcer {
             return Some((Key::Placeholder(id), Some(loaded.clone())));
         }
         let is_gone = |key: &&Key| match key {
-            Key::Real(id) => catalog.get(*id).is_none(),
+            Key::Real(id) | Key::Part(id, _) => catalog.get(*id).is_none(),
             Key::Placeholder(id) => self.placeholders.catalog().get(*id).is_none(),
         };
         if let Some(key) = known.keys().find(is_gone) {
@@ -140,15 +142,18 @@ impl Announcer {
             }
             return Some((*key, None));
         }
-        if let Some((id, loaded)) = catalog
-            .iter()
-            .find(|(id, _)| !process.is_dormant(*id) && !known.contains_key(&Key::Real(*id)))
-        {
-            let twin = self
-                .placeholders
-                .pair(id, loaded)
-                .map(Key::Placeholder)
-                .filter(|key| known.contains_key(key));
+        let mut parts = process
+            .parts()
+            .map(|(id, number)| (id, Key::Part(id, number)));
+        if let Some((id, key)) = parts.find(|(_, key)| !known.contains_key(key)) {
+            return Some((key, Some(catalog.get(id)?.clone())));
+        }
+        if let Some((id, loaded)) = catalog.iter().find(|(id, loaded)| {
+            let is_whole = !loaded.object.is_large() && !process.is_dormant(*id);
+            is_whole && !known.contains_key(&Key::Real(*id))
+        }) {
+            let replaced = self.placeholders.pair(id, loaded).into_iter();
+            let twin = (replaced.map(Key::Placeholder)).find(|key| known.contains_key(key));
             return Some(twin.map_or((Key::Real(id), Some(loaded.clone())), |twin| (twin, None)));
         }
         let mut wanted = self
@@ -167,10 +172,13 @@ impl Announcer {
         process: &mut Process,
     ) -> Option<(Change, u64)> {
         self.known.insert(key, None);
-        let image = Image::build(loaded, self.client);
-        let image = image.map_err(|error| {
-            process.warn(format!("no symbols for {}: {error}", loaded.object.name()))
-        });
+        let part = match key {
+            Key::Part(id, number) => Some(process.part(id, number)?),
+            Key::Real(_) | Key::Placeholder(_) => None,
+        };
+        let image = Image::build(loaded, part, self.client);
+        let image =
+            image.map_err(|error| process.warn(format!("no symbols for {}: {error}", loaded.name)));
         let (entry, image) = (self.next_entry, image.ok()?);
         self.next_entry = (entry + ENTRY_SIZE + image.elf.len() as u64).next_multiple_of(PAGE);
         self.known.insert(key, Some(entry));

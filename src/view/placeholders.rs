@@ -28,6 +28,8 @@ pub(super) struct Placeholders {
     libraries: BTreeMap<PathBuf, Vec<ObjectId>>,
     /// The placeholder that each loaded object stands in for.
     twins: HashMap<ObjectId, ObjectId>,
+    /// For each placeholder, the first of its [`bundle::Variants`].
+    first_variants: HashMap<ObjectId, ObjectId>,
 }
 
 impl Placeholders {
@@ -83,14 +85,33 @@ impl Placeholders {
 
         let name = path.display().to_string();
         let mut ids = Vec::new();
-        for bytes in bundle::embedded_code_objects(&file, &chips) {
-            let Some(id) = self.free_id() else { break };
-            match bytes.and_then(|bytes| self.insert(id, &name, bytes)) {
-                Ok(fits) => ids.extend(fits.then_some(id)),
-                Err(error) => process.warn(format!("cannot read the GPU code in {name}: {error}")),
+        for variants in bundle::embedded_code_objects(&file, &chips) {
+            if self.free_id().is_none() {
+                break;
+            }
+            if let Err(error) = variants.and_then(|it| self.add_variants(&name, it, &mut ids)) {
+                process.warn(format!("cannot read the GPU code in {name}: {error}"));
             }
         }
         ids
+    }
+
+    /// Adds their ids to `ids`.
+    fn add_variants(
+        &mut self,
+        name: &str,
+        variants: bundle::Variants,
+        ids: &mut Vec<ObjectId>,
+    ) -> Result<(), ObjectError> {
+        let first = ids.len();
+        for bytes in variants {
+            let Some(id) = self.free_id() else { break };
+            if self.insert(id, name, bytes)? {
+                ids.push(id);
+                self.first_variants.insert(id, ids[first]);
+            }
+        }
+        Ok(())
     }
 
     fn free_id(&self) -> Option<ObjectId> {
@@ -99,11 +120,15 @@ impl Placeholders {
             .find(|id| self.catalog.get(*id).is_none())
     }
 
-    /// Returns whether the object fits in its span.
+    /// Returns whether the object can be shown whole, and fits in its span.
     fn insert(&mut self, id: ObjectId, name: &str, bytes: Bytes) -> Result<bool, ObjectError> {
         let bias = Bias(announce::PLACEHOLDERS + id.0 * SPAN);
-        let range = self.catalog.insert(id, name, bytes, bias)?.range();
-        let fits = range.start >= bias.0 && range.end.wrapping_sub(bias.0) <= SPAN;
+        self.first_variants.insert(id, id);
+        let loaded = self.catalog.insert(id, name, bytes, bias)?;
+        let range = loaded.range();
+        let fits = !loaded.object.is_large()
+            && range.start >= bias.0
+            && range.end.wrapping_sub(bias.0) <= SPAN;
         if !fits {
             self.catalog.remove(id);
         }
@@ -119,24 +144,32 @@ impl Placeholders {
     pub fn keep(&mut self, loaded: &Loaded) -> Option<ObjectId> {
         self.twin_of(loaded).or_else(|| {
             let (id, object) = (self.free_id()?, &loaded.object);
-            let fits = self.insert(id, object.name(), object.bytes().to_vec().into());
+            let fits = self.insert(id, object.name(), object.bytes().clone());
             fits.ok()?.then_some(id)
         })
     }
 
-    /// Finds and remembers the placeholder for a loaded object.
-    pub fn pair(&mut self, id: ObjectId, loaded: &Loaded) -> Option<ObjectId> {
-        let twin = self.twin_of(loaded)?;
+    /// Finds and remembers the placeholder for a loaded object. Returns those that it replaces:
+    /// the variants that the runtime passed over, and last that one.
+    pub fn pair(&mut self, id: ObjectId, loaded: &Loaded) -> Vec<ObjectId> {
+        let Some(twin) = self.twin_of(loaded) else {
+            return Vec::new();
+        };
         self.twins.insert(id, twin);
-        Some(twin)
+        let others = self.catalog.iter().map(|(other, _)| other);
+        let others = others.filter(|other| *other != twin && self.are_variants(*other, twin));
+        others.chain([twin]).collect()
     }
 
-    /// The placeholders whose code is not loaded.
+    fn are_variants(&self, one: ObjectId, other: ObjectId) -> bool {
+        self.first_variants.get(&one) == self.first_variants.get(&other)
+    }
+
+    /// The placeholders whose code is not loaded, in any variant.
     pub fn unpaired(&mut self, loaded: &Catalog) -> impl Iterator<Item = (ObjectId, &Loaded)> {
         self.twins.retain(|id, _| loaded.get(*id).is_some());
-        self.catalog
-            .iter()
-            .filter(|(id, _)| !self.twins.values().any(|twin| twin == id))
+        let is_paired = |id| self.twins.values().any(|twin| self.are_variants(*twin, id));
+        self.catalog.iter().filter(move |(id, _)| !is_paired(*id))
     }
 
     /// Reads shadow text. A placeholder's variables have no values yet, so they cannot be read.

@@ -58,12 +58,12 @@ fn our_core() -> &'static Path {
 }
 
 /// The runtime's core and the host's, of the fault in `store` with no debugger.
-fn dump_alone(name: &str, environment: &[(&str, &str)]) -> [PathBuf; 2] {
+fn dump_alone(name: &str, program: &Sample, environment: &[(&str, &str)]) -> [PathBuf; 2] {
     let folder = shared_folder(name);
     let mut command = node().command("prlimit");
     command
         .arg("--core=unlimited")
-        .arg(faults().build())
+        .arg(program.build())
         .arg("store");
     run(command
         .current_dir(&folder)
@@ -84,18 +84,19 @@ fn dump_alone(name: &str, environment: &[(&str, &str)]) -> [PathBuf; 2] {
 
 fn runtime_cores() -> &'static [PathBuf; 2] {
     static CORES: OnceLock<[PathBuf; 2]> = OnceLock::new();
-    CORES.get_or_init(|| dump_alone("runtime-cores", &[]))
+    CORES.get_or_init(|| dump_alone("runtime-cores", &faults(), &[]))
 }
 
-/// A core of the runtime's that holds the save areas, and knows its waves' dispatches.
+/// With these, the runtime's core holds the save areas, and knows its waves' dispatches.
+const WHOLE_GPUCORE: &[(&str, &str)] = &[
+    ("HSA_USE_SVM", "0"),
+    ("HSA_USERPTR_FOR_PAGED_MEM", "0"),
+    ("HSA_ENABLE_DEBUG", "1"),
+];
+
 fn whole_gpucore() -> &'static Path {
     static CORES: OnceLock<[PathBuf; 2]> = OnceLock::new();
-    let environment = [
-        ("HSA_USE_SVM", "0"),
-        ("HSA_USERPTR_FOR_PAGED_MEM", "0"),
-        ("HSA_ENABLE_DEBUG", "1"),
-    ];
-    &CORES.get_or_init(|| dump_alone("whole-gpucore", &environment))[0]
+    &CORES.get_or_init(|| dump_alone("whole-gpucore", &faults(), WHOLE_GPUCORE))[0]
 }
 
 fn with_cores(command: &mut Command, cores: &[&Path]) {
@@ -322,6 +323,14 @@ fn gdb_alone_reads_the_host_part_of_our_core() {
         .arg(faults().build())
         .arg(our_core());
     assert_matches(&run(&gdb).success(), r"main \(argc=2, .*faults.hip:\d+");
+}
+
+#[test]
+fn the_runtimes_core_finds_the_variant_that_ran() {
+    let program = faults().targets(["gfx90a:xnack+", "gfx90a:xnack-"]);
+    let [gpucore, _] = dump_alone("variants", &program, WHOLE_GPUCORE);
+    let mut session = open(Client::Gdb, &[&gpucore], Some(&program.build()));
+    assert_eq!(functions(&mut session), ["put", "store"]);
 }
 
 #[test]

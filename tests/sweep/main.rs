@@ -17,6 +17,7 @@ use wavestub_harness::{
 const SOURCE: &str = include_str!("../kernels/sweep.hip");
 const UPSTREAM: &str = "scripts/hipcc";
 const AMD: &str = "scripts/hipcc-amd";
+const AMD_10: &str = "scripts/hipcc-amd-10";
 const CALL_BYTES: u64 = 4;
 const PAGE: u64 = 4096;
 
@@ -248,6 +249,16 @@ fn nothing_is_wrong_in_amd_code() {
 #[test]
 fn nothing_is_wrong_in_optimised_amd_code() {
     sweeps(AMD, "-O2");
+}
+
+#[test]
+fn nothing_is_wrong_in_rocm_10s_code() {
+    sweeps(AMD_10, "-O0");
+}
+
+#[test]
+fn nothing_is_wrong_in_rocm_10s_optimised_code() {
+    sweeps(AMD_10, "-O2");
 }
 
 #[test]

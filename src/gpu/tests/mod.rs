@@ -192,7 +192,7 @@ impl Rig {
     fn extent(&self, name: &str) -> (u64, u64) {
         let found = self.gpu.code_objects().find_map(|object| {
             let bytes = self.gpu.code_bytes(object).ok()?;
-            let file = object::File::parse(bytes.as_slice()).ok()?;
+            let file = object::File::parse(&bytes[..]).ok()?;
             file.symbol_by_name(name)
                 .map(|symbol| (object.bias + symbol.address(), symbol.size()))
         });

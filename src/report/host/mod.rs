@@ -69,6 +69,7 @@ impl<'a> Modules<'a> {
         let bytes = self.contents(mapping)?;
         let bias = bias(&bytes, mapping).ok_or("it has no code where it is mapped")?;
         Ok(Loaded {
+            name: mapping.path.as_str().into(),
             object: Rc::new(CodeObject::parse_host(&*mapping.path, bytes)?),
             bias,
         })

@@ -1,4 +1,6 @@
-//! Refuses DWARF whose references would send a reader, ours or a client's, round in circles.
+//! Refuses references that would send a reader, ours or a client's, round in circles.
+
+use gimli::DwAt;
 
 use super::{Attribute, DebugInfo, Entry};
 use crate::symbols::ObjectError;
@@ -9,49 +11,51 @@ const CHAIN: Limit = Limit {
     most: 256,
 };
 
-const LINKS: [gimli::DwAt; 3] = [
+const LINKS: [DwAt; 3] = [
     gimli::DW_AT_type,
     gimli::DW_AT_abstract_origin,
     gimli::DW_AT_specification,
 ];
 
-/// Checks the whole tree. `offsets` names the entries in messages.
-pub fn check(info: &DebugInfo, offsets: &[usize]) -> Result<(), ObjectError> {
-    for entry in info.entries() {
-        for (attribute, value) in entry.attributes() {
-            let well_formed = match (*attribute, entry.follow(value)) {
-                (gimli::DW_AT_type, Some(target)) => target.is_type(),
-                (gimli::DW_AT_name | gimli::DW_AT_linkage_name, _) => {
-                    matches!(value, Attribute::Text(_))
-                }
-                (_, target) => target.is_some() || !LINKS.contains(attribute),
-            };
-            if !well_formed {
-                return Err(ObjectError::Attribute {
-                    offset: offsets[entry.id().index()],
-                    attribute: *attribute,
-                });
-            }
-        }
-    }
-    for edges in [spelling, contents] {
-        let mut walk = Walk {
-            edges,
-            offsets,
-            marks: vec![Mark::Unseen; offsets.len()],
-        };
-        for entry in info.entries() {
-            walk.height(entry, 0)?;
-        }
-    }
-    Ok(())
+/// Each gives the edges of a graph that must have no cycle and no long path.
+const GRAPHS: [fn(Entry<'_>) -> Vec<Entry<'_>>; 2] = [spelling, contents];
+
+/// What is known of an entry in one of the graphs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Mark {
+    #[default]
+    Unseen,
+    Open,
+    /// The length of the longest path from it.
+    Height(u16),
+    Refused,
+}
+
+/// Gives back a value of the entry at `offset` if it has the form that its attribute needs.
+pub(super) fn form(
+    info: &DebugInfo,
+    offset: usize,
+    attribute: DwAt,
+    value: Attribute,
+) -> Result<Attribute, ObjectError> {
+    let well_formed = match (attribute, &value) {
+        (gimli::DW_AT_type, Attribute::Reference(target)) => info.entry(*target).is_type(),
+        (gimli::DW_AT_name | gimli::DW_AT_linkage_name, _) => matches!(value, Attribute::Text(_)),
+        _ => matches!(value, Attribute::Reference(_)) || !LINKS.contains(&attribute),
+    };
+    (well_formed.then_some(value)).ok_or(ObjectError::Attribute { offset, attribute })
+}
+
+/// Whether every walk from `entry` soon ends.
+pub(super) fn is_sound(entry: Entry<'_>) -> bool {
+    (0..GRAPHS.len()).all(|graph| height(graph, entry, 0).is_some())
 }
 
 fn links(entry: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
     let attributes = entry.attributes().iter();
     attributes
         .filter(|(name, _)| LINKS.contains(name))
-        .filter_map(move |(_, value)| entry.follow(value))
+        .filter_map(move |(_, value)| entry.follow_unchecked(value))
 }
 
 /// What must be read to spell out an entry's type, as in `const int *(*)(float)`.
@@ -71,35 +75,21 @@ fn contents(entry: Entry<'_>) -> Vec<Entry<'_>> {
     links(entry).chain(entry.members()).collect()
 }
 
-#[derive(Clone, Copy)]
-enum Mark {
-    Unseen,
-    Open,
-    Height(u16),
-}
-
-struct Walk<'a> {
-    edges: fn(Entry<'_>) -> Vec<Entry<'_>>,
-    offsets: &'a [usize],
-    marks: Vec<Mark>,
-}
-
-impl Walk<'_> {
-    /// The length of the longest path from `entry`, which lies `depth` edges into the walk.
-    fn height(&mut self, entry: Entry<'_>, depth: usize) -> Result<u16, ObjectError> {
-        let index = entry.id().index();
-        match self.marks[index] {
-            Mark::Height(height) => return Ok(height),
-            Mark::Open => return Err(ObjectError::Cycle(self.offsets[index])),
-            Mark::Unseen => self.marks[index] = Mark::Open,
-        }
-        CHAIN.check(depth)?;
-        let mut height = 0;
-        for next in (self.edges)(entry) {
-            height = height.max(1 + self.height(next, depth + 1)?);
-        }
-        CHAIN.check(height.into())?;
-        self.marks[index] = Mark::Height(height);
-        Ok(height)
+/// The length of the longest path from `entry`, which lies `depth` edges into the walk.
+fn height(graph: usize, entry: Entry<'_>, depth: usize) -> Option<u16> {
+    let (info, mark) = (entry.info, &entry.decoded().marks[graph]);
+    match mark.get() {
+        Mark::Height(height) => return Some(height),
+        Mark::Open => return info.unless_faulty(Err(ObjectError::Cycle(entry.offset()))),
+        Mark::Refused => return None,
+        Mark::Unseen => info.unless_faulty(CHAIN.check(depth))?,
     }
+    mark.set(Mark::Open);
+    let longest = (GRAPHS[graph](entry).into_iter()).try_fold(0, |longest, next| {
+        let height = 1 + height(graph, next, depth + 1)?;
+        info.unless_faulty(CHAIN.check(height.into()))?;
+        Some(height.max(longest))
+    });
+    mark.set(longest.map_or(Mark::Refused, Mark::Height));
+    longest
 }

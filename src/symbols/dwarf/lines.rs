@@ -1,10 +1,13 @@
 //! Line tables: which source line each instruction came from.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::read::{Budget, Reader, UnitRef};
-use super::{DebugInfo, covering};
+use gimli::Reader as _;
+
+use super::read::{Budget, UnitRef};
+use super::{DebugInfo, Entry, Reader, covering};
 use crate::symbols::{ElfAddress, ObjectError};
 
 /// One row of a line table. It holds until the next row's address.
@@ -32,6 +35,16 @@ impl Sequence {
     pub fn range(&self) -> Range<ElfAddress> {
         self.rows[0].address..self.end
     }
+
+    /// The rows that start in `code`, if there are any.
+    pub fn within(&self, code: Range<ElfAddress>) -> Option<Self> {
+        let [first, end] =
+            [code.start, code.end].map(|at| self.rows.partition_point(|row| row.address < at));
+        (first < end).then(|| Self {
+            rows: self.rows[first..end].to_vec(),
+            end: code.end.min(self.end),
+        })
+    }
 }
 
 /// A line of a source file.
@@ -42,12 +55,79 @@ pub struct SourceLine<'a> {
     pub line: u32,
 }
 
+/// A unit's line program, and where its sequences are.
+#[derive(Debug)]
+pub(super) struct Table {
+    program: gimli::CompleteLineProgram<Reader>,
+    /// By address.
+    sequences: Vec<(Range<ElfAddress>, SequenceSlot)>,
+}
+
+#[derive(Debug)]
+struct SequenceSlot {
+    encoded: gimli::LineSequence<Reader>,
+    /// None if its rows are out of order.
+    decoded: OnceCell<Option<Sequence>>,
+}
+
+impl<'a> Entry<'a> {
+    /// Those sequences of the entry's unit whose code is `wanted`, by address.
+    pub fn sequences(
+        self,
+        wanted: impl Fn(&Range<ElfAddress>) -> bool,
+    ) -> impl Iterator<Item = &'a Sequence> {
+        let all = self.line_table().map_or(&[][..], |it| &it.sequences);
+        (all.iter().filter(move |(range, _)| wanted(range)))
+            .filter_map(move |(_, slot)| self.sequence(slot))
+    }
+
+    fn line_table(self) -> Option<&'a Table> {
+        let read = || {
+            let program = self.unit.encoded.line_program.clone()?;
+            self.info.unless_faulty(self.info.read_table(program))
+        };
+        self.unit.lines.get_or_init(read).as_ref()
+    }
+
+    fn sequence(self, slot: &'a SequenceSlot) -> Option<&'a Sequence> {
+        let read = || {
+            let rows = rows(&self.line_table()?.program, &slot.encoded);
+            let (mut rows, end) = (self.info.unless_faulty(rows)?, ElfAddress(slot.encoded.end));
+            (rows.last()?.address <= end && rows.is_sorted_by_key(|row| row.address)).then(|| {
+                self.info.mend_rows(&mut rows, end);
+                Sequence { rows, end }
+            })
+        };
+        slot.decoded.get_or_init(read).as_ref()
+    }
+}
+
 impl DebugInfo {
+    /// Finds the sequences that lie within the code.
+    fn read_table(
+        &self,
+        program: gimli::IncompleteLineProgram<Reader>,
+    ) -> Result<Table, ObjectError> {
+        self.budget.spend(program.header().unit_length())?;
+        let (program, all) = program.sequences()?;
+        let mut sequences = Vec::new();
+        for encoded in all {
+            let range = ElfAddress(encoded.start)..ElfAddress(encoded.end);
+            if self.code.contains(&range.start) && range.end <= self.code.end {
+                let decoded = OnceCell::new();
+                sequences.push((range, SequenceSlot { encoded, decoded }));
+            }
+        }
+        sequences.sort_by_key(|(range, _)| range.start);
+        Ok(Table { program, sequences })
+    }
+
     /// The files and the sequence that describe `address`.
     fn sequence_at(&self, address: ElfAddress) -> Option<(&[String], &Sequence)> {
-        let &(unit, index) = covering(&self.sequences, address)?;
-        let unit = &self.units[unit];
-        Some((&unit.files, &unit.sequences[index]))
+        self.roots_at(address).find_map(|root| {
+            let slot = covering(&root.line_table()?.sequences, address)?;
+            Some((&root.unit.files[..], root.sequence(slot)?))
+        })
     }
 
     /// The source line of the instruction at `address`. As in gdb, code with no line of its own
@@ -73,75 +153,65 @@ impl DebugInfo {
     }
 }
 
-/// Reads a unit's file names, and those of its sequences that lie in order within `code`.
-pub(super) fn read(
-    unit: UnitRef<'_>,
-    code: &Range<ElfAddress>,
-    budget: &mut Budget,
-) -> Result<(Vec<String>, Vec<Sequence>), ObjectError> {
-    let Some(program) = unit.line_program.clone() else {
-        return Ok(Default::default());
+/// Reads a unit's file names.
+pub(super) fn files(unit: UnitRef<'_>, budget: &Budget) -> Result<Vec<String>, ObjectError> {
+    let Some(program) = &unit.line_program else {
+        return Ok(Vec::new());
     };
     let header = program.header();
-    budget.spend(header.unit_length())?;
     let mut files = Vec::new();
     // Files count from 1 before DWARF 5 and from 0 since.
     for index in 0..=header.file_names().len() as u64 {
         if let Some(file) = header.file(index) {
             let path = path(unit, header, file)?;
-            budget.spend(path.len() / 16)?;
+            budget.spend(1 + path.len() / 16)?;
             files.push(path);
         } else if index == 0 {
             files.push(String::new());
         }
     }
-
-    let mut sequences = Vec::new();
-    let mut rows: Vec<LineRow> = Vec::new();
-    let mut program = program.rows();
-    while let Some((_, row)) = program.next_row()? {
-        let address = ElfAddress(row.address());
-        if !row.end_sequence() {
-            let narrow = |number: u64| u32::try_from(number).unwrap_or(0);
-            rows.push(LineRow {
-                address,
-                file: narrow(row.file_index()),
-                line: narrow(row.line().map_or(0, u64::from)),
-                column: match row.column() {
-                    gimli::ColumnType::LeftEdge => 0,
-                    gimli::ColumnType::Column(column) => narrow(column.get()),
-                },
-                is_statement: row.is_stmt(),
-                prologue_end: row.prologue_end(),
-            });
-            continue;
-        }
-        let rows = std::mem::take(&mut rows);
-        if let (Some(first), Some(last)) = (rows.first(), rows.last())
-            && code.contains(&first.address)
-            && (last.address..=code.end).contains(&address)
-            && rows.is_sorted_by_key(|row| row.address)
-        {
-            sequences.push(Sequence { rows, end: address });
-        }
-    }
-    Ok((files, sequences))
+    Ok(files)
 }
 
-fn path<'a>(
-    unit: UnitRef<'a>,
-    header: &gimli::LineProgramHeader<Reader<'a>>,
-    file: &gimli::FileEntry<Reader<'a>>,
+fn rows(
+    program: &gimli::CompleteLineProgram<Reader>,
+    sequence: &gimli::LineSequence<Reader>,
+) -> Result<Vec<LineRow>, ObjectError> {
+    let mut rows = Vec::new();
+    let mut program = program.resume_from(sequence);
+    while let Some((_, row)) = program.next_row()?
+        && !row.end_sequence()
+    {
+        let narrow = |number: u64| u32::try_from(number).unwrap_or(0);
+        rows.push(LineRow {
+            address: ElfAddress(row.address()),
+            file: narrow(row.file_index()),
+            line: narrow(row.line().map_or(0, u64::from)),
+            column: match row.column() {
+                gimli::ColumnType::LeftEdge => 0,
+                gimli::ColumnType::Column(column) => narrow(column.get()),
+            },
+            is_statement: row.is_stmt(),
+            prologue_end: row.prologue_end(),
+        });
+    }
+    Ok(rows)
+}
+
+fn path(
+    unit: UnitRef<'_>,
+    header: &gimli::LineProgramHeader<Reader>,
+    file: &gimli::FileEntry<Reader>,
 ) -> Result<String, ObjectError> {
     let mut path = PathBuf::new();
-    let mut push = |part: Reader<'_>| path.push(&*part.to_string_lossy());
-    unit.comp_dir.into_iter().for_each(&mut push);
+    let mut push = |part: &Reader| part.to_string_lossy().map(|part| path.push(&*part));
+    unit.comp_dir.iter().try_for_each(&mut push)?;
     // Directory 0 is the compilation directory itself.
     if let Some(directory) = file.directory(header)
         && file.directory_index() != 0
     {
-        push(unit.attr_string(directory)?);
+        push(&unit.attr_string(directory)?)?;
     }
-    push(unit.attr_string(file.path_name())?);
+    push(&unit.attr_string(file.path_name())?)?;
     Ok(path.to_string_lossy().into_owned())
 }

@@ -3,57 +3,75 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::lines::{LineRow, Sequence};
-use super::{DebugInfo, Entry};
+use gimli::DwAt;
+
+use super::lines::LineRow;
+use super::{Attribute, DebugInfo, Entry};
 use crate::symbols::ElfAddress;
 
 /// Clang compiles an OpenCL kernel's body as a function of this name, which the kernel calls.
-const OPENCL_BODY: &str = "__clang_ocl_kern_imp_";
+const OPENCL_BODY: &[u8] = b"__clang_ocl_kern_imp_";
 
-impl DebugInfo {
-    /// Makes each OpenCL kernel's inlined body a mere block of the kernel. The optimiser drops the
-    /// body's parameters, while the kernel's own can be had from its launch.
-    pub fn flatten_opencl_bodies(&mut self) {
-        let is_body = |entry: &Entry<'_>| {
-            let name = entry.text(gimli::DW_AT_linkage_name);
-            let body_of = name.and_then(|name| name.strip_prefix(OPENCL_BODY));
-            entry.tag() == gimli::DW_TAG_inlined_subroutine
-                && body_of.is_some()
-                && body_of == entry.parent().and_then(Entry::name)
+/// What the mending of line tables must know of the code.
+pub struct Mends {
+    /// The starts of kernels that a wave may never run, in order.
+    pub skipped: Vec<Range<ElfAddress>>,
+    /// Whether some code only loads a constant.
+    pub only_moves: Box<dyn Fn(Range<ElfAddress>) -> bool>,
+}
+
+impl std::fmt::Debug for Mends {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Mends").finish_non_exhaustive()
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// Whether this is an OpenCL kernel's inlined body, which is shown as a mere block of the
+    /// kernel. The optimiser drops the body's parameters, while the kernel's own can be had from
+    /// its launch.
+    pub(super) fn is_opencl_body(self) -> bool {
+        let is_body = || {
+            let parent = self.parent()?;
+            (parent.node().tag == gimli::DW_TAG_subprogram).then_some(())?;
+            let name = self.unmended_text(gimli::DW_AT_linkage_name)?;
+            Some(name.strip_prefix(OPENCL_BODY)? == parent.unmended_text(gimli::DW_AT_name)?)
         };
-        for id in self
-            .entries()
-            .filter(is_body)
-            .map(Entry::id)
-            .collect::<Vec<_>>()
-        {
-            let node = &mut self.nodes[id.index()];
-            let own =
-                &mut self.attributes[node.attributes.start as usize..node.attributes.end as usize];
-            own.sort_by_key(|(name, _)| *name != gimli::DW_AT_ranges);
-            node.attributes.end = node.attributes.end.min(node.attributes.start + 1);
-            node.tag = gimli::DW_TAG_lexical_block;
-        }
+        self.node().tag == gimli::DW_TAG_inlined_subroutine && is_body() == Some(true)
     }
 
-    /// Drops the rows of constants that were loaded long before the line that first needs them.
+    fn unmended(self, name: DwAt) -> Option<&'a Attribute> {
+        let mut attributes = self.decoded().attributes.iter();
+        attributes.find_map(|(own, value)| (*own == name).then_some(value))
+    }
+
+    /// A string of this entry or of its abstract one.
+    fn unmended_text(self, name: DwAt) -> Option<&'a [u8]> {
+        let origin = || self.follow_unchecked(self.unmended(gimli::DW_AT_abstract_origin)?);
+        match self.unmended(name).or_else(|| origin()?.unmended(name))? {
+            Attribute::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl DebugInfo {
+    /// Mends the rows of one sequence, of which there is at least one.
+    pub(super) fn mend_rows(&self, rows: &mut Vec<LineRow>, end: ElfAddress) {
+        let skipped = &self.mends.skipped;
+        let first = skipped.partition_point(|it| it.end < rows[0].address);
+        for skipped in skipped[first..].iter().take_while(|it| it.end < end) {
+            skip(rows, skipped);
+        }
+        let mut early = self.early_rows(rows).into_iter();
+        rows.retain(|_| early.next() != Some(true));
+    }
+
+    /// Marks the rows of constants that were loaded long before the line that first needs them.
     ///
     /// Even unoptimised, LLVM leaves such a move in the middle of an earlier line. A breakpoint
     /// on the later line would stop there, before the lines between have run.
-    pub fn drop_early_rows(&mut self, only_moves: impl Fn(Range<ElfAddress>) -> bool) {
-        for &(_, (unit, index)) in &self.sequences.clone() {
-            let early = self.early_rows(&self.units[unit].sequences[index].rows, &only_moves);
-            let rows = &mut self.units[unit].sequences[index].rows;
-            let mut early = early.into_iter();
-            rows.retain(|_| early.next() != Some(true));
-        }
-    }
-
-    fn early_rows(
-        &self,
-        rows: &[LineRow],
-        only_moves: impl Fn(Range<ElfAddress>) -> bool,
-    ) -> Vec<bool> {
+    fn early_rows(&self, rows: &[LineRow]) -> Vec<bool> {
         let place = |row: &LineRow| (row.file, row.line);
         let statements = rows.iter().filter(|row| row.is_statement);
         let last: HashMap<_, _> = statements.map(|row| (place(row), row.address)).collect();
@@ -70,33 +88,29 @@ impl DebugInfo {
                 && is_ahead_of(after)
                 && last.get(&place(row)) > Some(&after.address)
                 && run.iter().all(|row| !row.prologue_end)
-                && only_moves(row.address..after.address)
+                && (self.mends.only_moves)(row.address..after.address)
                 && function(row) == function(&before[0]);
             early.extend(run.iter().map(|_| is_early));
         }
         early
     }
+}
 
-    /// Moves the statements in `skipped`, which a wave may never run, to its end.
-    pub fn skip(&mut self, skipped: Range<ElfAddress>) {
-        let Some(&(unit, index)) = super::covering(&self.sequences, skipped.end) else {
-            return;
-        };
-        let Sequence { rows, .. } = &mut self.units[unit].sequences[index];
-        let [first, end] = [skipped.start, skipped.end]
-            .map(|address| rows.partition_point(|row| row.address < address));
-        let Some(&last) = rows[first..end].last() else {
-            return;
-        };
-        if rows.get(end).is_none_or(|row| row.address != skipped.end) {
-            let address = skipped.end;
-            rows.insert(end, LineRow { address, ..last });
-        }
-        for index in first..end {
-            let row = rows[index];
-            rows[end].prologue_end |= row.prologue_end;
-            rows[end].is_statement |= row.is_statement;
-            (rows[index].prologue_end, rows[index].is_statement) = (false, false);
-        }
+/// Moves the statements in `skipped`, which a wave may never run, to its end.
+fn skip(rows: &mut Vec<LineRow>, skipped: &Range<ElfAddress>) {
+    let [first, end] = [skipped.start, skipped.end]
+        .map(|address| rows.partition_point(|row| row.address < address));
+    let Some(&last) = rows[first..end].last() else {
+        return;
+    };
+    if rows.get(end).is_none_or(|row| row.address != skipped.end) {
+        let address = skipped.end;
+        rows.insert(end, LineRow { address, ..last });
+    }
+    for index in first..end {
+        let row = rows[index];
+        rows[end].prologue_end |= row.prologue_end;
+        rows[end].is_statement |= row.is_statement;
+        (rows[index].prologue_end, rows[index].is_statement) = (false, false);
     }
 }

@@ -1,35 +1,36 @@
-//! A code object's DWARF, read once into a checked tree of entries and a line table.
+//! A code object's DWARF: trees of entries and line tables, read by unit when first asked for.
 //!
-//! What is in the tree is safe to walk: references lead to entries, no type contains itself,
-//! nesting is bounded, and address ranges lie within the object's code.
+//! What the trees give is safe to walk: references lead to entries, no type contains itself,
+//! nesting is bounded, and address ranges lie within the object's code. A unit, an attribute or a
+//! reference that breaks a rule is left out, and the first such fault is logged.
 
 mod check;
 mod lines;
 mod mend;
 mod read;
+mod section;
 #[cfg(test)]
 mod tests;
 mod types;
 
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use gimli::{DwAt, DwTag};
+use gimli::{DwAt, DwTag, Reader as _};
 
 pub use lines::{LineRow, Sequence, SourceLine};
+pub use mend::Mends;
+pub use section::Reader;
 
-use super::ElfAddress;
+use super::{ElfAddress, ObjectError};
 
-/// The index of an entry in its object's [`DebugInfo`].
+/// Names an entry of a [`DebugInfo`]. Ids are in the order of the entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryId(u32);
-
-impl EntryId {
-    /// The entry's position in the object, counting from 0.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
+pub struct EntryId {
+    unit: u32,
+    index: u32,
 }
 
 /// An attribute's value, with every index and offset resolved.
@@ -65,22 +66,26 @@ pub struct BaseType {
 /// A compilation unit.
 #[derive(Debug)]
 pub struct Unit {
-    root: EntryId,
+    encoded: gimli::Unit<Reader>,
+    /// In depth-first order; never empty.
+    nodes: Box<[Node]>,
+    /// The indices of the subprograms with code, by address.
+    functions: Vec<(Range<ElfAddress>, u32)>,
     /// Source paths, by the index that rows and attributes use.
     pub files: Vec<String>,
-    /// The line table, in no order.
-    pub sequences: Vec<Sequence>,
+    lines: OnceCell<Option<lines::Table>>,
     /// `.debug_addr` from this unit's base on.
-    addresses: Bytes,
+    addresses: Reader,
     base_types: HashMap<u64, BaseType>,
 }
 
 impl Unit {
     /// The operand of `DW_OP_addrx`.
     pub fn address(&self, index: u64) -> Option<u64> {
-        let (addresses, _) = self.addresses.as_chunks();
-        let address = addresses.get(usize::try_from(index).ok()?)?;
-        Some(u64::from_le_bytes(*address))
+        let mut addresses = self.addresses.clone();
+        let offset = usize::try_from(index).ok()?.checked_mul(size_of::<u64>())?;
+        addresses.skip(offset).ok()?;
+        addresses.read_u64().ok()
     }
 
     /// The base type at `offset` in the unit, as `DW_OP_convert` names it.
@@ -89,54 +94,126 @@ impl Unit {
     }
 }
 
+/// An entry's place in its unit. A large unit has hundreds of thousands, so this is kept small.
 #[derive(Debug)]
 struct Node {
     tag: DwTag,
-    unit: u32,
-    parent: Option<EntryId>,
+    /// From the start of the unit, in bytes.
+    offset: u32,
+    /// The root is its own parent.
+    parent: u32,
     /// The first entry after this one's descendants.
     end: u32,
-    attributes: Range<u32>,
+    decoded: OnceCell<Box<Decoded>>,
+}
+
+#[derive(Debug)]
+struct Decoded {
+    attributes: Box<[(DwAt, Attribute)]>,
+    marks: [Cell<check::Mark>; 2],
+}
+
+#[derive(Debug)]
+struct UnitSlot {
+    /// Its place in `.debug_info`.
+    bytes: Range<usize>,
+    /// None if it is bad.
+    unit: OnceCell<Option<Box<Unit>>>,
 }
 
 /// All of one object's debugging entries and line tables.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct DebugInfo {
-    /// In depth-first order.
-    nodes: Vec<Node>,
-    attributes: Vec<(DwAt, Attribute)>,
-    units: Vec<Unit>,
-    /// Subprograms with code, by address.
-    functions: Vec<(Range<ElfAddress>, EntryId)>,
-    /// The unit and index of each line sequence, by address.
-    sequences: Vec<(Range<ElfAddress>, (usize, usize))>,
+    /// What messages call the object.
+    name: String,
+    dwarf: gimli::Dwarf<Reader>,
+    code: Range<ElfAddress>,
+    mends: Mends,
+    budget: read::Budget,
+    units: Vec<UnitSlot>,
+    /// The numbers of the units, by the addresses of their code.
+    unit_ranges: Vec<(Range<ElfAddress>, u32)>,
+    /// The units that do not say where their code is; most have none.
+    rangeless_units: Vec<u32>,
+    first_fault: OnceCell<ObjectError>,
 }
 
 impl DebugInfo {
+    /// Drops an error, which is logged if it is the first: a bad unit can have thousands.
+    fn unless_faulty<T>(&self, result: Result<T, ObjectError>) -> Option<T> {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        self.first_fault.get_or_init(|| {
+            log::warn!("{}: lines or variables are missing: {error}", self.name);
+            error
+        });
+        None
+    }
+
+    /// Reads everything, and gives the first fault.
+    #[cfg(test)]
+    pub fn fault(&self) -> Option<&ObjectError> {
+        self.entries().for_each(|it| _ = check::is_sound(it));
+        (self.roots()).for_each(|root| root.sequences(|_| true).for_each(drop));
+        self.first_fault.get()
+    }
+
+    fn unit(&self, number: u32) -> Option<&Unit> {
+        let UnitSlot { bytes, unit } = &self.units[number as usize];
+        let read = || self.unless_faulty(self.read_unit(bytes.clone()).map(Box::new));
+        unit.get_or_init(read).as_deref()
+    }
+
+    fn root(&self, number: u32) -> Option<Entry<'_>> {
+        Some(Entry {
+            info: self,
+            unit: self.unit(number)?,
+            id: EntryId {
+                unit: number,
+                index: 0,
+            },
+        })
+    }
+
     /// The entry that `id`, which came from this object, names.
     pub fn entry(&self, id: EntryId) -> Entry<'_> {
-        Entry { info: self, id }
+        let root = self.root(id.unit);
+        root.expect("only a sound unit gives ids").at(id.index)
     }
 
-    /// Every entry, parents before their children.
-    pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> {
-        (0..self.nodes.len() as u32).map(|index| self.entry(EntryId(index)))
+    /// Every entry, parents before their children. This reads every unit.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        (self.roots()).flat_map(|root| std::iter::once(root).chain(root.descendants()))
     }
 
-    /// The root entry of each unit.
+    /// The root entry of each unit. This reads every unit.
     pub fn roots(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.units.iter().map(|unit| self.entry(unit.root))
+        (0..self.units.len() as u32).filter_map(|number| self.root(number))
+    }
+
+    /// The roots of the units that may describe `address`.
+    pub fn roots_at(&self, address: ElfAddress) -> impl Iterator<Item = Entry<'_>> {
+        let stated = covering(&self.unit_ranges, address).map(std::slice::from_ref);
+        let numbers = stated.unwrap_or(&self.rangeless_units);
+        numbers.iter().filter_map(|number| self.root(*number))
     }
 
     /// The subprogram whose code holds `address`; never an inlined one.
     pub fn function_at(&self, address: ElfAddress) -> Option<Entry<'_>> {
-        covering(&self.functions, address).map(|&id| self.entry(id))
+        self.roots_at(address)
+            .find_map(|root| Some(root.at(*covering(&root.unit.functions, address)?)))
+            .filter(|function| function.covers(address))
     }
 
     /// The subprogram, inlined subroutines and blocks around `address`, innermost first.
     pub fn scopes_at(&self, address: ElfAddress) -> Vec<Entry<'_>> {
+        // Decoding a variable reads its locations, and decoding a call site its callee's unit.
+        let may_be_scope =
+            |it: &Entry<'_>| !it.is_variable() && it.node().tag != gimli::DW_TAG_call_site;
         let mut scopes: Vec<_> = std::iter::successors(self.function_at(address), |scope| {
-            scope.children().find(|child| child.covers(address))
+            (scope.children().filter(may_be_scope)).find(|child| child.covers(address))
         })
         .collect();
         scopes.reverse();
@@ -155,6 +232,7 @@ fn covering<T>(sorted: &[(Range<ElfAddress>, T)], address: ElfAddress) -> Option
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     info: &'a DebugInfo,
+    unit: &'a Unit,
     id: EntryId,
 }
 
@@ -166,7 +244,28 @@ impl std::fmt::Debug for Entry<'_> {
 
 impl<'a> Entry<'a> {
     fn node(self) -> &'a Node {
-        &self.info.nodes[self.id.index()]
+        &self.unit.nodes[self.id.index as usize]
+    }
+
+    /// The entry at `index` in the same unit.
+    fn at(self, index: u32) -> Self {
+        let id = EntryId { index, ..self.id };
+        Self { id, ..self }
+    }
+
+    /// Its place in `.debug_info`.
+    fn offset(self) -> usize {
+        self.unit.encoded.header.offset().0 + self.node().offset as usize
+    }
+
+    fn decoded(self) -> &'a Decoded {
+        self.node().decoded.get_or_init(|| {
+            let attributes = self.info.read_attributes(self.unit, self.node());
+            Box::new(Decoded {
+                attributes: self.info.unless_faulty(attributes).unwrap_or_default(),
+                marks: Default::default(),
+            })
+        })
     }
 
     /// A handle that borrows nothing.
@@ -176,17 +275,25 @@ impl<'a> Entry<'a> {
 
     /// What kind of entry this is.
     pub fn tag(self) -> DwTag {
+        if self.is_opencl_body() {
+            return gimli::DW_TAG_lexical_block;
+        }
         self.node().tag
     }
 
     /// The unit that holds the entry.
     pub fn unit(self) -> &'a Unit {
-        &self.info.units[self.node().unit as usize]
+        self.unit
+    }
+
+    /// The root entry of that unit.
+    pub fn root(self) -> Self {
+        self.at(0)
     }
 
     /// The entry that owns this one.
     pub fn parent(self) -> Option<Self> {
-        self.node().parent.map(|id| self.info.entry(id))
+        (self.id.index != 0).then(|| self.at(self.node().parent))
     }
 
     /// The parent, its parent and so on.
@@ -197,19 +304,24 @@ impl<'a> Entry<'a> {
     /// The entries that this one owns directly.
     pub fn children(self) -> impl Iterator<Item = Self> {
         let end = self.node().end;
-        let at = move |index| (index < end).then(|| self.info.entry(EntryId(index)));
-        std::iter::successors(at(self.id.0 + 1), move |child| at(child.node().end))
+        let at = move |index| (index < end).then(|| self.at(index));
+        std::iter::successors(at(self.id.index + 1), move |child| at(child.node().end))
     }
 
     /// Everything beneath this entry, parents before their children.
     pub fn descendants(self) -> impl Iterator<Item = Self> {
-        (self.id.0 + 1..self.node().end).map(move |index| self.info.entry(EntryId(index)))
+        (self.id.index + 1..self.node().end).map(move |index| self.at(index))
     }
 
     /// The entry's own attributes.
     pub fn attributes(self) -> &'a [(DwAt, Attribute)] {
-        let Range { start, end } = self.node().attributes;
-        &self.info.attributes[start as usize..end as usize]
+        match &*self.decoded().attributes {
+            [.., ranges @ (gimli::DW_AT_ranges, _)] if self.is_opencl_body() => {
+                std::slice::from_ref(ranges)
+            }
+            _ if self.is_opencl_body() => &[],
+            all => all,
+        }
     }
 
     /// An attribute of this very entry.
@@ -232,6 +344,10 @@ impl<'a> Entry<'a> {
     }
 
     fn follow(self, attribute: &Attribute) -> Option<Self> {
+        (self.follow_unchecked(attribute)).filter(|target| check::is_sound(*target))
+    }
+
+    fn follow_unchecked(self, attribute: &Attribute) -> Option<Self> {
         match attribute {
             Attribute::Reference(id) => Some(self.info.entry(*id)),
             _ => None,
@@ -276,7 +392,7 @@ impl<'a> Entry<'a> {
     /// Whether this is a variable or a parameter.
     pub fn is_variable(self) -> bool {
         matches!(
-            self.tag(),
+            self.node().tag,
             gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter
         )
     }

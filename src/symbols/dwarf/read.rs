@@ -1,18 +1,19 @@
-//! Reads DWARF sections into a [`DebugInfo`], within fixed limits.
+//! Reads DWARF in three steps, each only when needed: where the units are, the tree of one unit,
+//! and the attributes of one entry.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::ops::Range;
 
-use bytes::Bytes;
-use gimli::{AttributeValue, DwAt, EndianSlice, LittleEndian, Section, SectionId};
+use gimli::{AttributeValue, DwAt, Reader as _, Section, SectionId, UnitOffset};
 
-use super::{Attribute, BaseType, DebugInfo, EntryId, Node, Unit, check, lines};
+use super::{Attribute, BaseType, DebugInfo, EntryId, Mends, Node, Reader, Unit, UnitSlot};
+use super::{check, lines};
 use crate::symbols::error::Limit;
 use crate::symbols::{ElfAddress, ObjectError};
 
-pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
-pub(super) type UnitRef<'a> = gimli::UnitRef<'a, Reader<'a>>;
-type RawEntry<'a> = gimli::DebuggingInformationEntry<Reader<'a>>;
+pub(super) type UnitRef<'a> = gimli::UnitRef<'a, Reader>;
+type RawEntry = gimli::DebuggingInformationEntry<Reader>;
 
 const DEPTH: Limit = Limit {
     what: "the nesting of DWARF entries",
@@ -20,153 +21,194 @@ const DEPTH: Limit = Limit {
 };
 const ITEMS: Limit = Limit {
     what: "the number of DWARF entries, attributes, ranges and line rows",
-    most: 1 << 25,
+    most: 1 << 28,
 };
 /// Lists and tables can be shared, so a small input can stand for a great many items.
 const ITEMS_PER_BYTE: usize = 16;
 
 /// Counts what is read, so that time and memory stay in proportion to the input.
+#[derive(Debug)]
 pub(super) struct Budget {
-    spent: usize,
+    spent: Cell<usize>,
     limit: Limit,
 }
 
 impl Budget {
-    pub(super) fn spend(&mut self, items: usize) -> Result<(), ObjectError> {
-        self.spent += items;
-        self.limit.check(self.spent)
+    pub(super) fn spend(&self, items: usize) -> Result<(), ObjectError> {
+        self.spent.update(|spent| spent.saturating_add(items));
+        self.limit.check(self.spent.get())
     }
-}
-
-struct Builder<'a> {
-    info: DebugInfo,
-    sections: &'a HashMap<SectionId, Bytes>,
-    code: Range<ElfAddress>,
-    budget: Budget,
-    /// Each entry's offset in `.debug_info`.
-    offsets: Vec<usize>,
-    /// The attributes that are references, and the offsets that they name.
-    references: Vec<(usize, usize)>,
 }
 
 impl DebugInfo {
-    /// Reads and checks the sections that `section` supplies. What describes addresses outside
-    /// `code` belongs to functions that the linker dropped, and is left out.
+    /// Finds the units in the sections that `section` supplies. What describes addresses outside
+    /// `code` belongs to functions that the linker dropped, and is left out. `name` stands for the
+    /// object in messages.
     pub fn read(
-        mut section: impl FnMut(&str) -> Result<Bytes, ObjectError>,
+        name: &str,
+        mut section: impl FnMut(&str) -> Result<Reader, ObjectError>,
         code: Range<ElfAddress>,
+        mends: Mends,
     ) -> Result<Self, ObjectError> {
-        let mut sections = HashMap::new();
-        let owned = gimli::DwarfSections::load(|id| {
-            let bytes = section(id.name())?;
-            sections.insert(id, bytes.clone());
-            Ok::<_, ObjectError>(bytes)
+        let mut size = 0;
+        let dwarf = gimli::Dwarf::load(|id| {
+            let reader = section(id.name())?;
+            size += reader.len();
+            if id == SectionId::DebugStr {
+                reader.keep_pages();
+            }
+            Ok::<_, ObjectError>(reader)
         })?;
-        let dwarf = owned.borrow(|bytes| Reader::new(bytes, LittleEndian));
-        let size: usize = sections.values().map(Bytes::len).sum();
         let most = ITEMS.most.min(size * ITEMS_PER_BYTE);
-        let mut builder = Builder {
-            info: DebugInfo::default(),
-            sections: &sections,
+        let mut info = Self {
+            name: name.to_owned(),
+            dwarf,
             code,
+            mends,
             budget: Budget {
-                spent: 0,
+                spent: Cell::new(0),
                 limit: Limit { most, ..ITEMS },
             },
-            offsets: Vec::new(),
-            references: Vec::new(),
+            units: Vec::new(),
+            unit_ranges: Vec::new(),
+            rangeless_units: Vec::new(),
+            first_fault: OnceCell::new(),
         };
-        let mut headers = dwarf.units();
+        let mut headers = info.dwarf.units();
         while let Some(header) = headers.next()? {
-            let unit = dwarf.unit(header)?;
-            builder.unit(unit.unit_ref(&dwarf))?;
+            info.add_unit(header)?;
         }
-        builder.finish()
+        info.unit_ranges.sort_by_key(|(range, _)| range.start);
+        Ok(info)
     }
-}
 
-impl Builder<'_> {
-    fn unit(&mut self, unit: UnitRef<'_>) -> Result<(), ObjectError> {
-        let root = EntryId(self.info.nodes.len() as u32);
-        let mut base_types = HashMap::new();
-        let mut open: Vec<EntryId> = Vec::new();
+    fn add_unit(&mut self, header: gimli::UnitHeader<Reader>) -> Result<(), ObjectError> {
+        let (start, number) = (header.offset().0, self.units.len() as u32);
+        let bytes = start..start + header.length_including_self();
+        let unit = self.dwarf.unit(header)?;
+        let root = unit.entry(unit.header.root_offset())?;
+        let ranges = self.ranges(unit.unit_ref(&self.dwarf), &root)?;
+        if ranges.is_empty() {
+            self.rangeless_units.push(number);
+        }
+        (self.unit_ranges).extend(ranges.into_iter().map(|range| (range, number)));
+        self.units.push(UnitSlot {
+            bytes,
+            unit: OnceCell::new(),
+        });
+        Ok(())
+    }
+
+    /// Reads how the entries of a unit nest, and little else.
+    pub(super) fn read_unit(&self, bytes: Range<usize>) -> Result<Unit, ObjectError> {
+        let offset = gimli::DebugInfoOffset(bytes.start);
+        let section = gimli::DebugInfo::from(self.dwarf.debug_info.reader().holding(bytes)?);
+        let encoded = self.dwarf.unit(section.header_from_offset(offset)?)?;
+        let unit = encoded.unit_ref(&self.dwarf);
+        let nodes = self.nodes(unit)?;
+        let (mut functions, mut base_types) = (Vec::new(), HashMap::new());
+        for (index, node) in (0..).zip(&nodes) {
+            let entry = || unit.entry(UnitOffset(node.offset as usize));
+            if node.tag == gimli::DW_TAG_subprogram {
+                let ranges = self.ranges(unit, &entry()?)?;
+                functions.extend(ranges.into_iter().map(|range| (range, index)));
+            } else if node.tag == gimli::DW_TAG_base_type {
+                base_types.extend(base_type(unit, &entry()?).map(|it| (node.offset.into(), it)));
+            }
+        }
+        functions.sort_by_key(|(range, _)| range.start);
+        let mut addresses = self.dwarf.debug_addr.reader().clone();
+        addresses.skip(unit.addr_base.0.min(addresses.len()))?;
+        Ok(Unit {
+            files: lines::files(unit, &self.budget)?,
+            nodes,
+            functions,
+            lines: OnceCell::new(),
+            addresses,
+            base_types,
+            encoded,
+        })
+    }
+
+    fn nodes(&self, unit: UnitRef<'_>) -> Result<Box<[Node]>, ObjectError> {
+        let mut nodes: Vec<Node> = Vec::new();
+        let mut open: Vec<u32> = Vec::new();
         let mut raw = unit.entries_raw(None)?;
-        let mut entry = RawEntry::null();
         while !raw.is_empty() {
-            if raw.read_entry(&mut entry)? {
-                let id = self.entry(unit, &entry, open.last().copied())?;
-                if let Some(base_type) = self.base_type(id) {
-                    base_types.insert(entry.offset().0 as u64, base_type);
-                }
-                if entry.has_children() {
-                    open.push(id);
+            let (offset, index) = (raw.next_offset().0 as u32, nodes.len() as u32);
+            if let Some(abbreviation) = raw.read_abbreviation()? {
+                self.budget.spend(1 + abbreviation.attributes().len() / 8)?;
+                raw.skip_attributes(abbreviation.attributes())?;
+                nodes.push(Node {
+                    tag: abbreviation.tag(),
+                    offset,
+                    parent: open.last().copied().unwrap_or(0),
+                    end: index + 1,
+                    decoded: OnceCell::new(),
+                });
+                if abbreviation.has_children() {
+                    open.push(index);
                     DEPTH.check(open.len())?;
                 }
             } else if let Some(closed) = open.pop() {
-                self.close(closed);
+                nodes[closed as usize].end = index;
             }
             if open.is_empty() {
                 break;
             }
         }
-        open.into_iter().for_each(|id| self.close(id));
-        if root.index() == self.info.nodes.len() {
+        for unclosed in open {
+            nodes[unclosed as usize].end = nodes.len() as u32;
+        }
+        if nodes.is_empty() {
             return Err(gimli::Error::MissingUnitDie.into());
         }
-        let (files, sequences) = lines::read(unit, &self.code, &mut self.budget)?;
-        let addresses = &self.sections[&gimli::DebugAddr::<Reader<'_>>::id()];
-        self.info.units.push(Unit {
-            root,
-            files,
-            sequences,
-            addresses: addresses.slice(unit.addr_base.0.min(addresses.len())..),
-            base_types,
-        });
-        Ok(())
+        Ok(nodes.into())
     }
 
-    fn close(&mut self, id: EntryId) {
-        self.info.nodes[id.index()].end = self.info.nodes.len() as u32;
-    }
-
-    fn entry<'a>(
-        &mut self,
-        unit: UnitRef<'a>,
-        entry: &RawEntry<'a>,
-        parent: Option<EntryId>,
-    ) -> Result<EntryId, ObjectError> {
-        self.budget.spend(1 + entry.attrs().len())?;
-        let id = EntryId(self.info.nodes.len() as u32);
-        let first = self.info.attributes.len() as u32;
-        for attribute in entry.attrs() {
-            if let Some(value) = self.attribute(unit, attribute)? {
-                self.info.attributes.push((attribute.name(), value));
-            }
+    /// An entry's attributes, without the malformed ones. Its ranges come last.
+    pub(super) fn read_attributes(
+        &self,
+        unit: &Unit,
+        node: &Node,
+    ) -> Result<Box<[(DwAt, Attribute)]>, ObjectError> {
+        let unit = unit.encoded.unit_ref(&self.dwarf);
+        let entry = unit.entry(UnitOffset(node.offset as usize))?;
+        self.budget.spend(entry.attrs().len())?;
+        let offset = unit.header.offset().0 + entry.offset().0;
+        let mut attributes = Vec::with_capacity(entry.attrs().len());
+        for raw in entry.attrs() {
+            let value = self.attribute(unit, raw).and_then(|value| {
+                let checked = |value| check::form(self, offset, raw.name(), value);
+                value.map(checked).transpose()
+            });
+            attributes.extend(
+                self.unless_faulty(value)
+                    .flatten()
+                    .map(|it| (raw.name(), it)),
+            );
         }
+        let ranges = self.ranges(unit, &entry)?;
+        if !ranges.is_empty() {
+            attributes.push((gimli::DW_AT_ranges, Attribute::Ranges(ranges.into())));
+        }
+        Ok(attributes.into())
+    }
+
+    fn ranges(
+        &self,
+        unit: UnitRef<'_>,
+        entry: &RawEntry,
+    ) -> Result<Vec<Range<ElfAddress>>, ObjectError> {
+        let mut ranges = Vec::new();
         if entry.has_attr(gimli::DW_AT_high_pc) || entry.has_attr(gimli::DW_AT_ranges) {
-            let mut ranges = Vec::new();
             let mut list = unit.die_ranges(entry)?;
             while let Some(range) = list.next()? {
                 self.budget.spend(1)?;
                 ranges.extend(self.within_code(range));
             }
-            if entry.tag() == gimli::DW_TAG_subprogram {
-                let functions = ranges.iter().map(|range| (range.clone(), id));
-                self.info.functions.extend(functions);
-            }
-            let ranges = Attribute::Ranges(ranges.into());
-            self.info.attributes.push((gimli::DW_AT_ranges, ranges));
         }
-        self.offsets
-            .push(entry.offset().to_unit_section_offset(&unit.header).0);
-        self.info.nodes.push(Node {
-            tag: entry.tag(),
-            unit: self.info.units.len() as u32,
-            parent,
-            end: id.0 + 1,
-            attributes: first..self.info.attributes.len() as u32,
-        });
-        Ok(id)
+        Ok(ranges)
     }
 
     fn within_code(&self, range: gimli::Range) -> Option<Range<ElfAddress>> {
@@ -175,33 +217,34 @@ impl Builder<'_> {
             .then_some(range)
     }
 
-    fn attribute<'a>(
-        &mut self,
-        unit: UnitRef<'a>,
-        attribute: &gimli::Attribute<Reader<'a>>,
+    fn attribute(
+        &self,
+        unit: UnitRef<'_>,
+        attribute: &gimli::Attribute<Reader>,
     ) -> Result<Option<Attribute>, ObjectError> {
         if describes_layout(attribute.name()) {
             return Ok(None);
         }
         let value = attribute.value();
-        if let Some(mut list) = unit.attr_locations(value)? {
+        if let Some(mut list) = unit.attr_locations(value.clone())? {
             let mut locations = Vec::new();
             while let Some(location) = list.next()? {
                 self.budget.spend(1)?;
-                let range = self.within_code(location.range);
-                locations.extend(range.map(|range| (range, self.share(location.data.0))));
+                if let Some(range) = self.within_code(location.range) {
+                    locations.push((range, location.data.0.bytes()?));
+                }
             }
             return Ok(Some(Attribute::Locations(locations.into())));
         }
         let data = |value, size| Attribute::Data { value, size };
         Ok(Some(match value {
             AttributeValue::Flag(flag) => Attribute::Flag(flag),
-            AttributeValue::Block(bytes) => Attribute::Block(self.share(bytes)),
-            AttributeValue::Exprloc(code) => Attribute::Expression(self.share(code.0)),
+            AttributeValue::Block(block) => Attribute::Block(block.bytes()?),
+            AttributeValue::Exprloc(code) => Attribute::Expression(code.0.bytes()?),
             AttributeValue::FileIndex(index) => Attribute::File(index as usize),
-            AttributeValue::DebugInfoRef(offset) => self.reference(offset.0),
+            AttributeValue::DebugInfoRef(offset) => self.reference(offset.0)?,
             AttributeValue::UnitRef(offset) => {
-                self.reference(unit.header.offset().0.saturating_add(offset.0))
+                self.reference(unit.header.offset().0.saturating_add(offset.0))?
             }
             AttributeValue::String(_)
             | AttributeValue::DebugStrRef(_)
@@ -209,7 +252,7 @@ impl Builder<'_> {
             | AttributeValue::DebugStrOffsetsIndex(_) => {
                 let text = unit.attr_string(value)?;
                 self.budget.spend(text.len() / 64)?;
-                Attribute::Text(self.share(text))
+                Attribute::Text(text.bytes()?)
             }
             _ => match attribute.raw_value() {
                 AttributeValue::Data1(value) => data(value.into(), 1),
@@ -226,61 +269,38 @@ impl Builder<'_> {
         }))
     }
 
-    /// Stands for the attribute about to be added, until `finish` knows every entry.
-    fn reference(&mut self, offset: usize) -> Attribute {
-        self.references.push((self.info.attributes.len(), offset));
-        Attribute::Flag(false)
-    }
-
-    /// A handle on bytes of one of the sections, with no copy.
-    fn share(&self, part: Reader<'_>) -> Bytes {
-        let part = part.slice();
-        let holds = |section: &&Bytes| section.as_ptr_range().contains(&part.as_ptr());
-        match self
-            .sections
-            .values()
-            .filter(holds)
-            .find(|section| part.as_ptr_range().end <= section.as_ptr_range().end)
-        {
-            Some(section) => section.slice_ref(part),
-            None => Bytes::copy_from_slice(part),
-        }
-    }
-
-    fn base_type(&self, id: EntryId) -> Option<BaseType> {
-        let entry = self.info.entry(id);
-        if entry.tag() != gimli::DW_TAG_base_type {
-            return None;
-        }
-        // LLVM rounds the size up to bytes, and keeps the width in a name like DW_ATE_unsigned_1.
-        let named_width = || {
-            let (_, width) = entry.name()?.strip_prefix("DW_ATE_")?.rsplit_once('_')?;
-            width.parse().ok()
+    /// A reference to `offset` in `.debug_info`. This reads the unit that is there.
+    fn reference(&self, offset: usize) -> Result<Attribute, ObjectError> {
+        let find = || {
+            let number = self.units.partition_point(|it| it.bytes.end <= offset);
+            let within = offset.checked_sub(self.units.get(number)?.bytes.start)?;
+            let nodes = &self.unit(number as u32)?.nodes;
+            let index = nodes.binary_search_by_key(&within, |node| node.offset as usize);
+            Some(Attribute::Reference(EntryId {
+                unit: number as u32,
+                index: index.ok()? as u32,
+            }))
         };
-        let size = || u32::try_from(entry.number(gimli::DW_AT_byte_size)?.checked_mul(8)?).ok();
-        Some(BaseType {
-            bits: named_width().or_else(size)?,
-            encoding: entry.encoding()?,
-        })
+        find().ok_or(ObjectError::DanglingReference(offset))
     }
+}
 
-    fn finish(mut self) -> Result<DebugInfo, ObjectError> {
-        for (attribute, offset) in self.references {
-            let index = self.offsets.binary_search(&offset);
-            let index = index.map_err(|_| ObjectError::DanglingReference(offset))?;
-            self.info.attributes[attribute].1 = Attribute::Reference(EntryId(index as u32));
-        }
-        check::check(&self.info, &self.offsets)?;
-        let info = &mut self.info;
-        for (unit_index, unit) in info.units.iter().enumerate() {
-            let sequences = unit.sequences.iter().enumerate();
-            info.sequences
-                .extend(sequences.map(|(index, sequence)| (sequence.range(), (unit_index, index))));
-        }
-        info.sequences.sort_by_key(|(range, _)| range.start);
-        info.functions.sort_by_key(|(range, _)| range.start);
-        Ok(self.info)
-    }
+fn base_type(unit: UnitRef<'_>, entry: &RawEntry) -> Option<BaseType> {
+    // LLVM rounds the size up to bytes, and keeps the width in a name like DW_ATE_unsigned_1.
+    let named_width = || {
+        let name = unit
+            .attr_string(entry.attr_value(gimli::DW_AT_name)?)
+            .ok()?;
+        let name = name.to_string().ok()?;
+        let (_, width) = name.strip_prefix("DW_ATE_")?.rsplit_once('_')?;
+        width.parse().ok()
+    };
+    let number = |name| entry.attr(name)?.udata_value();
+    let size = || u32::try_from(number(gimli::DW_AT_byte_size)?.checked_mul(8)?).ok();
+    Some(BaseType {
+        bits: named_width().or_else(size)?,
+        encoding: gimli::DwAte(number(gimli::DW_AT_encoding)?.try_into().ok()?),
+    })
 }
 
 /// Whether an attribute only says how the sections are laid out, or is folded into the ranges.

@@ -11,7 +11,13 @@ fn refer(unit: &mut Unit, from: UnitEntryId, attribute: gimli::DwAt, to: UnitEnt
 
 #[track_caller]
 fn assert_refused(reason: &str, fill: impl FnOnce(&mut Unit)) {
-    wavestub_harness::assert_contains(&debug_info(fill).unwrap_err().to_string(), reason);
+    let info = debug_info(fill).unwrap();
+    wavestub_harness::assert_contains(&info.fault().unwrap().to_string(), reason);
+    for entry in info.entries() {
+        assert!(std::iter::successors(Some(entry), |it| it.ty()).count() <= 258);
+        assert!(entry.origins().count() <= 258);
+        assert!(entry.pointers().len() <= 1);
+    }
 }
 
 /// A struct with one member, whose type is the struct behind `tag`.

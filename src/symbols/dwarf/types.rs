@@ -66,7 +66,11 @@ impl<'a> Entry<'a> {
         )
     }
 
+    /// This is asked while an entry is decoded, so it must decode none.
     pub(super) fn is_type(self) -> bool {
+        if self.node().tag == gimli::DW_TAG_inlined_subroutine {
+            return false;
+        }
         self.is_alias()
             || self.is_indirection()
             || self.is_record()

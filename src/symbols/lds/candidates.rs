@@ -52,8 +52,12 @@ pub struct Kernel {
     pub candidates: Vec<Candidate>,
 }
 
-/// The kernels of `object` that have static LDS.
+/// The kernels of `object` that have static LDS. A layout is certain only if every variable has
+/// been looked at, so a large object gives none.
 pub fn kernels(object: &CodeObject) -> Vec<Kernel> {
+    if object.is_large() {
+        return Vec::new();
+    }
     let sized = |symbol| Some((symbol, object.kernel(symbol)?.group_segment_fixed_size));
     let kernels = object.functions().iter().filter(|symbol| symbol.is_kernel);
     let kernels: Vec<_> = kernels

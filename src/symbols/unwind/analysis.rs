@@ -17,6 +17,9 @@ use crate::symbols::{CodeObject, ElfAddress, Symbol};
 const MOST_NESTING: usize = 16;
 /// The most work for one function and its callees, in instructions passed.
 const MOST_WORK: usize = 1 << 24;
+/// In a large object, no callee is followed once there has been this much work. One function of a
+/// library can lead to tens of megabytes of code.
+const MOST_FOLLOWED_IF_LARGE: usize = 1 << 18;
 /// The work of passing a call or joining two states, apart from the words that they follow.
 const STATE_WORK: usize = 64;
 
@@ -122,6 +125,12 @@ impl Functions {
             object,
             machine,
             convention: Rc::new(Preserved::by_convention()),
+            most_followed: match object.is_large() {
+                // A kernel has no caller, whose registers would depend on this.
+                true if symbol.is_kernel => 0,
+                true => MOST_FOLLOWED_IF_LARGE,
+                false => MOST_WORK / 2,
+            },
             open: Vec::new(),
             work: 0,
         };
@@ -134,6 +143,8 @@ struct Analyser<'a> {
     object: &'a CodeObject,
     machine: Machine,
     convention: Rc<Preserved>,
+    /// The work after which callees are no longer followed.
+    most_followed: usize,
     /// The functions being analysed, callers first.
     open: Vec<ElfAddress>,
     work: usize,
@@ -158,7 +169,7 @@ impl Analyser<'_> {
     /// What the function that `step` leads to preserves. Compilers rely on more than the
     /// convention when they see the callee, so its code is what counts.
     fn callee(&mut self, step: &Step, state: &State) -> Rc<Preserved> {
-        let affordable = self.open.len() < MOST_NESTING && self.work < MOST_WORK / 2;
+        let affordable = self.open.len() < MOST_NESTING && self.work < self.most_followed;
         let object = self.object;
         (step.target(state))
             .filter(|target| affordable && !self.open.contains(target))

@@ -147,7 +147,7 @@ fn stray_call(callee: Callee<'_>, catalog: &Catalog, frame: &Frame) -> Option<(u
 
 fn call_before(catalog: &Catalog, pc: u64, machine: Machine) -> Option<Instruction> {
     let call = pc.wrapping_sub(CALL_BYTES);
-    let decode = |Loaded { object, bias }: &Loaded| {
+    let decode = |Loaded { object, bias, .. }: &Loaded| {
         Instruction::decode(
             machine.family,
             object.code(bias.unload(call)..bias.unload(pc))?,

@@ -7,6 +7,7 @@ use super::rig::{Rig, register_word};
 use super::*;
 
 const AMD: &str = "scripts/hipcc-amd";
+const AMD_10: &str = "scripts/hipcc-amd-10";
 const UPSTREAM: &str = "scripts/hipcc";
 const KERNEL: &str = "conventions";
 
@@ -23,14 +24,14 @@ fn next_flow(rig: &Rig) -> Flow {
     (Instruction::decode(rig.family(), loaded.object.code(rest).unwrap()).unwrap()).flow
 }
 
-/// Holds a caller's frame against the wave as it was at the call, and counts the words of
-/// preserved registers that were asked for and that were found.
+/// Holds a caller's frame against the wave as it was at the call. No preserved register may be lost.
 fn check_caller(
     rig: &Rig,
     frame: &Frame,
     call: &wavesim_isa::Wave,
+    returns: bool,
     random: &mut fastrand::Rng,
-) -> Result<[usize; 2], String> {
+) -> Result<(), String> {
     let callee = Callee {
         wave: rig,
         frame: &Registers::default(),
@@ -48,7 +49,6 @@ fn check_caller(
     if frame.base != Some(if in_kernel { 0 } else { base }) {
         return Err(format!("the base is {base}, not {:?}", frame.base));
     }
-    let mut counts = [0, 0];
     for _ in 0..2 {
         let lane = random.u32(..rig.lanes());
         for (register, word, preserved) in [
@@ -60,21 +60,21 @@ fn check_caller(
         ] {
             let found = callee.read(frame.home(register, word));
             let truth = register_word(call, register, word as usize);
-            if found.is_some() && found != truth {
+            // ROCm 10 does not save the frame pointer in a function that never returns.
+            let preserved = preserved && (returns || register != Register::Scalar(33));
+            if (preserved || found.is_some()) && found != truth {
                 return Err(format!("{register}[{word}] is {truth:x?}, not {found:x?}"));
             }
-            counts[0] += usize::from(preserved);
-            counts[1] += usize::from(preserved && found.is_some());
         }
     }
-    Ok(counts)
+    Ok(())
 }
 
 fn check_every_instruction(compiler: &str, target: &str, flags: &[&str]) {
     let mut rig = rig(compiler, target, flags);
     let mut random = fastrand::Rng::with_seed(3);
     let mut calls: Vec<wavesim_isa::Wave> = Vec::new();
-    let (mut asked, mut found, mut deepest) = (0, 0, 0);
+    let mut deepest = 0;
     loop {
         let address = rig
             .catalog
@@ -96,9 +96,9 @@ fn check_every_instruction(compiler: &str, target: &str, flags: &[&str]) {
             frames.len()
         );
         for (depth, (frame, call)) in frames[1..].iter().zip(calls.iter().rev()).enumerate() {
-            let counts = check_caller(&rig, frame, call, &mut random);
-            let counts = counts.unwrap_or_else(|fault| panic!("{here}, caller {depth}: {fault}"));
-            (asked, found) = (asked + counts[0], found + counts[1]);
+            let returns = rig.catalog.function_name(frames[depth].site()).unwrap() != "finish";
+            check_caller(&rig, frame, call, returns, &mut random)
+                .unwrap_or_else(|fault| panic!("{here}, caller {depth}: {fault}"));
         }
         deepest = deepest.max(calls.len());
         if matches!(next_flow(&rig), Flow::Call(..) | Flow::SwapPc { .. }) {
@@ -113,10 +113,6 @@ fn check_every_instruction(compiler: &str, target: &str, flags: &[&str]) {
         deepest >= 3,
         "the compiler left only {deepest} nested calls"
     );
-    assert_eq!(
-        found, asked,
-        "{compiler} {target} {flags:?}: preserved registers were lost"
-    );
 }
 
 #[test]
@@ -130,6 +126,7 @@ fn upstream_frames_are_right_at_every_instruction() {
 fn amd_frames_are_right_at_every_instruction() {
     for level in ["-O0", "-O2"] {
         check_every_instruction(AMD, "gfx90a", &[level]);
+        check_every_instruction(AMD_10, "gfx90a", &[level]);
     }
 }
 
@@ -148,6 +145,8 @@ fn frames_are_right_at_every_instruction_on_the_other_families() {
             (UPSTREAM, "-O2"),
             (AMD, "-O0"),
             (AMD, "-O2"),
+            (AMD_10, "-O0"),
+            (AMD_10, "-O2"),
         ] {
             check_every_instruction(compiler, target, &[level]);
         }

@@ -13,9 +13,9 @@ use crate::symbols::{Frame, Symbol};
 const MOST_BYTES: u64 = 64;
 
 /// A kernel's frame, in which a parameter is its bytes in the kernarg segment.
-struct AtLaunch<'a> {
-    scope: Scope<'a>,
-    kernarg: u64,
+pub(super) struct AtLaunch<'a> {
+    pub scope: Scope<'a>,
+    pub kernarg: u64,
 }
 
 impl AtLaunch<'_> {
@@ -26,6 +26,16 @@ impl AtLaunch<'_> {
         }
     }
 
+    /// None if `parameter` is not one of the kernel's arguments.
+    pub fn value(&self, loaded: &Loaded, parameter: Entry<'_>) -> Option<Value> {
+        let argument = variable::argument(&loaded.object, parameter)?;
+        if parameter.value_type()?.is_declaration() {
+            return Some(self.raw(argument));
+        }
+        let object = Object::variable(self, loaded, parameter);
+        Some(object.map_or_else(Value::Unavailable, |it| Value::of(self, &it)))
+    }
+
     /// Every parameter by its name and type, if the DWARF describes them all.
     fn typed(&self, loaded: &Loaded, kernel: &Symbol) -> Option<Vec<(String, Value)>> {
         let function = loaded
@@ -34,12 +44,7 @@ impl AtLaunch<'_> {
             .function_at(kernel.range.start)?;
         let parameters = (function.children())
             .filter(|child| child.tag() == gimli::DW_TAG_formal_parameter)
-            .map(|parameter| {
-                variable::argument(&loaded.object, parameter)?;
-                let object = Object::variable(self, loaded, parameter);
-                let value = object.map_or_else(Value::Unavailable, |it| Value::of(self, &it));
-                Some((parameter.name()?.to_owned(), value))
-            });
+            .map(|it| Some((it.name()?.to_owned(), self.value(loaded, it)?)));
         parameters.collect()
     }
 

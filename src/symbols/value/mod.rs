@@ -30,6 +30,11 @@ pub trait Source {
 
     /// The space that a generic address leads to, and the address there.
     fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError>;
+
+    /// What a kernel's parameter was at the launch.
+    fn launch_value(&self, _: &Loaded, _parameter: Entry<'_>) -> Option<Value> {
+        None
+    }
 }
 
 impl Source for Scope<'_> {
@@ -43,5 +48,10 @@ impl Source for Scope<'_> {
 
     fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError> {
         self.wave.resolve(self.lane, generic)
+    }
+
+    fn launch_value(&self, loaded: &Loaded, parameter: Entry<'_>) -> Option<Value> {
+        let (scope, kernarg) = (*self, self.wave.launch()?.kernarg);
+        arguments::AtLaunch { scope, kernarg }.value(loaded, parameter)
     }
 }

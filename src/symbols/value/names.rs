@@ -132,8 +132,16 @@ impl<'a> Names<'a> {
             let mut parts = name.trim_start_matches("::").rsplit("::");
             parts.all(|part| path.next().and_then(Entry::name) == Some(part))
         };
-        let candidates = info.entries().filter(is_global).filter(is_named);
-        let entry = candidates.min_by_key(|entry| entry.ancestors().count())?;
+        let is_wanted = |entry: &Entry| is_global(entry) && is_named(entry);
+        // Nothing is further out than the top of this unit, and looking there reads no other.
+        let mut nearby = self
+            .scopes
+            .iter()
+            .take(1)
+            .flat_map(|it| it.root().children());
+        let entry = nearby.find(is_wanted).or_else(|| {
+            (info.entries().filter(is_wanted)).min_by_key(|entry| entry.ancestors().count())
+        })?;
         if entry.is_variable() {
             return Some(Meaning::Variable(loaded, entry));
         }

@@ -10,6 +10,7 @@ use super::number::Number;
 use super::object::{Object, Scalar};
 use super::{Source, ValueError};
 use crate::symbols::Catalog;
+use crate::symbols::variable::AT_LAUNCH;
 
 /// The most elements shown of one array.
 const MOST_ELEMENTS: u64 = 16;
@@ -34,17 +35,19 @@ pub enum Value {
 }
 
 /// The arguments and local variables of each function at a frame's instruction, in the order
-/// of [`Catalog::places`]: inlined ones first.
+/// of [`Catalog::places`]: inlined ones first. A kernel's parameter that is lost is followed by
+/// its value at the launch.
 pub fn locals(scope: &dyn Source, catalog: &Catalog, site: u64) -> Vec<Vec<(String, Value)>> {
     let Some(loaded) = catalog.find(site) else {
         return Vec::new();
     };
     let read = |(name, entry): (&str, _)| {
         let object = Object::variable(scope, loaded, entry);
-        (
-            name.to_owned(),
-            object.map_or_else(Value::Unavailable, |it| Value::of(scope, &it)),
-        )
+        let value = object.map_or_else(Value::Unavailable, |it| Value::of(scope, &it));
+        let is_lost = matches!(value, Value::Unavailable(_));
+        let at_launch = is_lost.then(|| scope.launch_value(loaded, entry)).flatten();
+        let at_launch = at_launch.map(|value| ([name, AT_LAUNCH].concat(), value));
+        [(name.to_owned(), value)].into_iter().chain(at_launch)
     };
     let functions = functions_at(loaded, site).into_iter();
     functions
@@ -54,7 +57,7 @@ pub fn locals(scope: &dyn Source, catalog: &Catalog, site: u64) -> Vec<Vec<(Stri
             let mut seen = std::collections::HashSet::new();
             variables.reverse();
             variables.retain(|(name, _)| seen.insert(*name));
-            variables.into_iter().rev().map(read).collect()
+            variables.into_iter().rev().flat_map(read).collect()
         })
         .collect()
 }

@@ -31,12 +31,12 @@ impl CodeObject {
             let mut sources = evidence.sources.borrow_mut();
             let source = sources.entry(declared.file.to_owned());
             let source = source.or_insert_with(|| read_source(declared.file).unwrap_or_default());
-            let changers = evidence.changers.get_or_init(|| self.changers());
+            let changers = || evidence.changers.get_or_init(|| self.changers());
             let parameter = Parameter {
                 name: parameter.name()?,
                 line: declared.line as usize,
                 is_pointer: parameter.value_type()?.is_indirection(),
-                takes_reference: &|name| changers.contains(name),
+                takes_reference: &|name| self.is_large() || changers().contains(name),
             };
             Some(assignment::is_left_alone(source, &parameter))
         };
@@ -91,8 +91,12 @@ pub fn argument(object: &CodeObject, parameter: Entry<'_>) -> Option<Argument> {
         .filter(|child| child.tag() == gimli::DW_TAG_formal_parameter)
         .collect();
     let arguments = &object.kernel(kernel)?.arguments;
-    let sizes = parameters.iter().map(|parameter| parameter.ty()?.size());
-    if !sizes.eq(arguments.iter().map(|argument| Some(argument.size))) {
+    // Clang only declares a class whose constructor no GPU code calls, as with CuPy's arrays.
+    let fits = |(parameter, argument): (&Entry<'_>, &Argument)| {
+        (parameter.value_type())
+            .is_some_and(|ty| ty.is_declaration() || ty.size() == Some(argument.size))
+    };
+    if parameters.len() != arguments.len() || !parameters.iter().zip(arguments).all(fits) {
         return None;
     }
     let position = parameters

@@ -9,7 +9,7 @@ mod probe;
 mod scheduling;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -87,7 +87,7 @@ struct Stretches {
 pub(super) struct Cache {
     variables: RefCell<HashMap<EntryId, Rc<Whereabouts>>>,
     functions: RefCell<HashMap<ElfAddress, Rc<Stretches>>>,
-    shared: OnceCell<Vec<EntryId>>,
+    shared: RefCell<BTreeSet<EntryId>>,
     /// The pointer to a `__managed__` variable, by the address of either of its symbols.
     managed: OnceCell<HashMap<ElfAddress, ElfAddress>>,
     evidence: kernarg::Evidence,
@@ -107,6 +107,17 @@ impl CodeObject {
 
     /// The same, for a caller that asks about every variable once.
     pub fn work_out(&self, variable: Entry<'_>) -> Whereabouts {
+        let found = self.study(variable);
+        if matches!(found, Whereabouts::Always(Recipe::Shared(_))) {
+            self.variable_cache
+                .shared
+                .borrow_mut()
+                .insert(variable.id());
+        }
+        found
+    }
+
+    fn study(&self, variable: Entry<'_>) -> Whereabouts {
         let nowhere = || Whereabouts::During(Vec::new());
         let size = variable.ty().and_then(Entry::size);
         if let Some(bytes) = size.and_then(|size| variable.constant(size as usize)) {
@@ -184,21 +195,10 @@ impl CodeObject {
         Whereabouts::Always(pointer.map_or(Recipe::Global(address), Recipe::Managed))
     }
 
-    /// The variables that are known to be in LDS.
+    /// The variables in LDS, among those that have been [worked out](Self::work_out).
     pub fn shared_variables(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.debug_info().into_iter().flat_map(|info| {
-            let shared = self.variable_cache.shared.get_or_init(|| {
-                let is_shared = |variable: &Entry<'_>| {
-                    may_be_shared(*variable)
-                        && matches!(
-                            self.work_out(*variable),
-                            Whereabouts::Always(Recipe::Shared(_))
-                        )
-                };
-                info.entries().filter(is_shared).map(Entry::id).collect()
-            });
-            shared.iter().map(|&id| info.entry(id))
-        })
+        let shared = Vec::from_iter(self.variable_cache.shared.borrow().iter().copied());
+        (shared.into_iter()).filter_map(|id| Some(self.debug_info()?.entry(id)))
     }
 
     /// Whether only one kernel can reach a static variable of `function`, or of the whole file.

@@ -4,8 +4,7 @@ use object::elf;
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 
 use super::dwarf::Sections;
-use super::{Error, shadow};
-use crate::symbols::Loaded;
+use super::{Contents, Error, shadow};
 
 /// A section of the image.
 struct Part<'a> {
@@ -14,9 +13,10 @@ struct Part<'a> {
     data: std::borrow::Cow<'a, [u8]>,
 }
 
-fn parts<'a>(loaded: &'a Loaded, debug: &'a Sections) -> Result<Vec<Part<'a>>, Error> {
+fn parts<'a>(contents: &Contents<'_>, debug: &'a Sections) -> Result<Vec<Part<'a>>, Error> {
+    let loaded = contents.loaded;
     let mut parts = Vec::new();
-    for section in loaded.object.sections() {
+    for section in &contents.sections {
         let mut data = vec![0; section.code.as_ref().map_or(0, |code| code.len())];
         shadow::overlay(&loaded.object, section.range.start, &mut data);
         // Clients act on the names of sections, so none comes from the object. Data is marked
@@ -60,10 +60,11 @@ fn parts<'a>(loaded: &'a Loaded, debug: &'a Sections) -> Result<Vec<Part<'a>>, E
 }
 
 /// The whole file.
-pub fn write(loaded: &Loaded, debug: &Sections) -> Result<Vec<u8>, Error> {
+pub fn write(contents: &Contents<'_>, debug: &Sections) -> Result<Vec<u8>, Error> {
+    let loaded = contents.loaded;
     let object = &loaded.object;
-    let mut parts = parts(loaded, debug)?;
-    let loaded_parts = object.sections().len();
+    let mut parts = parts(contents, debug)?;
+    let loaded_parts = contents.sections.len();
     let mut file = Vec::new();
     let mut writer = Writer::new(object::Endianness::Little, true, &mut file);
 
@@ -81,11 +82,11 @@ pub fn write(loaded: &Loaded, debug: &Sections) -> Result<Vec<u8>, Error> {
     writer.reserve_null_symbol_index();
     let mut symbols = Vec::new();
     for (list, kind) in [
-        (object.functions(), elf::STT_FUNC),
-        (object.variables(), elf::STT_OBJECT),
+        (contents.functions, elf::STT_FUNC),
+        (contents.variables, elf::STT_OBJECT),
     ] {
         for symbol in list {
-            let section = (object.sections())
+            let section = (contents.sections)
                 .partition_point(|section| section.range.end <= symbol.range.start);
             let (section, _) = places[section];
             writer.reserve_symbol_index(Some(section));

@@ -8,10 +8,10 @@ use gimli::write::{Address, FileId, LineProgram, LineString};
 use wavestub_arch::access::Access;
 use wavestub_arch::instruction::{Flow, Instruction};
 
-use super::Dialect;
 use super::dwarf::ENCODING;
+use super::{Contents, Dialect};
 use crate::symbols::dwarf::{Entry, LineRow, Sequence};
-use crate::symbols::{CodeObject, ElfAddress, Loaded};
+use crate::symbols::{CodeObject, ElfAddress};
 
 fn string(path: &Path) -> LineString {
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -116,10 +116,11 @@ fn only_computes(
 
 /// The line program of the unit with this root, and what became of each of its files.
 pub fn rewrite(
-    loaded: &Loaded,
+    contents: &Contents<'_>,
     root: Entry<'_>,
     dialect: Dialect,
 ) -> (LineProgram, Vec<Option<FileId>>) {
+    let loaded = contents.loaded;
     let home = Path::new(root.text(gimli::DW_AT_comp_dir).unwrap_or_default());
     let name = Path::new(root.name().unwrap_or_default());
     let mut program = LineProgram::new(
@@ -142,7 +143,15 @@ pub fn rewrite(
     let Some(&any_file) = files.iter().flatten().next() else {
         return (program, files);
     };
-    for sequence in &root.unit().sequences {
+    let shown = |code: &Range<ElfAddress>| contents.clip(std::slice::from_ref(code));
+    // A unit that only lends its types to a part need not have its line table read.
+    let has_code = root.ranges().is_empty() || !contents.clip(root.ranges()).is_empty();
+    let sequences = (has_code.then(|| root.sequences(|code| !shown(code).is_empty())))
+        .into_iter()
+        .flatten()
+        .flat_map(|whole| (shown(&whole.range()).into_iter()).filter_map(|it| whole.within(it)));
+    for sequence in sequences {
+        let sequence = &sequence;
         let start = sequence.range().start;
         program.begin_sequence(Some(Address::Constant(loaded.bias.load(start))));
         let mut rows = sequence.rows.clone();

@@ -8,9 +8,9 @@ use gimli::write::{Address, Expression, Location, LocationList};
 use super::address::{Region, TAG};
 use super::slots::{self, Slots};
 use super::{Dialect, stack};
-use crate::symbols::Loaded;
 use crate::symbols::dwarf::Entry;
 use crate::symbols::variable::{Recipe, Whereabouts};
+use crate::symbols::{ElfAddress, Loaded};
 
 /// A variable's `DW_AT_location`.
 pub enum Place {
@@ -41,6 +41,17 @@ fn add_in_frame(code: &mut Expression, register: gimli::Register, offset: u64) {
     code.op(gimli::DW_OP_plus);
 }
 
+/// lldb wants an address to lie in one of the image's sections, and a part has none for data.
+fn global(loaded: &Loaded, address: ElfAddress) -> Expression {
+    let (mut code, address) = (Expression::new(), loaded.bias.load(address));
+    if loaded.object.is_large() {
+        code.op_constu(address);
+    } else {
+        code.op_addr(Address::Constant(address));
+    }
+    code
+}
+
 /// Every function's `DW_AT_frame_base`: its true one, seen through the window.
 pub fn frame_base() -> Expression {
     in_frame(stack::BASE, 0)
@@ -62,7 +73,7 @@ pub fn place(
             // lldb shows 0 for a part that it cannot read, and for an empty piece.
             _ if dialect == Dialect::Lldb && holes(recipe).is_some() => return None,
             Recipe::Global(address) => {
-                code.op_addr(Address::Constant(loaded.bias.load(*address)));
+                code = global(loaded, *address);
                 // At a bare address gdb allows for a copy relocation, and takes the host's
                 // stand-in of the same name if that is a global symbol, as with `-fgpu-rdc`.
                 if dialect == Dialect::Gdb {
@@ -70,7 +81,7 @@ pub fn place(
                 }
             }
             Recipe::Managed(pointer) => {
-                code.op_addr(Address::Constant(loaded.bias.load(*pointer)));
+                code = global(loaded, *pointer);
                 code.op_deref();
             }
             _ if slots::is_narrow_pointer(variable) => code = in_frame(stack::SLOTS, slot?),

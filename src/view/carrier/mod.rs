@@ -7,6 +7,7 @@
 mod address;
 mod builtins;
 mod columns;
+mod contents;
 mod coordinates;
 mod dwarf;
 mod elf;
@@ -31,7 +32,8 @@ pub use registers::Registers;
 pub use shadow::shadow;
 pub use windows::Windows;
 
-use crate::symbols::{AccessError, Loaded};
+use crate::symbols::{AccessError, Loaded, Part};
+use contents::Contents;
 
 /// Which client the carrier is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,15 +79,17 @@ pub struct Image {
 }
 
 impl Image {
-    /// Rewrites a code object for its address, which may be one where nothing is loaded yet.
-    pub fn build(loaded: &Loaded, dialect: Dialect) -> Result<Self, Error> {
+    /// Rewrites a code object, or a part of one, for its address. That may be one where nothing is
+    /// loaded yet.
+    pub fn build(loaded: &Loaded, part: Option<&Part>, dialect: Dialect) -> Result<Self, Error> {
         let range = loaded.range();
         if range.start > range.end {
             return Err(Error::Wraps(range.start));
         }
-        let mut debug = dwarf::rewrite(loaded, dialect)?;
-        stack::frame_table(loaded).write_debug_frame(&mut debug.debug_frame)?;
-        let elf = elf::write(loaded, &debug)?;
+        let contents = Contents::new(loaded, part);
+        let mut debug = dwarf::rewrite(&contents, dialect)?;
+        stack::frame_table(&contents).write_debug_frame(&mut debug.debug_frame)?;
+        let elf = elf::write(&contents, &debug)?;
         Ok(Self { elf, range })
     }
 }

@@ -7,8 +7,9 @@ use gimli::write::{
     Address, CallFrameInstruction, CommonInformationEntry, FrameDescriptionEntry, FrameTable,
 };
 
+use super::Contents;
 use super::address::{REGION_BYTES, Region};
-use crate::symbols::{ElfAddress, Frame, Loaded};
+use crate::symbols::{ElfAddress, Frame};
 
 /// With the usual 8, lldb prefers its own x86 unwinder to the CFI, and goes wrong.
 const RECORD_BYTES: u64 = 32;
@@ -62,20 +63,19 @@ pub fn read(frames: &[Frame], offset: u64, bytes: &mut [u8]) {
     }
 }
 
-/// CFI for all of an object's code.
-pub fn frame_table(loaded: &Loaded) -> FrameTable {
+/// CFI for all of an image's code.
+pub fn frame_table(contents: &Contents<'_>) -> FrameTable {
     let mut table = FrameTable::default();
     let [called, outermost] = [false, true].map(|outermost| table.add_cie(common(outermost)));
     let mut cover = |start: ElfAddress, end: ElfAddress, cie| {
         if let Ok(length @ 1..) = u32::try_from(end.0.saturating_sub(start.0)) {
-            let start = Address::Constant(loaded.bias.load(start));
+            let start = Address::Constant(contents.loaded.bias.load(start));
             table.add_fde(cie, FrameDescriptionEntry::new(start, length));
         }
     };
-    let mut functions = loaded.object.functions().iter().peekable();
-    for section in loaded
-        .object
-        .sections()
+    let mut functions = contents.functions.iter().peekable();
+    for section in contents
+        .sections
         .iter()
         .filter(|section| section.code.is_some())
     {

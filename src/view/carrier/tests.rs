@@ -39,7 +39,7 @@ fn inspect(catalog: &Catalog, tool: &str, flags: &[&str]) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
-        Image::build(only(catalog), Dialect::Gdb).unwrap().elf,
+        Image::build(only(catalog), None, Dialect::Gdb).unwrap().elf,
     )
     .unwrap();
     run(Command::new(tool).args(flags).arg(file.path())).success()
@@ -86,7 +86,7 @@ fn shadow_text_has_an_instruction_for_each_instruction_and_a_call_for_each_call(
 #[test]
 fn any_read_of_code_gives_the_images_shadow_text_and_leaves_data_alone() {
     let catalog = catalog(compile(Sample::new("variables.hip"))).unwrap();
-    let image = Image::build(only(&catalog), Dialect::Lldb).unwrap();
+    let image = Image::build(only(&catalog), None, Dialect::Lldb).unwrap();
     let elf = object::File::parse(&image.elf[..]).unwrap();
     let text = elf.section_by_name(".text").unwrap();
     let whole = [&[0xc3; 100], text.data().unwrap(), &[0xc3; 100]].concat();
@@ -113,7 +113,8 @@ fn bad_dwarf_costs_an_object_its_lines_but_not_its_functions() {
         .unwrap();
     bytes[(start + size / 2) as usize..(start + size) as usize].fill(0xff);
     let catalog = catalog(bytes.into()).unwrap();
-    assert!(only(&catalog).object.debug_info().is_none());
+    let info = only(&catalog).object.debug_info().unwrap();
+    assert!(info.fault().is_some() && info.entries().next().is_none());
     assert_contains(
         &inspect(&catalog, "gdb", &["-nx", "-batch", "-ex", "info functions"]),
         "inspect(Point&",
@@ -141,18 +142,24 @@ fn a_damaged_object_gives_an_image_or_an_error() {
                 continue;
             };
             let loaded = only(&catalog);
-            let Ok(image) = Image::build(loaded, Dialect::Gdb) else {
+            let Ok(image) = Image::build(loaded, None, Dialect::Gdb) else {
                 continue;
             };
-            object::File::parse(&image.elf[..])
-                .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            let first = loaded.object.functions().first();
+            let part = first.map(|first| Part::around(&loaded.object, first, |_| true));
+            let part = part.and_then(|part| Image::build(loaded, Some(&part), Dialect::Gdb).ok());
+            for image in part.into_iter().chain([image]) {
+                object::File::parse(&image.elf[..])
+                    .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            }
             for function in loaded.object.functions() {
                 assert!(
                     !catalog.places(BIAS.load(function.range.start)).is_empty(),
                     "seed {seed}"
                 );
             }
-            with_dwarf += usize::from(loaded.object.debug_info().is_some());
+            let info = loaded.object.debug_info();
+            with_dwarf += usize::from(info.is_some_and(|info| info.fault().is_none()));
         }
     }
     assert!(

@@ -15,13 +15,14 @@ use crate::view::carrier::slots::{self, Slots};
 const MOST_FOREIGN_GLOBALS: usize = 100_000;
 
 /// The variables that a unit defines in its namespaces.
-fn globals(root: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
+pub(super) fn globals(root: Entry<'_>) -> impl Iterator<Item = Entry<'_>> {
     let is_open =
         |scope: Entry<'_>| scope.parent().is_none() || scope.tag() == gimli::DW_TAG_namespace;
     root.descendants().filter(move |entry| {
-        entry.tag() == gimli::DW_TAG_variable
-            && !entry.is_declaration()
+        entry.is_variable()
             && entry.ancestors().all(is_open)
+            && entry.tag() == gimli::DW_TAG_variable
+            && !entry.is_declaration()
     })
 }
 
@@ -104,7 +105,7 @@ impl Rewriter<'_> {
         }
         let name = [parameter.name()?, variable::AT_LAUNCH].concat();
         let location = locations::in_window(Region::Kernarg.start() + argument.offset);
-        let (_, scope) = self.copies[parameter.parent()?.id().index()]?;
+        let &(_, scope) = self.copies.get(&parameter.parent()?.id())?;
         let attributes = vec![
             (gimli::DW_AT_name, AttributeValue::String(name.into())),
             (gimli::DW_AT_type, self.reference(parameter.ty()?, unit)?),

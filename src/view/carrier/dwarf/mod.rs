@@ -5,9 +5,11 @@
 
 mod additions;
 mod attributes;
+mod selection;
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use gimli::write::{
     self, Address, AttributeValue, DebugInfoRef, Expression, FileId, LineProgram, RangeList,
     UnitEntryId, UnitId,
@@ -16,8 +18,8 @@ use gimli::{DwAt, LittleEndian};
 
 use super::locations::{self, Place};
 use super::slots::Slots;
-use super::{Dialect, Error, builtins, lines};
-use crate::symbols::dwarf::{Attribute, Entry};
+use super::{Contents, Dialect, Error, builtins, lines};
+use crate::symbols::dwarf::{Attribute, Entry, EntryId};
 use crate::symbols::{ElfAddress, Loaded, result};
 use attributes::{holds_narrow_pointer, is_copied, is_shown, language};
 
@@ -35,20 +37,19 @@ pub const ENCODING: gimli::Encoding = gimli::Encoding {
 const PRODUCER: &str = "clang (amdgcn, as shown by wavestub)";
 
 /// The image's DWARF, without its CFI.
-pub fn rewrite(loaded: &Loaded, dialect: Dialect) -> Result<Sections, Error> {
+pub fn rewrite(contents: &Contents<'_>, dialect: Dialect) -> Result<Sections, Error> {
     let mut rewriter = Rewriter {
-        loaded,
+        contents,
+        loaded: contents.loaded,
         dialect,
         dwarf: write::Dwarf::new(),
-        copies: Vec::new(),
+        copies: HashMap::default(),
     };
-    let info = loaded.object.debug_info();
-    let mut units = Vec::new();
-    for root in info.iter().flat_map(|info| info.roots()) {
-        units.push((root, rewriter.copy_tree(root)));
-    }
-    for (root, unit) in &units {
-        rewriter.fill(*root, unit);
+    let entries = selection::entries(contents);
+    let trees = || entries.chunk_by(|_, next| next.parent().is_some());
+    let units: Vec<_> = (trees().map(|tree| (tree[0], rewriter.copy_tree(tree)))).collect();
+    for (tree, (_, unit)) in trees().zip(&units) {
+        rewriter.fill(tree, unit);
     }
     if units.len() > 1 {
         rewriter.add_foreign_globals(&units);
@@ -79,11 +80,12 @@ struct Unit {
 }
 
 struct Rewriter<'a> {
+    contents: &'a Contents<'a>,
     loaded: &'a Loaded,
     dialect: Dialect,
     dwarf: write::Dwarf,
     /// What became of each entry.
-    copies: Vec<Option<(UnitId, UnitEntryId)>>,
+    copies: HashMap<EntryId, (UnitId, UnitEntryId)>,
 }
 
 impl Rewriter<'_> {
@@ -103,26 +105,23 @@ impl Rewriter<'_> {
     }
 
     /// Makes a unit with an empty copy of each entry, so that references have their targets.
-    fn copy_tree(&mut self, root: Entry<'_>) -> Unit {
-        let (lines, files) = lines::rewrite(self.loaded, root, self.dialect);
+    fn copy_tree(&mut self, tree: &[Entry<'_>]) -> Unit {
+        let (lines, files) = lines::rewrite(self.contents, tree[0], self.dialect);
         let copy = self.add_unit(lines, files);
         let unit = self.dwarf.units.get_mut(copy.id);
-        self.copies.push(Some((copy.id, unit.root())));
-        for entry in root.descendants() {
-            let parent = entry
-                .parent()
-                .and_then(|parent| self.copies[parent.id().index()]);
-            let parent = parent.filter(|_| is_shown(entry));
-            self.copies
-                .push(parent.map(|(id, parent)| (id, unit.add(parent, entry.tag()))));
+        self.copies.insert(tree[0].id(), (copy.id, unit.root()));
+        for entry in tree[1..].iter().filter(|entry| is_shown(**entry)) {
+            if let Some(&(id, parent)) = entry.parent().and_then(|it| self.copies.get(&it.id())) {
+                (self.copies).insert(entry.id(), (id, unit.add(parent, entry.tag())));
+            }
         }
         copy
     }
 
-    fn fill(&mut self, root: Entry<'_>, unit: &Unit) {
+    fn fill(&mut self, tree: &[Entry<'_>], unit: &Unit) {
         let mut slots = Slots::default();
-        for entry in [root].into_iter().chain(root.descendants()) {
-            let Some((_, copy)) = self.copies[entry.id().index()] else {
+        for &entry in tree {
+            let Some(&(_, copy)) = self.copies.get(&entry.id()) else {
                 continue;
             };
             let mut attributes = self.attributes(entry, unit);
@@ -223,7 +222,7 @@ impl Rewriter<'_> {
     }
 
     fn reference(&self, target: Entry<'_>, from: &Unit) -> Option<AttributeValue> {
-        Some(match self.copies[target.id().index()]? {
+        Some(match *self.copies.get(&target.id())? {
             (owner, target) if owner == from.id => AttributeValue::UnitRef(target),
             (owner, target) => AttributeValue::DebugInfoRef(DebugInfoRef::Entry(owner, target)),
         })
@@ -246,7 +245,7 @@ impl Rewriter<'_> {
             (gimli::DW_AT_ranges, AttributeValue::RangeListRef(list))
         };
         let low_pc = |address| (gimli::DW_AT_low_pc, AttributeValue::Address(address));
-        let mut attributes = match entry.ranges() {
+        let mut attributes = match &self.contents.clip(entry.ranges())[..] {
             [] => return Vec::new(),
             // The unit's lists count from its low pc.
             ranges if entry.parent().is_none() => vec![low_pc(Address::Constant(0)), list(ranges)],
