@@ -192,7 +192,9 @@ impl Debugger {
         if let Some(stop) = self.fault.take()
             && let Some(signal) = stop.signal()
         {
-            self.process_mut()?.deliver(stop.id.thread, signal);
+            self.process_mut()?
+                .deliver(stop.id.thread, signal)
+                .map_err(error)?;
         }
         self.run(&Plan::continue_all(), limit)
     }

@@ -9,7 +9,7 @@ use clap::Args;
 use super::ranks::{self, Ranks};
 use super::{Outcome, Precision};
 use crate::PLAIN;
-use crate::debuggee::Debuggee;
+use crate::debuggee::{Debuggee, Settings};
 use crate::host::{Launch, Pid, Signal};
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
 use crate::protocol::{Defaults, Disabled};
@@ -76,7 +76,7 @@ impl Server {
         }
         let listener = self.comm.ok_or("COMM is missing")?.listen(&self.allow)?;
         let mut debuggee = Debuggee::new()?;
-        let settings = self.precision.settings();
+        debuggee.options = self.precision.options();
         let mut launch = Launch {
             randomise: self.no_disable_randomization,
             through_shell: self.startup_with_shell,
@@ -86,11 +86,11 @@ impl Server {
         if !self.core.is_empty() {
             debuggee.open_cores(&self.core, self.command.first().map(Path::new))?;
         } else if self.attach {
-            let pid = debuggee.attach(parse_pid(&self.command)?, settings.clone())?;
+            let pid = debuggee.attach(parse_pid(&self.command)?, Settings::default())?;
             log::warn!(target: PLAIN, "Attached; pid = {pid}");
         } else if !self.command.is_empty() {
             launch.command = self.command;
-            let pid = debuggee.launch(&launch, settings.clone())?;
+            let pid = debuggee.launch(&launch, Settings::default())?;
             let program = launch.command[0].display();
             log::warn!(target: PLAIN, "Process {program} created; pid = {pid}");
         }
@@ -101,7 +101,7 @@ impl Server {
         };
         let defaults = Defaults {
             launch,
-            settings,
+            settings: Settings::default(),
             disabled: self.disable_packet,
         };
         Ok(exit_code(link::serve(

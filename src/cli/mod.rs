@@ -20,7 +20,7 @@ use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::PLAIN;
-use crate::debuggee::Settings;
+use crate::debuggee::Options;
 
 type Outcome = Result<ExitCode, Box<dyn Error>>;
 
@@ -78,12 +78,12 @@ struct Precision {
 }
 
 impl Precision {
-    fn settings(&self) -> Settings {
-        Settings {
+    fn options(&self) -> Options {
+        Options {
             precise_memory: self.precise_memory,
             precise_alu: self.precise_alu,
             lds_range: self.lds_range,
-            ..Settings::default()
+            ..Options::default()
         }
     }
 }

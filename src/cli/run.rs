@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags};
 use super::debug::exit_code;
 use super::hatch::Hatch;
 use super::{Outcome, Precision, ranks};
-use crate::debuggee::{Autostep, Debuggee, Error, Plan, Process, Reason, Stop};
+use crate::debuggee::{Autostep, Debuggee, Error, Plan, Process, Reason, Settings, Stop};
 use crate::host::{Launch, Pid, Placement};
 use crate::link::{self, Allowed, Comm, Policy};
 use crate::protocol::Defaults;
@@ -62,18 +62,16 @@ impl Run {
             randomise: true,
             ..Launch::default()
         };
-        let settings = self.precision.settings();
-        let pid = debuggee.launch(&launch, settings.clone())?;
+        debuggee.options = self.precision.options();
+        let pid = debuggee.launch(&launch, Settings::default())?;
         let hatch = Hatch::open().ok();
         self.prepare(debuggee.process_mut(pid)?)?;
         // The runtime answers a GPU fault with an abort, which is no news.
         let mut reported = false;
         loop {
             let stop = next_stop(&mut debuggee, pid, hatch.as_ref())?;
-            match stop.reason {
-                Reason::Exited(exit) => return Ok(exit.imitate()),
-                Reason::Exec => self.prepare(debuggee.process_mut(pid)?)?,
-                _ => {}
+            if let Reason::Exited(exit) = stop.reason {
+                return Ok(exit.imitate());
             }
             if stop.is_fatal() && !std::mem::replace(&mut reported, true) {
                 self.record(&mut debuggee, &stop)?;
@@ -83,7 +81,6 @@ impl Run {
                         let (defaults, policy) = (
                             Defaults {
                                 launch,
-                                settings,
                                 ..Defaults::default()
                             },
                             Policy::default(),
@@ -100,12 +97,12 @@ impl Run {
                 }
             }
             if let Some(signal) = stop.signal() {
-                debuggee.process_mut(pid)?.deliver(stop.id.thread, signal);
+                debuggee.process_mut(pid)?.deliver(stop.id.thread, signal)?;
             }
         }
     }
 
-    /// Sets up a process for a new program.
+    /// Sets up the process, for this program and any that it execs.
     fn prepare(&self, process: &mut Process) -> Result<(), Error> {
         process.leave_unattended();
         // A node whose GPU cannot be debugged has said so, and still runs the job.

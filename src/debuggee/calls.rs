@@ -3,6 +3,7 @@
 //! Only the client can end such a call: it keeps the thread's registers, and the function returns
 //! to a breakpoint with nothing behind it. So a call that its client leaves open is unwound here.
 
+use super::stops::Reported;
 use super::{Error, Process, Reason, Thread};
 use crate::host::{HostRegisters, Tid};
 
@@ -26,9 +27,10 @@ impl Process {
     pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), Error> {
         let before = self.host().registers(tid)?;
         self.tracee()?.set_registers(tid, registers)?;
-        let is_at_fault = (self.reported_signals.get(&tid)).is_some_and(|it| it.is_fault());
+        let reported = self.stops.reported(Thread::Host(tid));
+        let is_at_fault = matches!(reported, Some(Reported::Signal(it)) if it.is_fault());
         if is_at_fault && before.core.rip != registers.core.rip {
-            self.reported_signals.remove(&tid);
+            self.stops.settle(Thread::Host(tid));
         }
         let way_back = None;
         let call = self.calls.entry(tid).or_insert(Call { before, way_back });
@@ -66,10 +68,10 @@ impl Process {
             if is_open && self.set_registers(tid, &before).is_ok() {
                 log::warn!("thread {tid} was in a function that the client called; unwound it");
                 let thread = Thread::Host(tid);
-                if matches!(self.pending.get(&thread), Some(Reason::Signal(it)) if it.is_fault()) {
-                    self.pending.remove(&thread);
+                let pending = self.stops.get(thread).map(|it| &it.reason);
+                if matches!(pending, Some(Reason::Signal(it)) if it.is_fault()) {
+                    self.stops.remove(thread);
                 }
-                self.exception.take_if(|stop| stop.id.thread == thread);
             }
         }
         self.calls.clear();

@@ -1,26 +1,22 @@
 //! Follows the ROCm runtime as it starts, loads and unloads code objects, and shuts down.
 
 use super::Process;
+use super::sites::Owner;
 use crate::gpu::{CodeObject, Gpu};
 use crate::symbols::{Bias, ObjectId};
 
 impl Process {
     /// The runtime has started, with this loader hook, or has shut down. It waits for our answer.
     pub(super) fn on_runtime(&mut self, hook: Option<u64>) {
-        if let Some(old) = std::mem::replace(&mut self.loader_hook, hook)
-            && !self.has_breakpoint(old)
-        {
-            self.host.control(|tracee| tracee.remove_breakpoint(old));
-        }
-        if let Some(Err(error)) = hook.and_then(|hook| {
-            self.host
-                .control(|tracee| Some(tracee.insert_breakpoint(hook)))
-        }) {
+        self.unplant_all(Owner::CodeLoader);
+        // A core has no threads to follow.
+        let hook = hook.filter(|_| !self.is_dumped());
+        if let Some(Err(error)) = hook.map(|hook| self.plant(Owner::CodeLoader, hook)) {
             self.warn(format!("cannot follow the loading of GPU code: {error}"));
         }
         self.refresh_code();
         self.with_gpu(Gpu::release_runtime);
-        self.run.owe_resume();
+        self.scheduler.owe_resume();
     }
 
     /// Brings the catalog up to date with the runtime's list. Returns whether a client is to hear.
@@ -30,9 +26,9 @@ impl Process {
         };
         let mut is_news = false;
         for object in &changes.removed {
-            is_news |= self.points.dormant.forget(ObjectId(object.id.0));
-            self.catalog.remove(ObjectId(object.id.0));
-            self.points.forget_range(&object.range);
+            is_news |= self.image.dormant.forget(ObjectId(object.id.0));
+            self.image.catalog.remove(ObjectId(object.id.0));
+            self.image.sites.forget(object.range.clone());
         }
         for object in &changes.added {
             self.add_to_catalog(object);
@@ -47,10 +43,16 @@ impl Process {
             return;
         };
         match self
+            .image
             .catalog
             .insert(id, &object.uri, bytes, Bias(object.bias))
         {
-            Ok(_) => self.resolve_places(id),
+            Ok(_) => {
+                if self.options.kernel_events {
+                    self.trap_kernels(id);
+                }
+                self.resolve_places(id);
+            }
             Err(error) => self.warn(format!("no symbols for {}: {error}", object.uri)),
         }
     }

@@ -44,7 +44,7 @@ impl Process {
         lanes: &[Lane],
     ) -> Result<Verdict, Box<dyn Error>> {
         let (wave, frame) = self.innermost_frame(wave)?;
-        let bound = expression.bind(&wave, &self.catalog, &frame)?;
+        let bound = expression.bind(&wave, &self.image.catalog, &frame)?;
         Ok(Verdict::over(lanes, |lane| {
             bound
                 .holds(lane.0.into())
@@ -54,7 +54,7 @@ impl Process {
 
     fn innermost_frame(&self, wave: WaveId) -> Result<(Stopped<'_>, Frame), Box<dyn Error>> {
         let wave = Stopped::new(self.gpu()?, wave)?;
-        let frame = unwind::frames(&wave, &self.catalog)?
+        let frame = unwind::frames(&wave, &self.image.catalog)?
             .into_iter()
             .next()
             .ok_or("the wave has no frame")?;

@@ -40,7 +40,7 @@ impl StopNote {
     const VERSION: u32 = 1;
 
     fn of(process: &Process, thread: Thread) -> Note {
-        let fault = match &process.exception {
+        let fault = match process.stops.exception() {
             Some(Stop {
                 id,
                 reason: Reason::GpuException(signal, cause),
@@ -89,7 +89,7 @@ impl StopNote {
         };
         if let Some((signal @ 1..32, cause)) = self.fault {
             let reason = Reason::GpuException(Signal(signal), cause.replace(char::is_control, " "));
-            process.pending.insert(thread, reason);
+            process.stops.add(thread, reason);
         }
         Some(thread).filter(|thread| process.is_alive(*thread))
     }
@@ -101,21 +101,22 @@ impl Process {
         let Host::Live(tracee) = &self.host else {
             return Err(Error::Dumped);
         };
-        let signalled = match self.exception {
-            Some(Stop {
+        let signalled = match self.stops.exception() {
+            Some(&Stop {
                 id,
                 reason: Reason::Signal(signal),
             }) => id.thread.host().map(|tid| (tid, signal)),
             _ => None,
         };
         let mut notes = tracee.core_notes(signalled)?;
-        let thread = self.exception.as_ref().map(|stop| stop.id.thread);
+        let thread = self.stops.exception().map(|stop| stop.id.thread);
         let thread = thread
-            .or(self.lead_history.attended)
+            .or(self.scheduler.leads.attended())
             .filter(|thread| self.is_alive(*thread));
         notes.extend(thread.map(|thread| StopNote::of(self, thread)));
-        Ok(tracee
-            .with_clean_memory(|memory| gpu::write_core(path, memory, &notes, self.gpu.as_mut()))?)
+        Ok(tracee.with_clean_memory(|memory| {
+            gpu::write_core(path, memory, &notes, self.image.gpu.as_mut())
+        })?)
     }
 
     /// The host side, if it is a core's.
@@ -134,13 +135,13 @@ impl Process {
             .collect::<Result<Vec<_>, _>>()?;
         let dump = Dump::new(cores.clone(), program);
         let signalled = dump.signalled;
-        let mut process = Self::new(Host::Dumped(dump), Settings::default());
+        let mut process = Self::new(Host::Dumped(dump), true, Settings::default());
         for damage in cores.iter().filter_map(|core| core.damage()) {
             process.warn(damage);
         }
         let note = StopNote::find(&cores);
         match Gpu::from_cores(cores) {
-            Ok(gpu) => process.gpu = Some(gpu),
+            Ok(gpu) => process.image.gpu = Some(gpu),
             Err(error) if process.host().threads().is_empty() => return Err(error.into()),
             Err(error) => process.warn(error.to_string()),
         }
@@ -151,16 +152,9 @@ impl Process {
             process.dump().into_iter().for_each(Dump::add_blank_thread);
         }
         let chosen = note.and_then(|note| note.restore(&mut process));
-        process.exception = process.first_stop(chosen, signalled);
-        process.pending.clear();
-        // gdb shows no text with the stop that it finds on connecting.
-        if let Some(Stop {
-            id,
-            reason: Reason::GpuException(signal, cause),
-        }) = &process.exception
-        {
-            log::warn!("stopped by {signal}: {}", process.explain(id.thread, cause));
-        }
+        let first = process.first_stop(chosen, signalled);
+        process.stops.start_at(first);
+        process.log_exception();
         Ok(process)
     }
 
@@ -169,11 +163,11 @@ impl Process {
     fn first_stop(&self, chosen: Option<Thread>, signalled: Option<(Tid, Signal)>) -> Option<Stop> {
         let signalled = signalled.map(|(tid, signal)| (Thread::Host(tid), Reason::Signal(signal)));
         let faults = self
-            .pending
-            .iter()
-            .filter(|(_, reason)| matches!(reason, Reason::GpuException(..)));
+            .stops
+            .pending()
+            .filter(|(_, it)| matches!(it.reason, Reason::GpuException(..)));
         let mut events = faults
-            .map(|(thread, reason)| (*thread, reason.clone()))
+            .map(|(thread, it)| (thread, it.reason.clone()))
             .chain(signalled);
         let stopped = || {
             self.waves()
@@ -192,7 +186,9 @@ impl Process {
     /// The runtime's own core has no list of code objects, but the program's bundles may fit.
     fn find_dumped_code(&mut self) {
         let (program, chips) = (self.host().executable(), self.targets());
-        let Some(gpu) = &mut self.gpu else { return };
+        let Some(gpu) = &mut self.image.gpu else {
+            return;
+        };
         if gpu.code_objects().next().is_none()
             && let Ok(path) = program
             && let Ok(file) = host::map_file(&path)

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Process, Thread};
+use super::{Process, Reason, Stop, Thread};
 use crate::gpu::Wave;
 
 impl Process {
@@ -11,7 +11,7 @@ impl Process {
         let mut name = format!("wave {}", wave.id().0);
         if let Some(kernel) = wave
             .dispatch()
-            .and_then(|dispatch| self.catalog.function_name(dispatch.entry))
+            .and_then(|dispatch| self.image.catalog.function_name(dispatch.entry))
         {
             let _ = write!(name, " {kernel}");
         }
@@ -48,7 +48,13 @@ impl Process {
             .stop()?
             .instruction
             .filter(|address| *address != wave.pc())?;
-        let line = self.catalog.places(instruction).into_iter().next()?.line?;
+        let line = self
+            .image
+            .catalog
+            .places(instruction)
+            .into_iter()
+            .next()?
+            .line?;
         let file = line.file.rsplit('/').next()?.replace(char::is_control, " ");
         (line.line != 0).then(|| format!("{file}:{}", line.line))
     }
@@ -56,6 +62,18 @@ impl Process {
     fn origin(&self, wave: &Wave) -> Option<String> {
         let hedge = if wave.stop()?.exact { "" } else { "probably " };
         Some(format!(", {hedge}at {}", self.cause_line(wave)?))
+    }
+
+    /// Writes the GPU exception that the process is stopped at, if any, to the daemon's log, since
+    /// gdb shows no text with the stop that it finds on connecting.
+    pub fn log_exception(&self) {
+        if let Stop {
+            id,
+            reason: Reason::GpuException(signal, cause),
+        } = self.current_stop()
+        {
+            log::warn!("stopped by {signal}: {}", self.explain(id.thread, &cause));
+        }
     }
 
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.

@@ -10,6 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::sites::Owner;
 use super::{Process, Reason, Thread};
 use crate::gpu::WaveId;
 use crate::symbols::{Loaded, ObjectId, Part, Stopped, Symbol, unwind};
@@ -19,59 +20,37 @@ const EAGER: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Dormant {
-    /// The entries of each object that have had a trap.
-    objects: BTreeMap<ObjectId, Vec<u64>>,
+    objects: BTreeSet<ObjectId>,
     /// The parts of each large object that have woken, in that order.
     parts: BTreeMap<ObjectId, Vec<Part>>,
-    entries: BTreeMap<u64, ObjectId>,
-    /// Waves at an entry, whose hits are to be judged once the client has had its say.
-    waiting: BTreeSet<WaveId>,
 }
 
 impl Dormant {
-    /// Whether it needs the breakpoint at this address.
-    pub fn uses(&self, address: u64) -> bool {
-        self.entries.contains_key(&address)
-    }
-
     /// Forgets an object. Returns whether a client may have heard of it.
     pub fn forget(&mut self, id: ObjectId) -> bool {
         let has_parts = self.parts.remove(&id).is_some();
-        self.take_entries(id).is_none() || has_parts
-    }
-
-    /// Returns the object's entries, if it was dormant.
-    fn take_entries(&mut self, id: ObjectId) -> Option<Vec<u64>> {
-        let mut entries = self.objects.remove(&id)?;
-        entries.retain(|entry| self.entries.remove(entry).is_some());
-        Some(entries)
-    }
-
-    pub fn holds(&self, thread: Thread) -> bool {
-        thread
-            .wave()
-            .is_some_and(|wave| self.waiting.contains(&wave))
+        !self.objects.remove(&id) || has_parts
     }
 }
 
 impl Process {
     pub fn is_dormant(&self, id: ObjectId) -> bool {
-        self.points.dormant.objects.contains_key(&id)
+        self.image.dormant.objects.contains(&id)
     }
 
     /// Each part of a large object that a client is to know, as its object and its number.
     pub fn parts(&self) -> impl Iterator<Item = (ObjectId, usize)> {
-        let all = self.points.dormant.parts.iter();
+        let all = self.image.dormant.parts.iter();
         all.flat_map(|(id, parts)| (0..parts.len()).map(|number| (*id, number)))
     }
 
     pub fn part(&self, id: ObjectId, number: usize) -> Option<&Part> {
-        self.points.dormant.parts.get(&id)?.get(number)
+        self.image.dormant.parts.get(&id)?.get(number)
     }
 
     /// Whether the wave waits for the client to hear of its code.
     pub fn awaits_announcement(&self, wave: WaveId) -> bool {
-        self.points.dormant.waiting.contains(&wave)
+        self.scheduler.is_unannounced(wave)
     }
 
     /// For a client that has just come: of many objects, it need hear only of those that run.
@@ -81,12 +60,17 @@ impl Process {
             .flat_map(|wave| [Some(wave.pc()), wave.dispatch().map(|it| it.entry)]);
         let busy: BTreeSet<_> = entries.flatten().collect();
         let later = self
+            .image
             .catalog
             .iter()
             .skip(EAGER)
             .filter(|_| !self.is_dumped());
         let idle = later.filter(|(_, loaded)| busy.range(loaded.range()).next().is_none());
-        let large = self.catalog.iter().filter(|(_, it)| it.object.is_large());
+        let large = self
+            .image
+            .catalog
+            .iter()
+            .filter(|(_, it)| it.object.is_large());
         for id in idle.chain(large).map(|(id, _)| id).collect::<BTreeSet<_>>() {
             self.make_dormant(id);
         }
@@ -94,13 +78,17 @@ impl Process {
 
     /// Makes a new object dormant, if it is large or there are many. Returns whether it did.
     pub(super) fn defer(&mut self, id: ObjectId) -> bool {
-        let is_crowded = self.catalog.iter().nth(EAGER).is_some();
-        let is_large = self.catalog.get(id).is_some_and(|it| it.object.is_large());
+        let is_crowded = self.image.catalog.iter().nth(EAGER).is_some();
+        let is_large = self
+            .image
+            .catalog
+            .get(id)
+            .is_some_and(|it| it.object.is_large());
         (is_crowded || is_large) && self.settings.stop_at_code_changes && self.make_dormant(id)
     }
 
     fn make_dormant(&mut self, id: ObjectId) -> bool {
-        let Some(loaded) = self.catalog.get(id).cloned() else {
+        let Some(loaded) = self.image.catalog.get(id).cloned() else {
             return false;
         };
         if loaded.object.is_large() {
@@ -133,7 +121,7 @@ impl Process {
                 parts.push(part);
             }
         }
-        self.points.dormant.parts.insert(id, parts);
+        self.image.dormant.parts.insert(id, parts);
         if !self.is_dumped() {
             self.trap_entries(id, free.into_iter().collect());
         }
@@ -143,80 +131,83 @@ impl Process {
     fn frame_sites(&self, loaded: &Loaded) -> BTreeSet<u64> {
         let inside = (self.waves()).filter(|wave| loaded.range().contains(&wave.pc()));
         let stacks = inside.filter_map(|wave| {
-            let wave = Stopped::new(self.gpu.as_ref()?, wave.id()).ok()?;
-            unwind::frames(&wave, &self.catalog).ok()
+            let wave = Stopped::new(self.image.gpu.as_ref()?, wave.id()).ok()?;
+            unwind::frames(&wave, &self.image.catalog).ok()
         });
         stacks.flatten().map(|frame| frame.site()).collect()
     }
 
     fn trap_entries(&mut self, id: ObjectId, entries: Vec<u64>) -> bool {
-        let planted = self.with_gpu(|gpu| gpu.insert_breakpoints(&entries));
-        if planted.is_some() {
-            let dormant = &mut self.points.dormant;
-            (dormant.entries).extend(entries.iter().map(|entry| (*entry, id)));
-            dormant.objects.insert(id, entries);
+        let is_planted = self.plant_in_gpu(Owner::Dormant(id), &entries);
+        if is_planted {
+            self.image.dormant.objects.insert(id);
+        } else {
+            self.unplant_all(Owner::Dormant(id));
         }
-        planted.is_some()
+        is_planted
     }
 
     /// Takes in a wave that has met a breakpoint. Returns whether it has to wait.
     pub(super) fn wakes_object(&mut self, wave: WaveId, address: u64) -> bool {
-        let dormant = &self.points.dormant;
-        if let Some(&id) = dormant.entries.get(&address) {
+        let sleeper = self
+            .image
+            .sites
+            .owners(address)
+            .find_map(|owner| match owner {
+                Owner::Dormant(id) => Some(id),
+                _ => None,
+            });
+        if let Some(id) = sleeper {
             // A client hears of code from a host thread.
             let mut hosts = self.host().threads().into_iter().map(Thread::Host);
             let is_free = |it: &Thread| !self.is_pending(*it) && self.action(*it).is_some();
-            let bearer = hosts.find(is_free);
+            let announcer = hosts.find(is_free);
             if self.wake_part(id, address).is_none() {
                 self.wake(id);
             }
-            let Some(bearer) = bearer else { return false };
-            self.pending.insert(bearer, Reason::CodeChanged);
-        } else if dormant.waiting.is_empty() {
+            let Some(announcer) = announcer else {
+                return false;
+            };
+            self.stops.add(announcer, Reason::CodeChanged);
+        } else if !self.scheduler.has_unannounced() {
             return false;
         }
-        self.points.dormant.waiting.insert(wave);
+        self.scheduler.await_announcement(wave);
         true
     }
 
     /// Adds the part around a function, if its object is a large one.
     fn wake_part(&mut self, id: ObjectId, address: u64) -> Option<()> {
-        let (loaded, dormant) = (self.catalog.get(id)?, &mut self.points.dormant);
+        let (loaded, dormant) = (self.image.catalog.get(id)?, &mut self.image.dormant);
         let parts = dormant.parts.get_mut(&id)?;
         let entry = |function: &Symbol| loaded.bias.load(function.entry);
-        let is_free = |function: &Symbol| dormant.entries.contains_key(&entry(function));
+        let is_free = |function: &Symbol| self.image.sites.has(entry(function), Owner::Dormant(id));
         let part = Part::around(&loaded.object, loaded.function_at(address)?, is_free);
         let entries: Vec<_> = part.functions().iter().map(entry).collect();
         parts.push(part);
-        for entry in entries {
-            self.points.dormant.entries.remove(&entry);
-            self.unplant_if_unused(entry);
-        }
+        self.unplant(Owner::Dormant(id), entries);
         Some(())
     }
 
     fn wake(&mut self, id: ObjectId) {
-        for entry in self.points.dormant.take_entries(id).unwrap_or_default() {
-            self.unplant_if_unused(entry);
-        }
+        self.image.dormant.objects.remove(&id);
+        self.unplant_all(Owner::Dormant(id));
     }
 
     pub(super) fn wake_all(&mut self) {
-        self.points.dormant.parts.clear();
-        while let Some(&id) = self.points.dormant.objects.keys().next() {
-            self.wake(id);
+        for id in std::mem::take(&mut self.image.dormant).objects {
+            self.unplant_all(Owner::Dormant(id));
         }
     }
 
     /// At a resume: finds the hits of the waves that waited, unless the client has yet to hear.
-    pub(super) fn judge_waiting_waves(&mut self) {
-        let mut of_hosts = self.pending.range(..Thread::Wave(WaveId(0)));
-        if of_hosts.any(|(_, reason)| *reason == Reason::CodeChanged) {
+    pub(super) fn judge_announced_waves(&mut self) {
+        if (self.stops.pending_on_hosts()).any(|(_, reason)| *reason == Reason::CodeChanged) {
             return;
         }
-        for wave in std::mem::take(&mut self.points.dormant.waiting) {
-            if let Some(reason) = self.on_wave_stop(wave) {
-                self.pending.insert(Thread::Wave(wave), reason);
+        for wave in self.scheduler.take_unannounced() {
+            if let Some(pending) = self.on_wave_stop(wave) {
+                self.stops.add_pending(Thread::Wave(wave), pending);
             }
         }
     }

@@ -3,11 +3,12 @@
 //! HIP has no hook for this. So each of its functions gets a breakpoint, and so does each address
 //! that a call returns to. One more, in the dynamic loader, tells when HIP comes and goes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
+use super::sites::Owner;
 use super::{Error, Process, Reason};
 use crate::gpu::maps::Map;
 use crate::host::{self, Tid};
@@ -54,38 +55,23 @@ struct Call {
     stack: u64,
 }
 
+/// Where HIP is, and the calls into it that are under way.
 #[derive(Default)]
-pub(super) struct HipErrors {
-    action: OnHipError,
-    loader_hook: Option<u64>,
+pub(super) struct HipCalls {
     library: Range<u64>,
     functions: BTreeMap<u64, String>,
-    returns: BTreeSet<u64>,
     /// Innermost last: a callback may call HIP again.
     calls: HashMap<Tid, Vec<Call>>,
 }
 
-impl HipErrors {
-    /// Whether it needs the breakpoint at this address.
-    pub fn uses(&self, address: u64) -> bool {
-        self.loader_hook == Some(address)
-            || self.functions.contains_key(&address)
-            || self.returns.contains(&address)
-    }
-}
+/// The owners of this module's traps.
+const OWNERS: [Owner; 3] = [Owner::LibraryLoader, Owner::HipFunction, Owner::HipReturn];
 
 impl Process {
-    pub fn on_hip_error(&self) -> OnHipError {
-        self.points.hip_errors.action
-    }
-
-    pub fn set_on_hip_error(&mut self, action: OnHipError) -> Result<(), Error> {
+    pub(super) fn follow_hip_calls(&mut self, action: OnHipError) -> Result<(), Error> {
         if action == OnHipError::Ignore {
-            let old = std::mem::take(&mut self.points.hip_errors);
-            let all = old.functions.into_keys().chain(old.returns);
-            for address in all.chain(old.loader_hook) {
-                self.unplant_if_unused(address);
-            }
+            self.image.hip_calls = HipCalls::default();
+            OWNERS.into_iter().for_each(|owner| self.unplant_all(owner));
             return Ok(());
         }
         self.tracee()?;
@@ -97,10 +83,8 @@ impl Process {
             exports.find_map(|(address, name)| (name == LOADER_HOOK).then_some(address))
         });
         if let Some(hook) = hook {
-            self.tracee()?.insert_breakpoint(hook)?;
+            self.plant(Owner::LibraryLoader, hook)?;
         }
-        self.points.hip_errors.loader_hook = hook;
-        self.points.hip_errors.action = action;
         self.follow_hip()
     }
 
@@ -126,13 +110,12 @@ impl Process {
         maps.retain(|map| map.path.contains(LIBRARY));
         let ends = maps.first().zip(maps.last());
         let library = ends.map_or(0..0, |(first, last)| first.range.start..last.range.end);
-        if library.start == self.points.hip_errors.library.start {
+        if library.start == self.image.hip_calls.library.start {
             return Ok(());
         }
-        self.points.hip_errors.library = library;
-        for address in std::mem::take(&mut self.points.hip_errors.functions).into_keys() {
-            self.unplant_if_unused(address);
-        }
+        self.image.hip_calls.library = library;
+        self.image.hip_calls.functions.clear();
+        self.unplant_all(Owner::HipFunction);
         let Some(first) = maps.first() else {
             return Ok(());
         };
@@ -140,11 +123,11 @@ impl Process {
             let is_api =
                 (name.strip_prefix("hip")).is_some_and(|rest| rest.starts_with(char::is_uppercase));
             if is_api && !UNCHECKED.contains(&name.as_str()) {
-                self.tracee()?.insert_breakpoint(address)?;
-                self.points.hip_errors.functions.insert(address, name);
+                self.plant(Owner::HipFunction, address)?;
+                self.image.hip_calls.functions.insert(address, name);
             }
         }
-        if self.points.hip_errors.functions.is_empty() {
+        if self.image.hip_calls.functions.is_empty() {
             self.warn(format!("cannot find HIP's functions in {}", first.path));
         }
         Ok(())
@@ -152,27 +135,32 @@ impl Process {
 
     /// Follows a thread that has met a breakpoint. Gives the stop, if a call has just failed.
     pub(super) fn check_hip_call(&mut self, tid: Tid, address: u64) -> Option<Reason> {
-        if !self.points.hip_errors.uses(address) {
+        if !self
+            .image
+            .sites
+            .owners(address)
+            .any(|it| OWNERS.contains(&it))
+        {
             return None;
         }
         let failure = self.follow_call(tid, address).unwrap_or_else(|error| {
             self.warn(format!("cannot follow HIP's calls: {error}"));
             None
         })?;
-        if self.on_hip_error() == OnHipError::Stop {
+        if self.options.hip_errors == OnHipError::Stop {
             return Some(Reason::Caught(failure));
         }
-        self.notices.push(failure);
+        self.notices.add(failure);
         None
     }
 
     fn follow_call(&mut self, tid: Tid, address: u64) -> Result<Option<String>, Error> {
-        if self.points.hip_errors.loader_hook == Some(address) {
+        if self.image.sites.has(address, Owner::LibraryLoader) {
             return self.follow_hip().map(|()| None);
         }
         let all = self.host().integer_registers(tid)?;
         let (registers, stack) = (all.core.regs, all.stack());
-        if let Some(function) = self.points.hip_errors.functions.get(&address).cloned() {
+        if let Some(function) = self.image.hip_calls.functions.get(&address).cloned() {
             let mut word = [0; 8];
             self.read(stack, &mut word)?;
             self.note_call(
@@ -185,7 +173,7 @@ impl Process {
             )?;
             return Ok(None);
         }
-        let calls = self.points.hip_errors.calls.entry(tid).or_default();
+        let calls = self.image.hip_calls.calls.entry(tid).or_default();
         calls.retain(|call| call.stack >= stack);
         let call = calls.pop_if(|call| (call.return_address, call.stack) == (address, stack));
         let code = registers[RAX] as u32;
@@ -196,13 +184,11 @@ impl Process {
 
     fn note_call(&mut self, tid: Tid, call: Call) -> Result<(), Error> {
         // What HIP calls for itself is its own affair.
-        if (self.points.hip_errors.library).contains(&call.return_address) {
+        if (self.image.hip_calls.library).contains(&call.return_address) {
             return Ok(());
         }
-        self.tracee()?.insert_breakpoint(call.return_address)?;
-        let state = &mut self.points.hip_errors;
-        state.returns.insert(call.return_address);
-        let calls = state.calls.entry(tid).or_default();
+        self.plant(Owner::HipReturn, call.return_address)?;
+        let calls = self.image.hip_calls.calls.entry(tid).or_default();
         // Those that were left by a jump or an exception, or that this one is the tail of.
         calls.retain(|outer| outer.stack > call.stack);
         calls.push(call);

@@ -1,9 +1,8 @@
 //! Decides, for each thing that a host thread does, whether it is a stop or the thread goes on.
 
-use super::points::Points;
+use super::sites::Owner;
 use super::{Action, Process, Reason, Thread};
 use crate::host::{HostEvent, Motion, Tid};
-use crate::symbols::Catalog;
 
 impl Process {
     pub(super) fn on_host_event(&mut self, event: HostEvent) {
@@ -28,15 +27,15 @@ impl Process {
             }
             HostEvent::ThreadCreated(tid) => {
                 // As under gdbserver, a new thread runs even if only its parent was resumed.
-                if self.run.active && !thread_events {
+                if self.scheduler.is_running() && !thread_events {
                     self.host
                         .control(|tracee| tracee.resume(tid, Motion::Continue));
                 }
                 (tid, thread_events.then_some(Reason::ThreadCreated))
             }
             HostEvent::ThreadExited(tid, exit) => {
-                self.pending.remove(&Thread::Host(tid));
-                self.parked.remove(&Thread::Host(tid));
+                self.stops.remove(Thread::Host(tid));
+                self.set_parked(Thread::Host(tid), false);
                 // gdb 18 aborts if it hears of a thread that it has not resumed during a step.
                 let is_news = thread_events && self.action(Thread::Host(tid)).is_some();
                 (tid, is_news.then_some(Reason::ThreadExited(exit)))
@@ -49,20 +48,19 @@ impl Process {
                 (self.pid().leader(), Some(Reason::Exec))
             }
             HostEvent::Exited(exit) => {
-                self.pending
-                    .retain(|_, reason| matches!(reason, Reason::ThreadExited(_)));
-                (self.exit, self.gpu) = (Some(exit), None);
+                self.stops.end_with(exit);
+                self.image.gpu = None;
                 return;
             }
         };
         match reason {
-            Some(reason) => drop(self.pending.insert(Thread::Host(tid), reason)),
+            Some(reason) => self.stops.add(Thread::Host(tid), reason),
             None => self.keep_going(Thread::Host(tid)),
         }
     }
 
     fn on_host_breakpoint(&mut self, tid: Tid, address: u64) -> Option<Reason> {
-        let changed = Some(address) == self.loader_hook && self.refresh_code();
+        let changed = self.image.sites.has(address, Owner::CodeLoader) && self.refresh_code();
         let reason = if changed && self.settings.stop_at_code_changes {
             Some(Reason::CodeChanged)
         } else if let Some(failure) = self.check_hip_call(tid, address) {
@@ -72,7 +70,11 @@ impl Process {
                 .then_some(Reason::Breakpoint(address))
         };
         // A client steps past its own breakpoints itself, unless ours is there too.
-        let is_ours = Some(address) == self.loader_hook || self.points.hip_errors.uses(address);
+        let is_ours = self
+            .image
+            .sites
+            .owners(address)
+            .any(|it| it != Owner::Client);
         if reason != Some(Reason::Breakpoint(address)) || is_ours {
             self.host
                 .control(|tracee| tracee.pass_breakpoint(tid, address));
@@ -81,26 +83,9 @@ impl Process {
     }
 
     pub(super) fn is_in_step_range(&self, thread: Thread) -> bool {
-        match self.run.plan.action(self.id(thread)) {
+        match self.scheduler.planned(thread) {
             Some(Action::StepOutOf(range)) => self.pc(thread).is_some_and(|pc| range.contains(&pc)),
             Some(Action::Continue | Action::Step) | None => false,
         }
-    }
-
-    /// The old program took its GPU state and every address with it.
-    fn on_exec(&mut self) {
-        self.gpu = None;
-        self.catalog = Catalog::default();
-        self.loader_hook = None;
-        self.points = Points {
-            source: std::mem::take(&mut self.points.source),
-            ..Points::default()
-        };
-        self.pending.clear();
-        self.focus.clear();
-        self.parked.clear();
-        self.calls.clear();
-        self.reported_signals.clear();
-        self.attach_gpu();
     }
 }

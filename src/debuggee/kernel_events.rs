@@ -3,11 +3,11 @@
 //! Breakpoints count the waves in and out: one at each kernel's entry, one at each `s_endpgm`.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::Range;
+use std::collections::{HashMap, HashSet};
 
 use wavestub_kfd::QueueId;
 
+use super::sites::Owner;
 use super::{Condition, Error, Process, Thread, Verdict};
 use crate::gpu::{Dispatch, Lane, Wave, WaveId};
 use crate::symbols::{KernelPattern, ObjectId};
@@ -47,57 +47,36 @@ struct Running {
     live: HashSet<WaveId>,
 }
 
+/// The dispatches whose waves are being counted.
 #[derive(Default)]
-pub(super) struct KernelEvents {
-    on: bool,
-    entries: BTreeSet<u64>,
-    ends: BTreeSet<u64>,
+pub(super) struct Dispatches {
     running: HashMap<Key, Running>,
     /// Those that began before we looked, so that their waves cannot be counted.
     earlier: HashSet<Key>,
 }
 
-impl KernelEvents {
-    /// Whether it needs the breakpoint at this address.
-    pub fn uses(&self, address: u64) -> bool {
-        self.entries.contains(&address) || self.ends.contains(&address)
-    }
-
-    /// The code in this range has been unloaded.
-    pub fn forget_range(&mut self, range: &Range<u64>) {
-        self.entries.retain(|address| !range.contains(address));
-        self.ends.retain(|address| !range.contains(address));
-    }
-}
-
 impl Process {
-    pub fn kernel_events(&self) -> bool {
-        self.points.kernel_events.on
-    }
-
     /// Chooses whether the start and the end of each kernel are told.
-    pub fn set_kernel_events(&mut self, on: bool) -> Result<(), Error> {
-        if on == self.kernel_events() {
-            return Ok(());
-        }
+    pub(super) fn follow_kernels(&mut self, on: bool) -> Result<(), Error> {
         self.gpu_mut()?;
-        let events = KernelEvents {
-            on,
+        self.image.dispatches = Dispatches {
+            running: HashMap::new(),
             earlier: self.waves().filter_map(key).collect(),
-            ..KernelEvents::default()
         };
-        let old = std::mem::replace(&mut self.points.kernel_events, events);
-        for &address in old.entries.union(&old.ends) {
-            self.unplant_if_unused(address);
-        }
-        for id in self.catalog.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            self.plant_kernel_events(id);
+        if on {
+            self.object_ids()
+                .into_iter()
+                .for_each(|id| self.trap_kernels(id));
+        } else {
+            self.unplant_all(Owner::KernelEntry);
+            self.unplant_all(Owner::KernelEnd);
         }
         Ok(())
     }
 
-    pub(super) fn plant_kernel_events(&mut self, id: ObjectId) {
-        let Some(loaded) = self.catalog.get(id).filter(|_| self.kernel_events()) else {
+    /// Plants a trap at the entry and at each end of an object's kernels.
+    pub(super) fn trap_kernels(&mut self, id: ObjectId) {
+        let Some(loaded) = self.image.catalog.get(id) else {
             return;
         };
         let (mut entries, mut ends) = (Vec::new(), Vec::new());
@@ -106,25 +85,28 @@ impl Process {
             let exits = loaded.object.exits(kernel).into_iter();
             ends.extend(exits.map(|address| loaded.bias.load(address)));
         }
-        for &address in entries.iter().chain(&ends) {
-            self.with_gpu(|gpu| gpu.insert_breakpoint(address));
-        }
-        self.points.kernel_events.entries.extend(entries);
-        self.points.kernel_events.ends.extend(ends);
+        self.plant_in_gpu(Owner::KernelEntry, &entries);
+        self.plant_in_gpu(Owner::KernelEnd, &ends);
     }
 
     /// Counts a wave that has met a breakpoint.
-    pub(super) fn note_kernel_event(&mut self, id: WaveId, address: u64) -> Option<()> {
-        let events = &mut self.points.kernel_events;
-        let wave = self.gpu.as_ref()?.wave(id).ok()?;
+    pub(super) fn count_wave(&mut self, id: WaveId, address: u64) -> Option<()> {
+        let [is_entry, is_end] =
+            [Owner::KernelEntry, Owner::KernelEnd].map(|it| self.image.sites.has(address, it));
+        let events = &mut self.image.dispatches;
+        let wave = self.image.gpu.as_ref()?.wave(id).ok()?;
         let (key, dispatch) = (key(wave)?, wave.dispatch()?);
-        if !events.uses(address) || events.earlier.contains(&key) {
+        if !(is_entry || is_end) || events.earlier.contains(&key) {
             return None;
         }
         let mut news = None;
-        if events.entries.contains(&address) {
+        if is_entry {
             let running = events.running.entry(key).or_insert_with(|| {
-                let kernel = self.catalog.function_name(address).unwrap_or_default();
+                let kernel = self
+                    .image
+                    .catalog
+                    .function_name(address)
+                    .unwrap_or_default();
                 let name = format!("kernel {kernel} (queue {}, dispatch {})", key.0, key.1);
                 let ([x, y, z], [a, b, c]) = (dispatch.workgroups(), dispatch.workgroup_size);
                 news = Some(format!(
@@ -140,28 +122,27 @@ impl Process {
                 running.to_come = running.to_come.saturating_sub(1);
             }
         }
-        if events.ends.contains(&address) {
+        if is_end {
             events.running.get_mut(&key)?.live.remove(&id);
         }
-        self.notices.extend(news);
+        news.into_iter().for_each(|text| self.notices.add(text));
         self.tell_ended_kernels();
         Some(())
     }
 
     /// Counts out the waves that ended in some other way, such as by a step.
-    pub(super) fn settle_kernel_events(&mut self) {
-        let Some(gpu) = &self.gpu else { return };
-        for running in self.points.kernel_events.running.values_mut() {
+    pub(super) fn count_out_ended_waves(&mut self) {
+        let Some(gpu) = &self.image.gpu else { return };
+        for running in self.image.dispatches.running.values_mut() {
             running.live.retain(|&id| gpu.wave(id).is_ok());
         }
         self.tell_ended_kernels();
     }
 
     fn tell_ended_kernels(&mut self) {
-        let running = &mut self.points.kernel_events.running;
+        let running = &mut self.image.dispatches.running;
         let ended = running.extract_if(|_, kernel| kernel.to_come == 0 && kernel.live.is_empty());
-        self.notices
-            .extend(ended.map(|(_, kernel)| format!("{} ended", kernel.name)));
+        ended.for_each(|(_, kernel)| self.notices.add(format!("{} ended", kernel.name)));
     }
 }
 

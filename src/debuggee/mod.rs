@@ -4,6 +4,7 @@
 //! and, at an event, stops everything. Events that come together stay pending, and later resumes
 //! report them before anything runs, so none is lost.
 
+mod breakpoints;
 mod calls;
 mod code;
 mod code_targets;
@@ -13,15 +14,21 @@ mod cores;
 mod describe;
 mod dormant;
 mod hip_errors;
-mod hold;
 mod host_events;
+mod image;
 mod kernel_events;
-mod lead;
-mod points;
+mod notices;
+mod options;
+mod places;
 mod process;
+mod reporting;
+mod scheduler;
 mod settings;
+mod sites;
+mod stops;
 mod thread;
 mod unattended;
+mod watches;
 mod wave_events;
 
 use std::collections::BTreeMap;
@@ -35,10 +42,12 @@ use wavestub_arch::Target;
 pub use condition::{Condition, Verdict};
 pub use hip_errors::OnHipError;
 pub use kernel_events::FirstOfDispatch;
-pub use points::{Autostep, SourceBreakpoint, WatchTarget};
+pub use options::Options;
+pub use places::{Autostep, SourceBreakpoint};
 pub use process::Process;
 pub use settings::Settings;
 pub use thread::{Action, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
+pub use watches::WatchTarget;
 
 use crate::gpu;
 use crate::host::{HostError, Launch, Pid, Signal, Signals, Tracee};
@@ -54,6 +63,8 @@ pub enum Error {
     NoGpu,
     #[error("a core file cannot be run or changed")]
     Dumped,
+    #[error("a wave has no signal handlers, so it cannot be given {0}: nothing was resumed")]
+    SignalForWave(Signal),
 }
 
 /// What ended a [`Debuggee::sleep`].
@@ -72,6 +83,8 @@ pub struct Debuggee {
     signals: Signals,
     longest_sleep: Option<Duration>,
     processes: BTreeMap<Pid, Process>,
+    /// What each process starts with.
+    pub options: Options,
     /// Processes that we have detached from, and whether we started each. One whose first thread
     /// had ended stays ours to collect either way.
     released: Vec<(Pid, bool)>,
@@ -97,6 +110,7 @@ impl Debuggee {
             signals,
             longest_sleep,
             processes: BTreeMap::new(),
+            options: Options::default(),
             released: Vec::new(),
             running: false,
             interrupted: false,
@@ -105,12 +119,22 @@ impl Debuggee {
 
     /// Starts a program, stopped before its first instruction.
     pub fn launch(&mut self, launch: &Launch, settings: Settings) -> Result<Pid, Error> {
-        Ok(self.add(Process::live(Tracee::launch(launch)?, false, settings)))
+        Ok(self.add(Process::live(
+            Tracee::launch(launch)?,
+            false,
+            settings,
+            self.options,
+        )))
     }
 
     /// Stops a running process and its waves.
     pub fn attach(&mut self, pid: Pid, settings: Settings) -> Result<Pid, Error> {
-        Ok(self.add(Process::live(Tracee::attach(pid)?, true, settings)))
+        Ok(self.add(Process::live(
+            Tracee::attach(pid)?,
+            true,
+            settings,
+            self.options,
+        )))
     }
 
     /// Opens the core files of one process. `program` helps where they do not name it.
@@ -266,8 +290,22 @@ impl Debuggee {
     pub fn take_notices(&mut self) -> Vec<String> {
         self.processes
             .values_mut()
-            .flat_map(|process| process.notices.drain(..))
+            .flat_map(|process| process.notices.take())
             .collect()
+    }
+
+    /// Writes that text to the daemon's log instead, for when no packet can carry it.
+    pub fn log_notices(&mut self) {
+        self.processes
+            .values_mut()
+            .for_each(|process| process.notices.log());
+    }
+
+    /// The client has gone: nothing that it asked for may trouble a program or the next client.
+    pub fn forget_client(&mut self) {
+        self.halt();
+        self.options = self.options.without_client();
+        self.processes.values_mut().for_each(Process::forget_client);
     }
 
     /// Lets a process run on by itself, with nothing of ours left in it.

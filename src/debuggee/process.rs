@@ -1,18 +1,21 @@
 //! One process: its host side, its GPUs and their code, and access to them while it is stopped.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Once;
 
-use wavestub_arch::Target;
+use wavestub_arch::{Target, instruction};
 
 use super::calls::Call;
-use super::control::Run;
-use super::lead::LeadHistory;
-use super::points::Points;
-use super::{Error, Reason, Settings, Stop, Thread, ThreadId};
+use super::image::Image;
+use super::notices::Notices;
+use super::places::Places;
+use super::scheduler::Scheduler;
+use super::sites::Owner;
+use super::stops::Stops;
+use super::{Error, Options, Reason, Settings, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
-use crate::host::{Dump, Exit, Fork, HostError, HostState, Pid, Signal, Tid, Tracee};
-use crate::symbols::Catalog;
+use crate::host::{Dump, Fork, HostError, HostState, Pid, Tid, Tracee};
+use crate::symbols::{Catalog, ObjectId};
 
 pub(super) enum Host {
     Live(Tracee),
@@ -20,6 +23,13 @@ pub(super) enum Host {
 }
 
 impl Host {
+    fn state(&self) -> &dyn HostState {
+        match self {
+            Self::Live(tracee) => tracee,
+            Self::Dumped(dump) => dump,
+        }
+    }
+
     /// Does something that only matters to a live process.
     pub fn control<T: Default>(&mut self, act: impl FnOnce(&mut Tracee) -> T) -> T {
         match self {
@@ -29,108 +39,120 @@ impl Host {
     }
 }
 
+/// It joins the parts below, and does the I/O that they decide on.
 pub struct Process {
     pub(super) host: Host,
-    pub(super) gpu: Option<Gpu>,
-    pub(super) catalog: Catalog,
-    pub settings: Settings,
     attached: bool,
-    /// The host function that the runtime calls around each change of its code objects.
-    pub(super) loader_hook: Option<u64>,
-    pub(super) points: Points,
-    /// Stops that have happened and have not been reported. Their threads stay stopped.
-    pub(super) pending: BTreeMap<Thread, Reason>,
-    /// The signal or GPU exception that was last reported, until the next resume.
-    pub(super) exception: Option<Stop>,
-    /// The signals that threads were reported at, each until its thread runs.
-    pub(super) reported_signals: BTreeMap<Tid, Signal>,
+    pub(super) image: Image,
+    /// The options that are in effect.
+    pub(super) options: Options,
+    pub settings: Settings,
+    pub(super) places: Places,
+    pub(super) stops: Stops,
+    pub(super) scheduler: Scheduler,
     pub(super) calls: BTreeMap<Tid, Call>,
-    /// Threads that stay stopped whatever a plan says, and keep their pending stops.
-    pub parked: BTreeSet<Thread>,
-    pub(super) exit: Option<Exit>,
-    pub(super) run: Run,
-    pub(super) lead_history: LeadHistory,
-    /// The lane in focus, for waves where it has been chosen.
-    pub(super) focus: HashMap<WaveId, Lane>,
-    pub(super) notices: Vec<String>,
+    /// Stepped waves in a stretch of code where `exec` does not say which lanes are on.
+    pub(super) in_whole_wave_mode: BTreeSet<WaveId>,
+    /// Whether the last round of work did anything, so that another is due at once.
+    pub(super) is_busy: bool,
+    pub(super) notices: Notices,
     /// Grows whenever a register or memory may have changed.
     pub(super) epoch: u64,
 }
 
 impl Process {
-    pub(super) fn new(host: Host, settings: Settings) -> Self {
+    pub(super) fn new(host: Host, attached: bool, settings: Settings) -> Self {
         Self {
+            scheduler: Scheduler::new(host.state().pid()),
             host,
-            gpu: None,
-            catalog: Catalog::default(),
+            attached,
+            image: Image::default(),
+            options: Options::default(),
             settings,
-            attached: true,
-            loader_hook: None,
-            points: Points::default(),
-            pending: BTreeMap::new(),
-            exception: None,
-            reported_signals: BTreeMap::new(),
+            places: Places::default(),
+            stops: Stops::default(),
             calls: BTreeMap::new(),
-            parked: BTreeSet::new(),
-            exit: None,
-            run: Run::default(),
-            lead_history: LeadHistory::default(),
-            focus: HashMap::new(),
-            notices: Vec::new(),
+            in_whole_wave_mode: BTreeSet::new(),
+            is_busy: false,
+            notices: Notices::default(),
             epoch: 0,
         }
     }
 
-    pub(super) fn live(tracee: Tracee, attached: bool, settings: Settings) -> Self {
-        let mut process = Self {
-            attached,
-            ..Self::new(Host::Live(tracee), settings)
-        };
+    pub(super) fn live(
+        tracee: Tracee,
+        attached: bool,
+        settings: Settings,
+        options: Options,
+    ) -> Self {
+        let mut process = Self::new(Host::Live(tracee), attached, settings);
         process.attach_gpu();
         process.halt();
+        process.impose_options(options);
         process
     }
 
     /// Makes a process of a child that has been reported.
     pub(super) fn adopt(&mut self, fork: Fork) -> Option<Self> {
         let tracee = self.tracee().ok()?.adopt(fork.child)?;
-        let mut child = Self {
-            attached: self.attached,
-            ..Self::new(Host::Live(tracee), self.settings.clone())
-        };
+        let mut child = Self::new(Host::Live(tracee), self.attached, self.settings.clone());
         if fork.is_vfork {
-            // It may only exec or end, so its GPU side can wait for the exec.
-            child.points.client = self.points.client.clone();
-            child.points.client.retain(|at, _| !self.is_gpu_code(*at));
-        } else if self.gpu.is_some() {
-            child.attach_gpu();
+            // It may only exec or end, so its GPU side and its options can wait for the exec.
+            child.options = self.options;
+            child.image.conditions = self.image.conditions.clone();
+            for address in self.host_breakpoints() {
+                child.image.sites.claim(address, Owner::Client);
+            }
+        } else {
+            if self.image.gpu.is_some() {
+                child.attach_gpu();
+            }
+            child.impose_options(self.options);
         }
         Some(child)
     }
 
+    /// The old program took its GPU state and every address with it.
+    pub(super) fn on_exec(&mut self) {
+        (self.image, self.stops) = (Image::default(), Stops::default());
+        self.scheduler.on_exec();
+        self.calls.clear();
+        self.attach_gpu();
+        let options = std::mem::take(&mut self.options);
+        self.impose_options(options);
+    }
+
     /// The client has gone: nothing that it asked for may trouble the program or the next client.
-    pub fn forget_client(&mut self) {
+    pub(super) fn forget_client(&mut self) {
         self.unwind_calls();
-        self.remove_all_points();
-        self.settings.forget_client();
-        self.parked.clear();
-        self.pending
-            .retain(|_, it| !matches!(it, Reason::Forked(_) | Reason::VforkDone));
+        self.unplant_all(Owner::Client);
+        self.image.conditions.clear();
+        self.delete_source_breakpoints();
+        self.wake_all();
+        if let Err(error @ Error::Gpu(_)) = self.clear_autosteps() {
+            log::info!("cannot clear the autosteps: {error}");
+        }
+        while let Some(&watch) = self.image.watches.keys().next() {
+            self.remove_watch(watch);
+        }
+        self.impose_options(self.options.without_client());
+        self.settings = Settings::default();
+        self.scheduler.unpark_all();
+        (self.stops).retain(|_, it| !matches!(it.reason, Reason::Forked(_) | Reason::VforkDone));
         self.host.control(Tracee::disown_children);
     }
 
     /// Starts to debug the GPU side. Whatever goes wrong, the host side stays debuggable.
-    pub(super) fn attach_gpu(&mut self) {
+    fn attach_gpu(&mut self) {
         match Gpu::attach(nix::unistd::Pid::from_raw(self.pid().0)) {
-            Ok(gpu) => self.gpu = Some(gpu),
+            Ok(gpu) => self.image.gpu = Some(gpu),
             // The client's user may well be debugging a host program.
             Err(error @ crate::gpu::Error::NoDevice) => {
                 static SAID: Once = Once::new();
-                return SAID.call_once(|| log::warn!("{error}; debugging the host only"));
+                SAID.call_once(|| log::warn!("{error}; debugging the host only"));
             }
-            Err(error) => return self.warn(format!("{error}; debugging the host only")),
+            Err(error) => self.warn(format!("{error}; debugging the host only")),
         }
-        self.apply_settings();
     }
 
     /// Does something on the GPU side whose failure can only be told to the user.
@@ -139,24 +161,14 @@ impl Process {
         act: impl FnOnce(&mut Gpu) -> crate::gpu::Result<T>,
     ) -> Option<T> {
         // The host side reports an exit, which may come at any moment.
-        act(self.gpu.as_mut()?)
+        act(self.image.gpu.as_mut()?)
             .map_err(|error| (!error.is_process_gone()).then(|| self.warn(error.to_string())))
             .ok()
     }
 
     /// Tells both the client's user and whoever watches the daemon.
     pub fn warn(&mut self, text: String) {
-        if !self.notices.contains(&text) {
-            log::warn!("{text}");
-        }
-        self.tell(text);
-    }
-
-    /// Tells the client's user, once, at the next resume or stop.
-    pub(super) fn tell(&mut self, text: String) {
-        if !self.notices.contains(&text) {
-            self.notices.push(text);
-        }
+        self.notices.warn(text);
     }
 
     pub fn pid(&self) -> Pid {
@@ -191,10 +203,7 @@ impl Process {
     }
 
     pub fn host(&self) -> &dyn HostState {
-        match &self.host {
-            Host::Live(tracee) => tracee,
-            Host::Dumped(dump) => dump,
-        }
+        self.host.state()
     }
 
     /// The host side, to change it.
@@ -212,7 +221,8 @@ impl Process {
 
     /// The targets of its GPUs.
     pub fn targets(&self) -> Vec<&'static Target> {
-        self.gpu
+        self.image
+            .gpu
             .iter()
             .flat_map(Gpu::agents)
             .filter_map(|agent| agent.target)
@@ -220,17 +230,20 @@ impl Process {
     }
 
     pub fn gpu(&self) -> Result<&Gpu, Error> {
-        self.gpu.as_ref().ok_or(Error::NoGpu)
+        self.image.gpu.as_ref().ok_or(Error::NoGpu)
     }
 
     /// The GPU side, to change it, with the symbols that say where things are.
     pub fn gpu_mut(&mut self) -> Result<(&mut Gpu, &Catalog), Error> {
         self.epoch += 1;
-        Ok((self.gpu.as_mut().ok_or(Error::NoGpu)?, &self.catalog))
+        Ok((
+            self.image.gpu.as_mut().ok_or(Error::NoGpu)?,
+            &self.image.catalog,
+        ))
     }
 
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        &self.image.catalog
     }
 
     /// A number that grows whenever a register or memory may have changed, for caches to check.
@@ -244,12 +257,13 @@ impl Process {
 
     /// Every wave, oldest first.
     pub fn waves(&self) -> impl Iterator<Item = &Wave> {
-        self.gpu.iter().flat_map(Gpu::waves)
+        self.image.waves()
     }
 
     /// The lane whose variables the user sees.
     pub fn focus(&self, wave: &Wave) -> Lane {
-        self.focus
+        self.image
+            .focus
             .get(&wave.id())
             .copied()
             .unwrap_or_else(|| wave.focus())
@@ -264,7 +278,7 @@ impl Process {
     }
 
     pub fn set_focus(&mut self, wave: WaveId, lane: Lane) {
-        self.focus.insert(wave, lane);
+        self.image.focus.insert(wave, lane);
     }
 
     /// Reads as much as can be read, as the program would see it: with no breakpoints.
@@ -273,7 +287,7 @@ impl Process {
         if length == 0 && !bytes.is_empty() {
             return Err(HostError::Memory(address).into());
         }
-        if let Some(gpu) = &self.gpu {
+        if let Some(gpu) = &self.image.gpu {
             length = gpu.reveal(address, &mut bytes[..length])?;
             gpu.mask_breakpoints(address, &mut bytes[..length]);
         }
@@ -283,7 +297,7 @@ impl Process {
     /// Writes memory. Breakpoints in it stay, over the new bytes.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         let is_hidden = |gpu: &Gpu| gpu.hides(address, bytes.len());
-        if self.is_gpu_code(address) || self.gpu.as_ref().is_some_and(is_hidden) {
+        if self.is_gpu_code(address) || self.image.gpu.as_ref().is_some_and(is_hidden) {
             return Ok(self.gpu_mut()?.0.write_global(address, bytes)?);
         }
         Ok(self.tracee()?.write(address, bytes)?)
@@ -291,14 +305,25 @@ impl Process {
 
     /// Whether the address lies in a loaded code object.
     pub fn is_gpu_code(&self, address: u64) -> bool {
-        self.gpu
-            .as_ref()
-            .is_some_and(|gpu| gpu.code_object_at(address).is_some())
+        self.image.is_gpu_code(address)
+    }
+
+    /// The bytes at a wave's pc, which are enough for any instruction; none if they cannot be read.
+    pub(super) fn code_at(&self, pc: u64) -> Vec<u8> {
+        let mut code = vec![0; instruction::MAX_BYTES];
+        let length = self.read(pc, &mut code).unwrap_or(0);
+        code.truncate(length);
+        code
+    }
+
+    /// The code objects that have symbols.
+    pub(super) fn object_ids(&self) -> Vec<ObjectId> {
+        self.image.catalog.iter().map(|(id, _)| id).collect()
     }
 
     /// For when no client is going to say what becomes of the signals that it was told of.
     pub(super) fn deliver_reported_signals(&mut self) {
-        for (tid, signal) in std::mem::take(&mut self.reported_signals) {
+        for (tid, signal) in self.stops.take_reported_signals() {
             if !self.settings.withheld_signals.contains(&signal) {
                 self.host.control(|tracee| tracee.deliver(tid, signal));
             }
@@ -306,11 +331,11 @@ impl Process {
     }
 
     pub(super) fn detach(&mut self) {
-        self.gpu = None;
+        self.image.gpu = None;
         self.unwind_calls();
         self.deliver_reported_signals();
-        for (thread, reason) in std::mem::take(&mut self.pending) {
-            if let (Thread::Host(tid), Reason::Signal(signal)) = (thread, reason) {
+        for (thread, reason) in self.stops.pending_on_hosts() {
+            if let (Thread::Host(tid), &Reason::Signal(signal)) = (thread, reason) {
                 self.host.control(|tracee| tracee.deliver(tid, signal));
             }
         }
@@ -319,6 +344,6 @@ impl Process {
 
     pub(super) fn kill(&mut self) {
         self.host.control(Tracee::kill);
-        self.gpu = None;
+        self.image.gpu = None;
     }
 }

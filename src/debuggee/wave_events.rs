@@ -1,8 +1,10 @@
 //! Decides, for each thing that the GPU reports, whether it is a stop or the wave goes on.
 
-use wavestub_arch::effect::Effect;
-use wavestub_arch::instruction;
+use std::time::Instant;
 
+use wavestub_arch::effect::Effect;
+
+use super::stops::Pending;
 use super::{Action, Process, Reason, Thread};
 use crate::gpu::{self, Event, Lane, StopReason, Wave, WaveId};
 use crate::host::Signal;
@@ -13,15 +15,15 @@ impl Process {
             Event::RuntimeLoaded { r_brk } => self.on_runtime(Some(r_brk)),
             Event::RuntimeUnloaded => self.on_runtime(None),
             Event::WaveStopped(id) => {
-                self.run.owe_resume();
+                self.scheduler.owe_resume();
                 match self.on_wave_stop(id) {
-                    Some(reason) => drop(self.pending.insert(Thread::Wave(id), reason)),
+                    Some(pending) => self.stops.add_pending(Thread::Wave(id), pending),
                     None => self.keep_going(Thread::Wave(id)),
                 }
             }
             Event::WaveEnded(id) => {
-                self.focus.remove(&id);
-                self.pending.insert(Thread::Wave(id), Reason::WaveEnded);
+                self.image.focus.remove(&id);
+                self.stops.add(Thread::Wave(id), Reason::WaveEnded);
             }
             Event::BarrierCrossed { wave, moved } => self.on_barrier_crossed(wave, &moved),
             Event::Fault(fault) => {
@@ -33,7 +35,7 @@ impl Process {
                     .map(Thread::Host)
                     .find(|t| !self.is_pending(*t));
                 match free {
-                    Some(thread) => drop(self.pending.insert(thread, reason)),
+                    Some(thread) => self.stops.add(thread, reason),
                     None => self.warn(fault.to_string()),
                 }
             }
@@ -41,26 +43,28 @@ impl Process {
         }
     }
 
-    pub(super) fn on_wave_stop(&mut self, id: WaveId) -> Option<Reason> {
+    pub(super) fn on_wave_stop(&mut self, id: WaveId) -> Option<Pending> {
         let wave = self.wave(id).ok()?;
         let (stop, pc) = (wave.stop()?, wave.pc());
         let (reason, lane) = match &stop.reason {
             StopReason::Step if self.step_goes_on(wave) => return None,
-            StopReason::Step => return Some(Reason::Stepped),
+            StopReason::Step => {
+                return Some(Pending {
+                    reason: Reason::Stepped,
+                    hit: None,
+                });
+            }
             StopReason::Breakpoint => {
                 if self.wakes_object(id, pc) {
                     return None;
                 }
-                let hit = self.wave_hit(id, pc)?;
-                self.lead_history.on_hit(id, pc);
-                hit
+                self.count_wave(id, pc);
+                return self
+                    .judge_hit(id, pc)
+                    .inspect(|_| self.scheduler.leads.on_hit(id, pc));
             }
             StopReason::Watchpoint(hit) => {
-                let (watch, _) = self
-                    .points
-                    .watches
-                    .iter()
-                    .find(|(_, watch)| *watch == hit)?;
+                let (watch, _) = self.image.watches.iter().find(|(_, watch)| *watch == hit)?;
                 (
                     Reason::Watch(*watch),
                     stop.lane.unwrap_or_else(|| self.likely_lane(wave)),
@@ -78,8 +82,8 @@ impl Process {
                 wave.focus(),
             ),
         };
-        self.focus.insert(id, lane);
-        Some(reason)
+        self.image.focus.insert(id, lane);
+        Some(Pending { reason, hit: None })
     }
 
     /// The lane that was in focus, if it is active, or else the first that is.
@@ -91,12 +95,12 @@ impl Process {
 
     fn step_goes_on(&self, wave: &Wave) -> bool {
         let thread = Thread::Wave(wave.id());
-        match self.run.plan.action(self.id(thread)) {
+        match self.scheduler.planned(thread) {
             Some(Action::Step | Action::Continue) | None => false,
             Some(Action::StepOutOf(_)) => {
                 let lane_is_on = is_active(wave, self.focus(wave))
-                    && !self.run.in_whole_wave_mode.contains(&wave.id());
-                self.is_in_step_range(thread) || (self.settings.follow_lane && !lane_is_on)
+                    && !self.in_whole_wave_mode.contains(&wave.id());
+                self.is_in_step_range(thread) || (self.options.follow_lane && !lane_is_on)
             }
         }
     }
@@ -104,35 +108,43 @@ impl Process {
     /// Orders one instruction of a wave.
     pub(super) fn step_wave(&mut self, id: WaveId) {
         let Ok(wave) = self.wave(id) else { return };
-        let (lane, effect) = (self.focus(wave), self.next_effect(wave));
-        self.focus.insert(id, lane);
+        let lane = self.focus(wave);
+        let effect = Effect::of(wave.family(), wave.lanes(), &self.code_at(wave.pc()));
+        self.image.focus.insert(id, lane);
         match effect.filter(Effect::writes_exec) {
-            Some(effect) if effect.overrides_exec() => drop(self.run.in_whole_wave_mode.insert(id)),
-            Some(_) => drop(self.run.in_whole_wave_mode.remove(&id)),
+            Some(effect) if effect.overrides_exec() => drop(self.in_whole_wave_mode.insert(id)),
+            Some(_) => drop(self.in_whole_wave_mode.remove(&id)),
             None => {}
         }
-        self.run.wave_actions.insert(id, gpu::Action::Step);
+        self.scheduler.order_wave(id, gpu::Action::Step);
         // Where the client lets the others run, they come to the barrier with no hit passed over.
-        if self.run.lead.as_ref().is_some_and(|lead| !lead.locked) && self.is_at_barrier(id) {
-            self.end_lead();
+        if self
+            .scheduler
+            .leads
+            .current()
+            .is_some_and(|lead| !lead.is_locked)
+            && self.is_at_barrier(id)
+        {
+            self.scheduler.leads.end(Instant::now());
             self.release();
         }
     }
 
-    fn next_effect(&self, wave: &Wave) -> Option<Effect> {
-        let mut code = [0; instruction::MAX_BYTES];
-        let length = self.read(wave.pc(), &mut code).ok()?;
-        Effect::of(wave.family(), wave.lanes(), &code[..length])
+    pub(super) fn is_at_barrier(&self, wave: WaveId) -> bool {
+        self.image
+            .gpu
+            .as_ref()
+            .is_some_and(|gpu| gpu.at_barrier(wave))
     }
 
     fn on_barrier_crossed(&mut self, wave: WaveId, moved: &[WaveId]) {
         for other in moved {
-            self.pending.remove(&Thread::Wave(*other));
+            self.stops.remove(Thread::Wave(*other));
         }
         if !moved.is_empty() {
             let others = moved.len();
             let noun = if others == 1 { "wave" } else { "waves" };
-            self.tell(format!(
+            self.notices.tell(format!(
                 "wave {} waited at a barrier, so {others} other {noun} of its workgroup ran up to it, \
                  passing any breakpoints",
                 wave.0
@@ -141,6 +153,6 @@ impl Process {
     }
 }
 
-pub(super) fn is_active(wave: &Wave, lane: Lane) -> bool {
+fn is_active(wave: &Wave, lane: Lane) -> bool {
     wave.exec() >> lane.0 & 1 == 1
 }

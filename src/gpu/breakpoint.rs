@@ -52,30 +52,28 @@ fn overlap(site: u64, address: u64, length: usize) -> impl Iterator<Item = (usiz
 }
 
 impl Gpu {
-    /// Makes every wave that reaches `address` stop.
-    pub fn insert_breakpoint(&mut self, address: u64) -> Result<()> {
-        self.while_suspended(|gpu| gpu.set_client_site(address, true))
+    /// Makes every wave that reaches one of `addresses` stop.
+    pub fn insert_breakpoints(&mut self, addresses: &[u64]) -> Result<()> {
+        self.set_client_sites(addresses, true)
     }
 
-    /// Like [`Self::insert_breakpoint`], with one suspension for all.
-    pub fn insert_breakpoints(&mut self, addresses: &[u64]) -> Result<()> {
-        self.while_suspended(|gpu| {
+    /// Removes the breakpoints at those of `addresses` that have one.
+    pub fn remove_breakpoints(&mut self, addresses: &[u64]) -> Result<()> {
+        self.set_client_sites(addresses, false)
+    }
+
+    fn set_client_sites(&mut self, addresses: &[u64], wanted: bool) -> Result<()> {
+        let changed = Vec::from_iter(
             addresses
                 .iter()
-                .try_for_each(|at| gpu.set_client_site(*at, true))
-        })
-    }
-
-    /// Removes the breakpoint at `address`, if there is one.
-    pub fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
-        if !self.has_breakpoint(address) {
+                .filter(|at| self.has_breakpoint(**at) != wanted),
+        );
+        if changed.is_empty() {
             return Ok(());
         }
-        self.while_suspended(|gpu| gpu.set_client_site(address, false))
-    }
-
-    fn set_client_site(&mut self, address: u64, wanted: bool) -> Result<()> {
-        self.edit_site(address, |site| site.client = wanted)
+        self.while_suspended(|gpu| {
+            (changed.into_iter()).try_for_each(|at| gpu.edit_site(*at, |site| site.client = wanted))
+        })
     }
 
     /// Whether the client has a breakpoint at `address`.

@@ -45,7 +45,7 @@ impl Faults {
 }
 
 impl Gpu {
-    /// Hands to the runtime the faults that were reported since the last resume.
+    /// Hands to the runtime the faults of no wave that have not been dismissed.
     pub fn forward_faults(&mut self) -> Result<()> {
         for fault in std::mem::take(&mut self.faults.withheld) {
             match fault {
@@ -164,11 +164,13 @@ impl Gpu {
         Ok(())
     }
 
-    /// Drops the faults that the client has resumed from without forwarding them.
+    /// Drops the faults of no wave that a poll has returned, without telling the runtime.
+    pub fn dismiss_faults(&mut self) {
+        (self.faults.withheld).retain(|fault| self.events.contains(&Event::Fault(*fault)));
+    }
+
+    /// Clears the page faults that neither a wave nor a withheld fault shows any more.
     pub(super) fn retire_faults(&mut self) -> Result<()> {
-        self.faults
-            .withheld
-            .retain(|fault| self.events.contains(&Event::Fault(*fault)));
         for agent in self.faults.pages.keys().copied().collect::<Vec<_>>() {
             let is_its = |fault: &Fault| matches!(fault, Fault::Page(on, _) if *on == agent);
             let shown = self

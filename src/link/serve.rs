@@ -157,9 +157,15 @@ impl Server {
                 log::warn!("process {pid} {exit}");
             } else if let Some(signal) = stop.signal().filter(|_| stop.is_fatal()) {
                 log::warn!("process {pid} got {signal}, and waits for a debugger");
+                debuggee
+                    .process(pid)
+                    .into_iter()
+                    .for_each(Process::log_exception);
                 self.running.retain(|other| *other != pid);
             } else if let (Some(signal), Ok(process)) = (stop.signal(), debuggee.process_mut(pid)) {
-                process.deliver(stop.id.thread, signal);
+                process
+                    .deliver(stop.id.thread, signal)
+                    .unwrap_or_else(|error| log::warn!("{error}"));
             }
         }
     }

@@ -24,7 +24,7 @@ pub use channel::Channel;
 pub use platform::{Address, Guest};
 pub use processes::{Defaults, Disabled};
 
-use crate::debuggee::{Debuggee, ThreadId};
+use crate::debuggee::{Debuggee, Settings, ThreadId};
 use crate::host::{Pid, Signal};
 use crate::view::{Client, View, ViewError};
 use channel::{ErrorForm, Incoming};
@@ -104,7 +104,7 @@ pub struct Session<'d> {
 
 impl<'d> Session<'d> {
     pub fn new(channel: Channel, debuggee: &'d mut Debuggee, defaults: &'d mut Defaults) -> Self {
-        defaults.settings.forget_client();
+        defaults.settings = Settings::default();
         Self {
             channel,
             view: View::new(debuggee),

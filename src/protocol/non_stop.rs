@@ -25,7 +25,7 @@ impl Session<'_> {
             self.non_stop = on.then(NonStop::default);
             self.view.current_stop();
             for pid in self.debuggee().pids() {
-                self.debuggee().process_mut(pid)?.parked.clear();
+                self.debuggee().process_mut(pid)?.unpark_all();
             }
             for id in self.view.threads().into_iter().filter(|_| on) {
                 self.view.park(id);
@@ -98,8 +98,8 @@ impl Session<'_> {
     /// Moves the debuggee along, and tells the client if it has stops to fetch.
     pub(super) fn notify_stops(&mut self) {
         let polled = self.view.poll();
-        // These are in the daemon's log.
-        self.debuggee().take_notices();
+        // No packet can carry text here.
+        self.debuggee().log_notices();
         match polled {
             Ok(Some(report)) => self.queue_stop(&report),
             Ok(None) => {}

@@ -76,6 +76,7 @@ impl Session<'_> {
         } = self.defaults.clone();
         let launched = self.debuggee().launch(&launch, settings);
         let pid = self.begin(launched)?;
+        self.view.show_new_program(pid)?;
         let program = launch.command[0].as_bytes().escape_ascii();
         log::warn!(target: crate::PLAIN, "Process {program} created; pid = {pid}");
         let report = self.view.first_stop(pid)?;

@@ -40,9 +40,14 @@ impl Session<'_> {
             return Err(Refusal::NoThread);
         }
         for (id, signal) in deliveries {
-            self.debuggee()
+            if let Err(error) = self
+                .debuggee()
                 .process_mut(id.pid)?
-                .deliver(id.thread, signal);
+                .deliver(id.thread, signal)
+            {
+                self.view.refuse_to_run(&error);
+                return Ok(None);
+            }
         }
         self.view.resume(plan)?;
         Ok(None)
@@ -99,7 +104,7 @@ impl Session<'_> {
         if let Some(signal) = self.signal(number)? {
             self.debuggee()
                 .process_mut(id.pid)?
-                .deliver(id.thread, signal);
+                .deliver(id.thread, signal)?;
         }
         Ok(())
     }

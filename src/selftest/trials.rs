@@ -11,7 +11,7 @@ use super::session::Session;
 use super::subject::RIGHT;
 use super::{Checks, LANE, Outcome, cell};
 use crate::api::{Event, Space};
-use crate::debuggee::Autostep;
+use crate::debuggee::{Autostep, Options};
 use crate::gpu::{Agent, Lane, Stop, WaveId};
 
 /// The work-items that meet at the barrier.
@@ -151,7 +151,10 @@ fn fault(mut session: Session, trial: Trial) -> Outcome<Verdict> {
         Trial::PreciseFault if by_stepping => {
             process.add_autostep(Autostep::From("stray".parse()?))?
         }
-        Trial::PreciseFault => process.set_precise_memory(true)?,
+        Trial::PreciseFault => drop(process.set_options(Options {
+            precise_memory: true,
+            ..process.options()
+        })?),
         _ => {}
     }
     let event = session.begin()?;

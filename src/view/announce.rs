@@ -56,6 +56,8 @@ pub(super) struct Announcer {
     last_change: (Change, u64),
     /// The loaded objects that gdb has put a breakpoint in.
     with_breakpoints: HashMap<ObjectId, Loaded>,
+    /// The addresses of each object that gdb's watchpoints may refer to.
+    with_watchpoints: HashMap<ObjectId, Range<u64>>,
     /// The placeholder for the object that was unregistered last.
     successor: Option<ObjectId>,
 }
@@ -73,6 +75,7 @@ impl Announcer {
             next_entry: ENTRIES,
             last_change: (Change::None, 0),
             with_breakpoints: HashMap::new(),
+            with_watchpoints: HashMap::new(),
             successor: None,
         };
         if client == Client::Gdb {
@@ -105,6 +108,19 @@ impl Announcer {
         }
     }
 
+    /// gdb 13 crashes if the object that a watchpoint's expression refers to is unregistered. So
+    /// the one at this address stays after its unloading, until its addresses are used again.
+    pub fn note_watchpoint(&mut self, process: &Process, address: u64) {
+        let holds = |(_, loaded): &(_, &Loaded)| loaded.range().contains(&address);
+        let found = process
+            .catalog()
+            .iter()
+            .find(holds)
+            .filter(|_| self.client == Client::Gdb);
+        self.with_watchpoints
+            .extend(found.map(|(id, loaded)| (id, loaded.range())));
+    }
+
     /// Makes one change that the client has yet to hear of. Returns whether there was any.
     pub fn announce_next(&mut self, process: &mut Process) -> bool {
         while let Some((key, loaded)) = self.next_difference(process) {
@@ -131,8 +147,15 @@ impl Announcer {
         {
             return Some((Key::Placeholder(id), Some(loaded.clone())));
         }
+        let is_reused = |old: &Range<u64>| {
+            catalog
+                .iter()
+                .any(|(_, new)| new.range().start < old.end && old.start < new.range().end)
+        };
         let is_gone = |key: &&Key| match key {
-            Key::Real(id) | Key::Part(id, _) => catalog.get(*id).is_none(),
+            Key::Real(id) | Key::Part(id, _) => {
+                catalog.get(*id).is_none() && self.with_watchpoints.get(id).is_none_or(is_reused)
+            }
             Key::Placeholder(id) => self.placeholders.catalog().get(*id).is_none(),
         };
         if let Some(key) = known.keys().find(is_gone) {

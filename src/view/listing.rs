@@ -34,10 +34,26 @@ pub fn thread_from_number(number: u64) -> Thread {
     }
 }
 
-pub(super) struct Listing {
+/// Which waves the user wants to be shown as threads.
+#[derive(Clone)]
+pub(super) struct Selection {
     pub limit: usize,
     /// The waves that are listed besides the wanted ones.
     filter: Filter,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self {
+            limit: DEFAULT_LIMIT,
+            filter: Filter::default(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub selection: Selection,
     waves: BTreeSet<WaveId>,
     /// Listed waves that had an event or were asked for, the latest last. They are the last to go.
     wanted: VecDeque<WaveId>,
@@ -49,21 +65,14 @@ pub(super) struct Listing {
     pub lifted: BTreeSet<u64>,
 }
 
-impl Default for Listing {
-    fn default() -> Self {
+impl Listing {
+    pub fn new(selection: Selection) -> Self {
         Self {
-            limit: DEFAULT_LIMIT,
-            filter: Filter::default(),
-            waves: BTreeSet::new(),
-            wanted: VecDeque::new(),
-            ghost: None,
-            ghost_offset: 0,
-            lifted: BTreeSet::new(),
+            selection,
+            ..Self::default()
         }
     }
-}
 
-impl Listing {
     pub fn is_ghost(&self, thread: Thread) -> bool {
         self.ghost.is_some() && self.ghost == thread.wave()
     }
@@ -81,7 +90,7 @@ impl Listing {
 
     /// Starts the list afresh. The client cannot do without the wave that it is in.
     pub fn set_filter(&mut self, filter: Filter, current: Option<WaveId>) {
-        self.filter = filter;
+        self.selection.filter = filter;
         self.wanted = current.into_iter().collect();
         self.waves = current.into_iter().collect();
     }
@@ -92,17 +101,17 @@ impl Listing {
 
     /// Drops the waves that have ended, and brings the list as near to its limit as it can.
     pub fn refresh(&mut self, process: &Process) {
-        let mut passes = self.filter.test(process);
+        let mut passes = self.selection.filter.test(process);
         let wanted = &self.wanted;
         // The client is the only one that can resume a parked wave.
-        let is_parked = |id: &WaveId| process.parked.contains(&Thread::Wave(*id));
+        let is_parked = |id: &WaveId| process.is_parked(Thread::Wave(*id));
         let mut stays = |wave: &crate::gpu::Wave| {
             passes(wave) || is_parked(&wave.id()) || wanted.contains(&wave.id())
         };
         self.waves
             .retain(|id| process.wave(*id).is_ok_and(&mut stays));
         self.wanted.retain(|id| self.waves.contains(id));
-        while self.waves.len() > self.limit.max(1) {
+        while self.waves.len() > self.selection.limit.max(1) {
             let unwanted = self
                 .waves
                 .iter()
@@ -115,8 +124,8 @@ impl Listing {
             };
             self.waves.remove(&id);
         }
-        let mut all = self.filter.waves(process);
-        while self.waves.len() < self.limit
+        let mut all = self.selection.filter.waves(process);
+        while self.waves.len() < self.selection.limit
             && let Some(wave) = all.next()
         {
             self.waves.insert(wave.id());

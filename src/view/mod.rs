@@ -34,7 +34,7 @@ use crate::debuggee::{self, Debuggee, Process};
 use crate::host::{HostError, Pid};
 use announce::Announcer;
 use lens::Lens;
-use listing::Listing;
+use listing::{Listing, Selection};
 
 /// Why a client's request cannot be met.
 #[derive(Debug, thiserror::Error)]
@@ -76,10 +76,10 @@ struct Shown {
 }
 
 impl Shown {
-    fn new(process: &mut Process, client: Client) -> Self {
+    fn new(process: &mut Process, client: Client, selection: &Selection) -> Self {
         Self {
             lens: Rc::new(Lens::new(client)),
-            listing: Listing::default(),
+            listing: Listing::new(selection.clone()),
             announcer: Announcer::new(process, client),
             allocations: BTreeMap::new(),
         }
@@ -93,6 +93,8 @@ pub struct View<'d> {
     description: String,
     /// Made at first use, when it is known which client this is.
     shown: BTreeMap<Pid, Shown>,
+    /// Which waves are listed, in each process that is shown from now on.
+    selection: Selection,
     stops: stops::Stops,
     monitor: monitor::State,
 }
@@ -104,6 +106,7 @@ impl<'d> View<'d> {
             debuggee,
             client: Client::Gdb,
             shown: BTreeMap::new(),
+            selection: Selection::default(),
             stops: stops::Stops::default(),
             monitor: monitor::State::default(),
         }
@@ -140,9 +143,9 @@ impl<'d> View<'d> {
         Ok(())
     }
 
-    /// After an exec, gdb reads the list of code objects before it has found the hook library. So
-    /// it is to hear of each one.
-    fn show_new_program(&mut self, pid: Pid) -> Result<()> {
+    /// After a `run` or an exec, gdb reads the list of code objects before it has found the hook
+    /// library. So it is to hear of each one.
+    pub fn show_new_program(&mut self, pid: Pid) -> Result<()> {
         self.forget(pid);
         if self.client == Client::Gdb {
             self.parts(pid)?.1.announcer.withdraw_all();
@@ -161,18 +164,13 @@ impl<'d> View<'d> {
         let shown = self
             .shown
             .entry(pid)
-            .or_insert_with(|| Shown::new(process, self.client));
+            .or_insert_with(|| Shown::new(process, self.client, &self.selection));
         Ok((process, shown))
     }
 }
 
 impl Drop for View<'_> {
     fn drop(&mut self) {
-        self.debuggee.halt();
-        for pid in self.debuggee.pids() {
-            if let Ok(process) = self.debuggee.process_mut(pid) {
-                process.forget_client();
-            }
-        }
+        self.debuggee.forget_client();
     }
 }

@@ -14,13 +14,13 @@ const SCRATCH_OFFSET: u64 = 2;
 impl View<'_> {
     pub fn is_parked(&self, id: ThreadId) -> bool {
         let process = self.debuggee.process(id.pid);
-        process.is_ok_and(|process| process.parked.contains(&id.thread))
+        process.is_ok_and(|process| process.is_parked(id.thread))
     }
 
     /// Keeps a thread stopped, and forgets its order.
     pub fn park(&mut self, id: ThreadId) {
         if let Ok(process) = self.debuggee.process_mut(id.pid) {
-            process.parked.insert(id.thread);
+            process.set_parked(id.thread, true);
         }
         self.stops
             .plan
@@ -56,8 +56,7 @@ impl View<'_> {
         self.debuggee
             .process_mut(id.pid)
             .ok()?
-            .parked
-            .remove(&id.thread);
+            .set_parked(id.thread, false);
         None
     }
 

@@ -57,6 +57,10 @@ impl View<'_> {
         if shown.lens.is_of_ended_wave(process, address) {
             return Ok(());
         }
+        // Its expression names a global variable, or one in the scope of the thread's pc.
+        for place in process.pc(id.thread).into_iter().chain([address]) {
+            shown.announcer.note_watchpoint(process, place);
+        }
         let target = shown.lens.backing(process, address);
         let inserted = target.and_then(|target| Ok(process.insert_watch(watch, target)?));
         // gdb shows no reason with this error.

@@ -145,9 +145,7 @@ impl View<'_> {
         }
         self.stops.plan = plan;
         if self.debuggee.processes().any(Process::is_dumped) {
-            let refusal =
-                |stop: Report| Report::new(stop.id, Cause::Pause).saying(Error::Dumped.to_string());
-            self.stops.ready = self.current_stop().map(refusal);
+            self.refuse_to_run(&Error::Dumped);
             return Ok(());
         }
         let last = self.stops.last.as_ref().map(|stop| stop.id);
@@ -156,6 +154,12 @@ impl View<'_> {
             return Ok(());
         }
         self.run_plan()
+    }
+
+    /// Answers a resume with a stop that says why nothing ran. An error reply would show no reason.
+    pub fn refuse_to_run(&mut self, error: &Error) {
+        let refusal = |stop: Report| Report::new(stop.id, Cause::Pause).saying(error.to_string());
+        self.stops.ready = self.current_stop().map(refusal);
     }
 
     pub(super) fn run_plan(&mut self) -> Result<()> {

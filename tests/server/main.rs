@@ -1,5 +1,6 @@
 //! All that users do with gdbserver: links, several processes, non-stop, and jobs that survive.
 
+mod changes;
 mod links;
 mod non_stop;
 mod platform;

@@ -91,3 +91,15 @@ fn a_running_wave_of_an_attached_job_is_interrupted_by_itself() {
     session.command("detach");
     job.assert_right();
 }
+
+#[test]
+fn kernel_events_go_to_the_daemons_log() {
+    let sample = Sample::new("ending.hip");
+    let mut session = connect(&sample, Launch::new(sample.build()).start());
+    session.command("monitor set kernel-events on\ncontinue -a &");
+    session
+        .daemon
+        .process
+        .stderr
+        .wait_for(r"(?s)kernel fill .*started.*kernel fill .*(ended)");
+}

@@ -18,7 +18,7 @@ fn pass_every_instruction(rig: &mut Rig, groups: usize) {
     };
     let (kernel, function) = (addresses("exchange"), addresses("twice"));
     for &address in kernel.iter().chain(&function) {
-        rig.gpu.insert_breakpoint(address).unwrap();
+        rig.gpu.insert_breakpoints(&[address]).unwrap();
     }
     rig.start(&format!("exchange {groups} 128"));
     let mut hits: BTreeMap<WaveId, Vec<u64>> = BTreeMap::new();
@@ -236,7 +236,7 @@ fn attaching_late_finds_running_waves_and_detaching_leaves_them_unharmed() {
             });
             let pc = rig.gpu.waves().next().unwrap().pc();
             assert!((spin.0..spin.0 + spin.1).contains(&pc));
-            rig.gpu.insert_breakpoint(pc).unwrap();
+            rig.gpu.insert_breakpoints(&[pc]).unwrap();
             rig.gpu.resume(&[], Others::Continue).unwrap();
             assert_eq!(rig.stop().1.reason, StopReason::Breakpoint);
             rig.events.clear();

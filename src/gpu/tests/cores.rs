@@ -63,7 +63,7 @@ fn a_core_shows_what_the_live_process_did_and_the_job_goes_on() {
             rig.gpu.memory.live().unwrap().clone(),
         );
         let path = folder.path().join("core");
-        rig.gpu.insert_breakpoint(rig.address("twice")).unwrap();
+        rig.gpu.insert_breakpoints(&[rig.address("twice")]).unwrap();
         write_core(&path, &memory, &[], Some(&mut rig.gpu)).unwrap();
         let mut dumped = open(&path).unwrap();
         assert_eq!(dumped.poll().len(), waves.len());
@@ -78,7 +78,7 @@ fn a_core_shows_what_the_live_process_did_and_the_job_goes_on() {
         assert!(write_core(folder.path(), &memory, &[], Some(&mut rig.gpu)).is_err());
         assert!(write_core(&path.join("below"), &memory, &[], Some(&mut rig.gpu)).is_err());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-        rig.gpu.remove_breakpoint(rig.address("twice")).unwrap();
+        rig.gpu.remove_breakpoints(&[rig.address("twice")]).unwrap();
         rig.continue_to_finish();
     });
 }

@@ -272,7 +272,7 @@ fn a_detach_puts_back_the_release_of_vector_registers() {
             let original = word(&rig);
             rig.gpu.resume(&[], Others::Continue).unwrap();
             assert_ne!(word(&rig), original);
-            rig.gpu.insert_breakpoint(release).unwrap();
+            rig.gpu.insert_breakpoints(&[release]).unwrap();
             rig.gpu.detach();
             assert_eq!(word(&rig), original);
         },

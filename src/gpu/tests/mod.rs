@@ -217,7 +217,7 @@ impl Rig {
     /// Runs `command` until `waves` waves stand at the start of `function`, and removes the breakpoint.
     fn run_to(&mut self, function: &str, command: &str, waves: usize) -> Vec<WaveId> {
         let address = self.address(function);
-        self.gpu.insert_breakpoint(address).unwrap();
+        self.gpu.insert_breakpoints(&[address]).unwrap();
         self.start(command);
         let mut stopped: Vec<WaveId> = Vec::new();
         while stopped.len() < waves {
@@ -225,7 +225,7 @@ impl Rig {
             stopped.push(self.stop().0);
         }
         self.gpu.freeze().unwrap();
-        self.gpu.remove_breakpoint(address).unwrap();
+        self.gpu.remove_breakpoints(&[address]).unwrap();
         stopped.sort_by_key(|&wave| {
             self.gpu
                 .wave(wave)

@@ -215,6 +215,7 @@ impl View<'_> {
             .filter(|meant| meant.pid == id.pid && self.is_alive(*meant))
             .unwrap_or(id);
         let rest = line.trim().split_once(char::is_whitespace);
+        let is_setting = matches!(command, Command::Set(_));
         let (mut state, client) = (std::mem::take(&mut self.monitor), self.client);
         let reply = self.parts(id.pid).map(|(process, shown)| {
             let mut context = Context {
@@ -228,6 +229,11 @@ impl View<'_> {
             context.run(command, rest.map_or("", |(_, rest)| rest.trim()))
         });
         self.monitor = state;
+        // A setting also holds for the programs that come later.
+        if is_setting && let Ok((process, shown)) = self.parts(id.pid) {
+            let kept = (process.options(), shown.listing.selection.clone());
+            (self.debuggee.options, self.selection) = kept;
+        }
         reply?
     }
 

@@ -99,19 +99,18 @@ impl Context<'_> {
     pub(super) fn set(&mut self, setting: Setting, text: &str) -> Outcome<String> {
         let (process, listing) = (&mut *self.process, &mut self.shown.listing);
         let on = |state| state == Switch::On;
-        let mut remark = None;
+        let mut options = process.options();
         match setting {
-            Setting::PreciseMemory { state } => process.set_precise_memory(on(state))?,
-            Setting::LdsRange { state } => process.set_lds_range(on(state))?,
-            Setting::PreciseAlu { state } => process.set_precise_alu(on(state))?,
+            Setting::PreciseMemory { state } => options.precise_memory = on(state),
+            Setting::PreciseAlu { state } => options.precise_alu = on(state),
+            Setting::LdsRange { state } => options.lds_range = on(state),
             Setting::ArithmeticTraps { exceptions } => {
-                let traps = exceptions.iter().map(Trap::mask).collect();
-                remark = process.set_arithmetic_traps(traps)?;
+                options.arithmetic_traps = exceptions.iter().map(Trap::mask).collect();
             }
-            Setting::FollowLane { state } => process.settings.follow_lane = on(state),
-            Setting::StepAlone { state } => process.settings.step_alone = on(state),
+            Setting::FollowLane { state } => options.follow_lane = on(state),
+            Setting::StepAlone { state } => options.step_alone = on(state),
             Setting::MaxWaves { count } => {
-                listing.limit = count;
+                listing.selection.limit = count;
                 listing.refresh(process);
             }
             Setting::ListFilter(filter) => {
@@ -120,31 +119,32 @@ impl Context<'_> {
                 let words = Vec::from_iter(text.split_whitespace().skip(1));
                 self.state.list_filter = words.join(" ");
             }
-            Setting::KernelEvents { state } => process.set_kernel_events(on(state))?,
-            Setting::HipErrors { action } => process.set_on_hip_error(action)?,
+            Setting::KernelEvents { state } => options.kernel_events = on(state),
+            Setting::HipErrors { action } => options.hip_errors = action,
             Setting::Debug { state } => return Ok(set_debug(state)),
-            Setting::HoldNewWaves { state } => process.hold_new_waves(on(state))?,
+            Setting::HoldNewWaves { state } => options.hold_new_waves = on(state),
         }
+        let remark = process.set_options(options)?;
         Ok(remark.map(|text| text + "\n").unwrap_or_default())
     }
 
     pub(super) fn show(&self) -> Reply {
-        let (process, settings) = (&*self.process, &self.process.settings);
+        let options = self.process.options();
         let traps = Trap::value_variants().iter().copied();
-        let traps = traps.filter(|trap| settings.arithmetic_traps.intersects(trap.mask()));
+        let traps = traps.filter(|trap| options.arithmetic_traps.intersects(trap.mask()));
         let traps = Vec::from_iter(traps.filter_map(name)).join(",");
         let rows = [
-            ("precise-memory", json!(settings.precise_memory)),
-            ("precise-alu", json!(settings.precise_alu)),
-            ("lds-range", json!(settings.lds_range)),
+            ("precise-memory", json!(options.precise_memory)),
+            ("precise-alu", json!(options.precise_alu)),
+            ("lds-range", json!(options.lds_range)),
             ("arithmetic-traps", json!(traps)),
-            ("follow-lane", json!(settings.follow_lane)),
-            ("step-alone", json!(settings.step_alone)),
-            ("max-waves", json!(self.shown.listing.limit)),
+            ("follow-lane", json!(options.follow_lane)),
+            ("step-alone", json!(options.step_alone)),
+            ("max-waves", json!(self.shown.listing.selection.limit)),
             ("list-filter", json!(self.state.list_filter)),
-            ("kernel-events", json!(process.kernel_events())),
-            ("hip-errors", json!(name(process.on_hip_error()))),
-            ("hold-new-waves", json!(process.holds_new_waves())),
+            ("kernel-events", json!(options.kernel_events)),
+            ("hip-errors", json!(name(options.hip_errors))),
+            ("hold-new-waves", json!(options.hold_new_waves)),
         ];
         if self.json {
             let fields = rows.map(|(name, value)| (name.to_owned(), value));

@@ -1,0 +1,170 @@
+//! Planting traps for their owners, and whether a thread that meets a breakpoint has hit it.
+
+use std::rc::Rc;
+
+use wavestub_arch::instruction::{Flow, Instruction};
+
+use super::sites::Owner;
+use super::stops::{Hit, Pending};
+use super::{Condition, Error, Process, Reason, Thread, Verdict};
+use crate::gpu::{Lane, Wave, WaveId};
+
+impl Process {
+    /// Plants a trap in host code or in GPU code.
+    pub(super) fn plant(&mut self, owner: Owner, address: u64) -> Result<(), Error> {
+        if self.is_gpu_code(address) {
+            self.gpu_mut()?.0.insert_breakpoints(&[address])?;
+        } else {
+            self.tracee()?.insert_breakpoint(address)?;
+        }
+        self.image.sites.claim(address, owner);
+        Ok(())
+    }
+
+    /// Plants traps in GPU code with one suspension. Returns whether it could, and else tells why not.
+    pub(super) fn plant_in_gpu(&mut self, owner: Owner, addresses: &[u64]) -> bool {
+        let is_whole = addresses.is_empty()
+            || self
+                .with_gpu(|gpu| gpu.insert_breakpoints(addresses))
+                .is_some();
+        if let Some(gpu) = &self.image.gpu {
+            for &address in addresses.iter().filter(|at| gpu.has_breakpoint(**at)) {
+                self.image.sites.claim(address, owner);
+            }
+        }
+        is_whole
+    }
+
+    /// Takes an owner off some sites, and removes the traps that then have none.
+    pub(super) fn unplant(&mut self, owner: Owner, mut addresses: Vec<u64>) {
+        addresses.retain(|address| self.image.sites.release(*address, owner));
+        let (on_gpu, on_host): (Vec<u64>, _) =
+            addresses.into_iter().partition(|at| self.is_gpu_code(*at));
+        if !on_gpu.is_empty() {
+            self.with_gpu(|gpu| gpu.remove_breakpoints(&on_gpu));
+        }
+        for address in on_host {
+            self.host
+                .control(|tracee| tracee.remove_breakpoint(address));
+        }
+    }
+
+    pub(super) fn unplant_all(&mut self, owner: Owner) {
+        self.unplant(owner, self.image.sites.of(owner).collect());
+    }
+
+    /// Whether the client has a breakpoint here.
+    pub fn has_breakpoint(&self, address: u64) -> bool {
+        self.image.sites.has(address, Owner::Client)
+    }
+
+    /// The client's breakpoints in host code.
+    pub fn host_breakpoints(&self) -> Vec<u64> {
+        let all = self.image.sites.of(Owner::Client);
+        all.filter(|address| !self.is_gpu_code(*address)).collect()
+    }
+
+    /// Inserts a breakpoint, or gives one new conditions.
+    pub fn insert_breakpoint(
+        &mut self,
+        address: u64,
+        conditions: Vec<Rc<dyn Condition>>,
+    ) -> Result<(), Error> {
+        self.plant(Owner::Client, address)?;
+        self.image.conditions.insert(address, conditions);
+        Ok(())
+    }
+
+    pub fn remove_breakpoint(&mut self, address: u64) {
+        self.image.conditions.remove(&address);
+        self.unplant(Owner::Client, vec![address]);
+    }
+
+    fn client_conditions(&self, address: u64) -> Vec<Rc<dyn Condition>> {
+        self.image
+            .conditions
+            .get(&address)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub(super) fn hits_client_breakpoint(&mut self, thread: Thread, address: u64) -> bool {
+        self.has_breakpoint(address)
+            && self
+                .matching_lane(&self.client_conditions(address), thread, &[Lane(0)])
+                .is_some()
+    }
+
+    /// The stop of a wave at `address`, if it has hit a breakpoint. The lane that did gets the focus.
+    pub(super) fn judge_hit(&mut self, id: WaveId, address: u64) -> Option<Pending> {
+        let breakpoint = |owner| match owner {
+            Owner::Client => Some((Reason::Breakpoint(address), self.client_conditions(address))),
+            Owner::Source(number) => Some((
+                Reason::SourceBreakpoint(number),
+                Vec::from_iter(self.places.condition(number)),
+            )),
+            _ => None,
+        };
+        let breakpoints: Vec<_> = self
+            .image
+            .sites
+            .owners(address)
+            .filter_map(breakpoint)
+            .collect();
+        let lanes = self.lanes_at_pc(self.image.wave(id)?);
+        let (reason, lane) = breakpoints.into_iter().find_map(|(reason, conditions)| {
+            Some((
+                reason,
+                self.matching_lane(&conditions, Thread::Wave(id), &lanes)?,
+            ))
+        })?;
+        self.set_focus(id, lane);
+        Some(self.hit_at(address, reason))
+    }
+
+    pub(super) fn hit_at(&self, address: u64, reason: Reason) -> Pending {
+        let revision = self.image.sites.revision();
+        Pending {
+            reason,
+            hit: Some(Hit { address, revision }),
+        }
+    }
+
+    /// The lanes that have come to a wave's pc, the one in focus first.
+    fn lanes_at_pc(&self, wave: &Wave) -> Vec<Lane> {
+        let is_at_end = || {
+            let next = Instruction::decode(wave.family(), &self.code_at(wave.pc()));
+            next.is_some_and(|next| next.flow == Flow::End)
+        };
+        // Every work-item ends, but optimised code does not turn the lanes back on for that.
+        let mask = if wave.exec() == 0 && is_at_end() {
+            wave.lane_mask()
+        } else {
+            wave.exec()
+        };
+        let (first, mut lanes) = (self.likely_lane(wave), Vec::from_iter(Lane::each_of(mask)));
+        lanes.sort_by_key(|lane| *lane != first);
+        lanes
+    }
+
+    /// The first lane in which a condition holds. As in gdb, one that cannot be tested stops.
+    fn matching_lane(
+        &mut self,
+        conditions: &[Rc<dyn Condition>],
+        thread: Thread,
+        lanes: &[Lane],
+    ) -> Option<Lane> {
+        let test = || (conditions.iter().map(|it| it.test(self, thread, lanes))).max();
+        match (self.image.gpu.as_ref()).map_or_else(test, |gpu| gpu.with_read_cache(test)) {
+            None => lanes.first().copied(),
+            Some(Verdict::False) => None,
+            Some(Verdict::Holds(lane)) => Some(lane),
+            Some(Verdict::Untestable(lane, error)) => {
+                self.notices.tell(format!(
+                    "a breakpoint's condition cannot be tested: {error}"
+                ));
+                Some(lane)
+            }
+        }
+    }
+}

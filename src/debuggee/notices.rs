@@ -1,0 +1,54 @@
+//! Text for the user that waits for a packet to carry it.
+
+#[derive(Default)]
+pub struct Notices {
+    waiting: Vec<Notice>,
+}
+
+struct Notice {
+    text: String,
+    is_logged: bool,
+}
+
+impl Notices {
+    /// Adds a line, even if the same one is waiting.
+    pub fn add(&mut self, text: String) {
+        self.waiting.push(Notice {
+            text,
+            is_logged: false,
+        });
+    }
+
+    /// Adds a line, unless the same one is waiting.
+    pub fn tell(&mut self, text: String) {
+        if !self.has(&text) {
+            self.add(text);
+        }
+    }
+
+    /// Like [`Self::tell`], and writes it to the daemon's log as well.
+    pub fn warn(&mut self, text: String) {
+        if !self.has(&text) {
+            log::warn!("{text}");
+            self.waiting.push(Notice {
+                text,
+                is_logged: true,
+            });
+        }
+    }
+
+    fn has(&self, text: &str) -> bool {
+        self.waiting.iter().any(|notice| notice.text == text)
+    }
+
+    pub fn take(&mut self) -> impl Iterator<Item = String> {
+        self.waiting.drain(..).map(|notice| notice.text)
+    }
+
+    /// For when no packet can carry them: writes to the log those that are not there yet.
+    pub fn log(&mut self) {
+        for notice in self.waiting.drain(..).filter(|notice| !notice.is_logged) {
+            log::warn!("{}", notice.text);
+        }
+    }
+}
