@@ -14,6 +14,7 @@ mod debuggee;
 mod gpu;
 mod host;
 mod link;
+mod linux;
 mod protocol;
 mod report;
 mod selftest;

@@ -60,7 +60,7 @@ pub struct Wave {
 
 impl Wave {
     pub(super) fn of(process: &debuggee::Process, wave: &gpu::Wave) -> Self {
-        let mut agents = process.gpu().into_iter().flat_map(gpu::Gpu::agents);
+        let mut agents = process.gpu().into_iter().flat_map(|gpu| gpu.agents());
         let place = process.catalog().places(wave.pc()).into_iter().next();
         Self {
             id: wave.id().0,

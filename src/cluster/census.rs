@@ -7,6 +7,7 @@ use wavestub_kfd::DEVICE_PATH;
 
 use super::Rank;
 use crate::host::{Pid, Placement, procfs};
+use crate::linux::Environment;
 
 /// The name of the steps that we start.
 pub const STEP_NAME: &str = "wavestub";
@@ -27,15 +28,14 @@ struct Candidate {
 
 impl Candidate {
     fn of(pid: Pid, job: u32, own: &Placement) -> Option<Self> {
-        let placement = Placement::of(pid);
+        let environment = Environment::of(pid.0);
+        let placement = Placement::parse(pid, &environment);
         // One machine can run several of Slurm's nodes.
         let is_here = placement.node.is_none() || placement.node == own.node;
         if placement.job != Some(job) || placement.rank.is_none() || !is_here {
             return None;
         }
-        let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-        let mut entries = environment.split(|byte| *byte == 0);
-        if entries.any(|entry| entry.starts_with(MARK.as_bytes())) {
+        if environment.get(MARK).is_some() {
             return None;
         }
         let status = fs::read(format!("/proc/{pid}/stat")).ok()?;

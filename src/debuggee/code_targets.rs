@@ -3,21 +3,19 @@
 //! They are the GPUs' own, unless the user has told the runtime to take a GPU for a relative, as
 //! many with a Radeon card do.
 
-use std::fs;
-
 use wavestub_arch::{GfxVersion, Target};
 
 use super::Process;
+use crate::linux::Environment;
 
 /// With `_N` added, it holds for node N alone.
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 impl Process {
     pub fn code_targets(&self) -> Vec<&'static Target> {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid())).unwrap_or_default();
-        let environment = String::from_utf8_lossy(&environment);
-        let overrides = (environment.split('\0'))
-            .filter_map(|entry| entry.strip_prefix(OVERRIDE)?.split_once('='))
+        let environment = Environment::of(self.pid().0);
+        let overrides = (environment.iter())
+            .filter_map(|(name, value)| Some((name.strip_prefix(OVERRIDE)?, value)))
             .filter_map(|(node, version)| Some((node.is_empty(), target(version)?)));
         let (for_all, mut targets): (Vec<bool>, Vec<_>) = overrides.unzip();
         if !for_all.contains(&true) {

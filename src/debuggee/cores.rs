@@ -114,8 +114,11 @@ impl Process {
             .or(self.scheduler.leads.attended())
             .filter(|thread| self.is_alive(*thread));
         notes.extend(thread.map(|thread| StopNote::of(self, thread)));
+        if let Some(gpu) = &mut self.image.gpu {
+            notes.extend(gpu.core_notes()?);
+        }
         Ok(tracee.with_clean_memory(|memory| {
-            gpu::write_core(path, memory, &notes, self.image.gpu.as_mut())
+            gpu::write_core(path, memory, &notes, self.image.gpu.as_deref())
         })?)
     }
 

@@ -10,8 +10,8 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::sites::Owner;
 use super::{Error, Process, Reason};
-use crate::gpu::maps::Map;
 use crate::host::{self, Tid};
+use crate::linux::maps::Map;
 use crate::symbols::demangled;
 
 const LIBRARY: &str = "/libamdhip64.so";

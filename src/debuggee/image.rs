@@ -41,6 +41,6 @@ impl Image {
 
     /// Every wave, oldest first.
     pub fn waves(&self) -> impl Iterator<Item = &Wave> {
-        self.gpu.iter().flat_map(Gpu::waves)
+        self.gpu.iter().flat_map(|gpu| gpu.waves())
     }
 }

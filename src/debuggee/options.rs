@@ -1,6 +1,6 @@
 //! What a user chooses with flags and `monitor set`. It holds for every program that is debugged.
 
-use wavestub_kfd::TrapMask;
+use wavestub_kfd::{DebugFlags, TrapMask};
 
 use super::{Error, OnHipError, Process};
 use crate::gpu::WaveId;
@@ -68,17 +68,27 @@ impl Process {
             self.change(
                 wanted,
                 |it| &mut it.precise_memory,
-                |process, on| Ok(process.gpu_mut()?.0.set_precise_memory(on)?),
+                |process, on| {
+                    Ok(process
+                        .gpu_mut()?
+                        .0
+                        .set_mode(DebugFlags::PRECISE_MEMORY, on)?)
+                },
             ),
             self.change(
                 wanted,
                 |it| &mut it.precise_alu,
-                |process, on| Ok(process.gpu_mut()?.0.set_precise_alu(on)?),
+                |process, on| Ok(process.gpu_mut()?.0.set_mode(DebugFlags::PRECISE_ALU, on)?),
             ),
             self.change(
                 wanted,
                 |it| &mut it.lds_range,
-                |process, on| Ok(process.gpu_mut()?.0.set_lds_range(on)?),
+                |process, on| {
+                    Ok(process
+                        .gpu_mut()?
+                        .0
+                        .set_mode(DebugFlags::LDS_OUT_OF_RANGE, on)?)
+                },
             ),
             self.change(
                 wanted,

@@ -224,7 +224,7 @@ impl Process {
         self.image
             .gpu
             .iter()
-            .flat_map(Gpu::agents)
+            .flat_map(|gpu| gpu.agents())
             .filter_map(|agent| agent.target)
             .collect()
     }

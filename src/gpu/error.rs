@@ -127,7 +127,7 @@ impl Error {
         self.errno() == Some(Errno::ESRCH)
     }
 
-    pub(super) fn errno(&self) -> Option<Errno> {
+    pub(in crate::gpu) fn errno(&self) -> Option<Errno> {
         match self {
             Self::Driver { errno, .. } => Some(*errno),
             _ => None,

@@ -104,7 +104,7 @@ pub struct Stop {
 
 impl Stop {
     /// An exact stop in which no lane stands out.
-    pub(super) fn plain(reason: StopReason) -> Self {
+    pub(in crate::gpu) fn plain(reason: StopReason) -> Self {
         Self {
             reason,
             lane: None,
@@ -143,7 +143,7 @@ impl Stop {
     }
 
     /// What the runtime would have been told.
-    pub(super) fn exception(&self) -> Exceptions {
+    pub(in crate::gpu) fn exception(&self) -> Exceptions {
         match self.signal() {
             Signal::SIGABRT => Exceptions::WAVE_ABORT,
             Signal::SIGILL => Exceptions::WAVE_ILLEGAL_INSTRUCTION,

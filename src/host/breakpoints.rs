@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::HostError;
-use crate::gpu::ProcessMemory;
+use crate::linux::ProcessMemory;
 
 const INT3: u8 = 0xcc;
 

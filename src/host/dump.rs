@@ -11,7 +11,9 @@ use super::procfs::Auxv;
 use super::registers::{self, General};
 use super::scratch::Scratch;
 use super::{HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee, failed_to};
-use crate::gpu::{CoreFile, Note, ProcessMemory, maps::Map};
+use crate::gpu::{CoreFile, Note};
+use crate::linux::ProcessMemory;
+use crate::linux::maps::Map;
 
 /// Offsets in `struct elf_prstatus`.
 mod status {

@@ -1,8 +1,7 @@
 //! Where a process stands in a parallel job, and names that take its rank and host.
 
-use std::fs;
-
 use super::Pid;
+use crate::linux::Environment;
 
 const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
 /// An MPI launcher's variables come first: under Slurm, its ranks also inherit its daemon's.
@@ -42,15 +41,11 @@ impl Placement {
 
     /// Nothing is known of another user's process.
     pub fn of(pid: Pid) -> Self {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        Self::parse(pid, &String::from_utf8_lossy(&environment))
+        Self::parse(pid, &Environment::of(pid.0))
     }
 
-    fn parse(pid: Pid, environment: &str) -> Self {
-        let text = |name: &str| {
-            let mut entries = environment.split('\0');
-            entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
-        };
+    pub fn parse(pid: Pid, environment: &Environment) -> Self {
+        let text = |name: &str| environment.get(name);
         let number = |name: &str| text(name)?.parse::<u32>().ok();
         let [launchers @ .., slurm] = RANK_VARIABLES.map(number);
         let mpi_rank = launchers.into_iter().flatten().next();
@@ -94,7 +89,10 @@ mod tests {
     use super::*;
 
     fn placed(environment: &str) -> Placement {
-        Placement::parse(Pid(77), &environment.replace(' ', "\0"))
+        Placement::parse(
+            Pid(77),
+            &Environment::parse(environment.replace(' ', "\0").as_bytes()),
+        )
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::{HostError, failed_to};
-use crate::gpu::maps::Map;
+use crate::linux::maps::Map;
 
 /// Far above sanitisers' shadows, and far below programs and libraries.
 const START: u64 = 0x4e00_0000_0000;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::procfs::{self, Auxv};
 use super::{HostError, HostRegisters, Pid, Tid, Tracee, failed_to, registers};
-use crate::gpu::maps::{self, Map};
+use crate::linux::maps::{self, Map};
 
 pub trait HostState {
     fn pid(&self) -> Pid;

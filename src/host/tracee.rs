@@ -14,7 +14,7 @@ use super::{
     Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, hot, launch,
     procfs,
 };
-use crate::gpu::ProcessMemory;
+use crate::linux::ProcessMemory;
 
 /// How long a thread may take to stop. One in an uninterruptible sleep is left running after that.
 const STOP_LIMIT: Duration = Duration::from_secs(10);

@@ -34,7 +34,7 @@ const READY: u32 = 0x1234;
 pub fn run(checks: &mut Checks, limit: Duration, save: Option<&Path>) -> Outcome<()> {
     let mut session = Session::start(limit, None)?;
     let process = session.debugger()?.process_mut()?;
-    let agents = process.gpu().map_or(&[][..], Gpu::agents).to_vec();
+    let agents = process.gpu().map_or(&[][..], |gpu| gpu.agents()).to_vec();
     if agents.is_empty() {
         return Err("no GPU can be debugged; `wavestub doctor` says why".into());
     }

@@ -3,7 +3,7 @@
 use wavestub_arch::{AddressSpace, Family, Register};
 
 use super::{AccessError, Launch, Storage, WaveState};
-use crate::gpu::{self, Gpu, Lane, Wave, WaveId};
+use crate::gpu::{self, Gpu, GpuState, Lane, Wave, WaveId};
 
 impl From<gpu::Error> for AccessError {
     fn from(error: gpu::Error) -> Self {
@@ -14,13 +14,13 @@ impl From<gpu::Error> for AccessError {
 /// A wave whose queue is suspended.
 #[derive(Clone, Copy)]
 pub struct Stopped<'a> {
-    gpu: &'a Gpu,
+    gpu: &'a GpuState,
     wave: &'a Wave,
 }
 
 impl<'a> Stopped<'a> {
     /// The wave `id`, if it still exists.
-    pub fn new(gpu: &'a Gpu, id: WaveId) -> Result<Self, AccessError> {
+    pub fn new(gpu: &'a GpuState, id: WaveId) -> Result<Self, AccessError> {
         Ok(Self {
             gpu,
             wave: gpu.wave(id)?,

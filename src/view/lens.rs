@@ -77,7 +77,7 @@ impl Lens {
         size: usize,
         lanes: &[Lane],
     ) -> Option<carrier::Column> {
-        let source = (process.gpu().ok()?, process.catalog());
+        let source = (&**process.gpu().ok()?, process.catalog());
         self.windows(process).column(source, address, size, lanes)
     }
 

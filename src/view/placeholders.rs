@@ -12,8 +12,8 @@ use object::Object;
 
 use super::{announce, carrier};
 use crate::debuggee::Process;
-use crate::gpu;
 use crate::host::{self, libraries::Library};
+use crate::linux::root;
 use crate::symbols::{Bias, Catalog, Loaded, ObjectError, ObjectId, bundle};
 
 /// gdb takes up to 20 ms for each object, so later ones wait until they are loaded.
@@ -78,7 +78,7 @@ impl Placeholders {
         let has_lines = |file: &[u8]| {
             object::File::parse(file).is_ok_and(|elf| elf.section_by_name(".debug_line").is_some())
         };
-        let file = host::map_file(&gpu::loaded_file(Pid::from_raw(process.pid().0), path))
+        let file = host::map_file(&root::loaded_file(Pid::from_raw(process.pid().0), path))
             .ok()
             .filter(|file| !chips.is_empty() && (!only_with_lines || has_lines(file)));
         let Some(file) = file else { return Vec::new() };

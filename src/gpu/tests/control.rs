@@ -63,10 +63,10 @@ fn a_queue_with_no_debugger_memory_steps_over_breakpoints_in_place() {
         rig.start("exchange 1 64");
         rig.finish();
         // An old runtime leaves these two words of the save area's header zero.
-        for queue in rig.gpu.queues.values() {
+        for queue in rig.gpu.queues() {
             rig.gpu
-                .memory
-                .write(queue.entry.ctx_save_restore_address + 16, &[0; 8])
+                .memory()
+                .write(queue.entry().ctx_save_restore_address + 16, &[0; 8])
                 .unwrap();
         }
         pass_every_instruction(&mut rig, 2);

@@ -11,6 +11,11 @@ use super::faults::assert_stray;
 use super::{families, on, small_gpu_that_survives_faults};
 use crate::gpu::{CoreFile, Error, Event, Gpu, Lane, Others, Wave, write_core};
 
+fn save(gpu: &mut Gpu, path: &Path) -> Result<(), Error> {
+    let notes = gpu.core_notes()?;
+    write_core(path, gpu.memory().live()?, &notes, Some(gpu))
+}
+
 fn open(path: &Path) -> Result<Gpu, Error> {
     Gpu::from_cores(vec![Arc::new(CoreFile::open(path)?)])
 }
@@ -58,13 +63,10 @@ fn a_core_shows_what_the_live_process_did_and_the_job_goes_on() {
     on(families(), |rig| {
         let mut rig = rig.loaded();
         let waves = rig.run_to("twice", "exchange 2 128", 2 * rig.waves_of(128));
-        let (folder, memory) = (
-            tempfile::tempdir().unwrap(),
-            rig.gpu.memory.live().unwrap().clone(),
-        );
+        let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("core");
         rig.gpu.insert_breakpoints(&[rig.address("twice")]).unwrap();
-        write_core(&path, &memory, &[], Some(&mut rig.gpu)).unwrap();
+        save(&mut rig.gpu, &path).unwrap();
         let mut dumped = open(&path).unwrap();
         assert_eq!(dumped.poll().len(), waves.len());
         assert!(describe(&dumped) == describe(&rig.gpu));
@@ -75,8 +77,8 @@ fn a_core_shows_what_the_live_process_did_and_the_job_goes_on() {
         let file = fs::metadata(&path).unwrap();
         assert!(file.mode() & 0o077 == 0 && 512 * file.blocks() < file.len() / 2);
 
-        assert!(write_core(folder.path(), &memory, &[], Some(&mut rig.gpu)).is_err());
-        assert!(write_core(&path.join("below"), &memory, &[], Some(&mut rig.gpu)).is_err());
+        assert!(save(&mut rig.gpu, folder.path()).is_err());
+        assert!(save(&mut rig.gpu, &path.join("below")).is_err());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
         rig.gpu.remove_breakpoints(&[rig.address("twice")]).unwrap();
         rig.continue_to_finish();
@@ -92,17 +94,8 @@ fn a_core_keeps_a_faults_address_and_lane() {
             .unwrap();
         rig.start("stray 1 32");
         let (wave, stop) = rig.stop();
-        let (folder, memory) = (
-            tempfile::tempdir().unwrap(),
-            rig.gpu.memory.live().unwrap().clone(),
-        );
-        write_core(
-            &folder.path().join("core"),
-            &memory,
-            &[],
-            Some(&mut rig.gpu),
-        )
-        .unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        save(&mut rig.gpu, &folder.path().join("core")).unwrap();
         let mut dumped = open(&folder.path().join("core")).unwrap();
         assert_eq!(dumped.poll(), [Event::WaveStopped(wave)]);
         assert_eq!(dumped.wave(wave).unwrap().stop(), Some(&stop));

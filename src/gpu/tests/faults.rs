@@ -233,14 +233,14 @@ fn an_abort_is_at_its_trap_whether_the_handler_moves_the_pc_or_not() {
             .values()
             .find_map(|it| it.handler_parking)
             .unwrap();
-        let is_the_add = |at: &u64| rig.gpu.memory.read_pod(*at).ok() == Some(MOVES_PC[0]);
+        let is_the_add = |at: &u64| rig.gpu.memory().read_pod(*at).ok() == Some(MOVES_PC[0]);
         let adds: Vec<u64> = (parking - 1024..parking + 1024)
             .step_by(4)
             .filter(is_the_add)
             .collect();
         for add in adds.iter().filter(|_| leaves_pc) {
             rig.gpu
-                .memory
+                .memory()
                 .write(*add, &MOVES_PC[1].to_le_bytes())
                 .unwrap();
         }
@@ -268,7 +268,7 @@ fn a_detach_puts_back_the_release_of_vector_registers() {
                 .into_iter()
                 .find(is_release)
                 .unwrap();
-            let word = |rig: &Rig| rig.gpu.memory.read_pod::<u32>(release).unwrap();
+            let word = |rig: &Rig| rig.gpu.memory().read_pod::<u32>(release).unwrap();
             let original = word(&rig);
             rig.gpu.resume(&[], Others::Continue).unwrap();
             assert_ne!(word(&rig), original);

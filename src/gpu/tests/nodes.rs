@@ -16,7 +16,10 @@ fn each_gpu_of_a_mixed_node_has_its_own_code_waves_and_watch_slots() {
                 .all(|object| object.target.unwrap().name == "gfx1100")
                 && !added.is_empty()
         );
-        let refused = rig.gpu.set_precise_memory(true).unwrap_err();
+        let refused = rig
+            .gpu
+            .set_mode(wavestub_kfd::DebugFlags::PRECISE_MEMORY, true)
+            .unwrap_err();
         assert!(matches!(refused, Error::Unsupported { .. }), "{refused}");
 
         let watch = Watch {
@@ -53,8 +56,8 @@ fn abis_8_to_11_are_debugged_and_any_other_is_refused_with_the_job_unharmed() {
     on(vec!["gfx942:cus=8".into()], |rig| {
         let mut rig = rig.loaded();
         let (memory, r_debug) = (
-            rig.gpu.memory.live().unwrap().clone(),
-            rig.gpu.runtime.unwrap().info.r_debug,
+            rig.gpu.memory().live().unwrap().clone(),
+            rig.gpu.runtime().unwrap().info.r_debug,
         );
         for abi in 7..=12u32 {
             rig.gpu.detach();

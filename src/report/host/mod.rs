@@ -12,8 +12,8 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, elf};
 
 use crate::debuggee::Process;
-use crate::gpu::maps::Map;
 use crate::host::Tid;
+use crate::linux::maps::Map;
 use crate::symbols::{Bias, Catalog, CodeObject, Loaded, ObjectId};
 
 /// The program and libraries of a stopped process. Each is read when a frame is first in it.

@@ -7,7 +7,7 @@ use wavestub_arch::{AddressSpace, private_lane_offset};
 use super::address::{Region, Window};
 use super::windows::View;
 use super::{Windows, slots};
-use crate::gpu::{Gpu, Lane};
+use crate::gpu::{GpuState, Lane};
 use crate::symbols::{Catalog, Scope, WaveState};
 
 const MOST_LANES: usize = 64;
@@ -29,7 +29,7 @@ impl Windows {
     /// place in the others'.
     pub fn column(
         &mut self,
-        (gpu, catalog): (&Gpu, &Catalog),
+        (gpu, catalog): (&GpuState, &Catalog),
         address: u64,
         size: usize,
         lanes: &[Lane],

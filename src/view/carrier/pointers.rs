@@ -10,7 +10,7 @@ use wavestub_arch::AddressSpace;
 use super::Error;
 use super::address::{Region, Window, is_window};
 use super::windows::View;
-use crate::gpu::Gpu;
+use crate::gpu::GpuState;
 use crate::symbols::dwarf::Entry;
 use crate::symbols::{Location, WaveState};
 
@@ -45,7 +45,7 @@ impl View<'_> {
     }
 
     /// The true pointer into `space` for one that the client wrote.
-    pub fn restore(&self, gpu: &Gpu, space: AddressSpace, shown: u64) -> Result<u64, Error> {
+    pub fn restore(&self, gpu: &GpuState, space: AddressSpace, shown: u64) -> Result<u64, Error> {
         match Window::decode(shown) {
             None if shown == 0 => Ok(space.null()),
             None if space == AddressSpace::Generic => Ok(shown),
@@ -88,7 +88,7 @@ impl View<'_> {
     /// Undoes [`Self::show`] in `bytes`, at each offset that `is_pointer` accepts.
     pub fn restore_pointers(
         &self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         bytes: &mut [u8],
         mut is_pointer: impl FnMut(usize) -> bool,
     ) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Error;
 use super::address::Handle;
-use crate::gpu::{Gpu, WaveId};
+use crate::gpu::{GpuState, WaveId};
 use crate::symbols::Frame;
 
 /// Ended waves are first looked for when there are this many handles.
@@ -38,7 +38,7 @@ pub struct Waves {
 
 impl Waves {
     /// The handle of a wave, which gets one if need be.
-    pub fn handle(&mut self, gpu: &Gpu, id: WaveId) -> Result<Handle, Error> {
+    pub fn handle(&mut self, gpu: &GpuState, id: WaveId) -> Result<Handle, Error> {
         if let Some(&handle) = self.handles.get(&id) {
             return Ok(handle);
         }

@@ -12,7 +12,7 @@ use super::pointers::{self, Known};
 use super::slots::{self, LINE_BYTES, Slots};
 use super::waves::Waves;
 use super::{Coordinates, Dialect, Error, Registers, builtins, stack};
-use crate::gpu::{Gpu, Lane, WatchScope, WaveId};
+use crate::gpu::{Gpu, GpuState, Lane, WatchScope, WaveId};
 use crate::symbols::dwarf::Entry;
 use crate::symbols::variable::Recipe;
 use crate::symbols::{
@@ -67,7 +67,7 @@ impl Windows {
     /// The x86 registers of a stopped wave with `lane` in focus.
     pub fn registers(
         &mut self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         catalog: &Catalog,
         wave: WaveId,
         lane: Lane,
@@ -81,7 +81,7 @@ impl Windows {
     }
 
     /// A wave's coordinates, if they are known.
-    pub fn coordinates(&mut self, gpu: &Gpu, id: WaveId) -> Option<Coordinates> {
+    pub fn coordinates(&mut self, gpu: &GpuState, id: WaveId) -> Option<Coordinates> {
         let wave = Stopped::new(gpu, id).ok()?;
         Some(Coordinates {
             handle: self.waves.handle(gpu, id).ok()?,
@@ -94,7 +94,7 @@ impl Windows {
     /// into that of the lane that it names.
     pub fn through_aperture(
         &mut self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         wave: WaveId,
         lane: Lane,
         address: u64,
@@ -117,7 +117,7 @@ impl Windows {
     /// The memory behind a window address, for a watchpoint.
     pub fn backing(
         &mut self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         catalog: &Catalog,
         address: u64,
     ) -> Result<(WatchScope, u64), Error> {
@@ -153,7 +153,7 @@ impl Windows {
     /// Reads at a window address. Gives how many bytes there were, which is at least one.
     pub fn read(
         &mut self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         catalog: &Catalog,
         address: u64,
         bytes: &mut [u8],
@@ -263,7 +263,7 @@ impl Windows {
 
     pub(super) fn view<'a>(
         &'a mut self,
-        gpu: &'a Gpu,
+        gpu: &'a GpuState,
         catalog: &'a Catalog,
         window: Window,
     ) -> Result<View<'a>, Error> {
@@ -298,7 +298,7 @@ impl Windows {
 }
 
 /// How many bytes a wave has in a space.
-fn size_of(gpu: &Gpu, id: WaveId, space: AddressSpace) -> Result<u64, Error> {
+fn size_of(gpu: &GpuState, id: WaveId, space: AddressSpace) -> Result<u64, Error> {
     let wave = gpu.wave(id)?;
     Ok(match space {
         AddressSpace::Local => wave.lds_size().into(),
@@ -421,7 +421,7 @@ impl View<'_> {
     /// Turns what the client writes `skip` bytes into a slot into what the variable is to hold.
     fn restore_slot(
         &self,
-        gpu: &Gpu,
+        gpu: &GpuState,
         slot: &Slot<'_>,
         skip: u64,
         bytes: &mut Vec<u8>,
