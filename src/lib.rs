@@ -2,17 +2,20 @@
 //!
 //! Start with [`Debugger`]. `examples/trace.rs` is a whole tool.
 
-// Imports point down this list, never up: cli, selftest, api, cluster, link, protocol, view,
-// report, debuggee, symbols, host, gpu.
+// Imports point down this list, never up: cli, selftest, api, cluster, job, link, protocol, view,
+// command, report, inspect, debuggee, symbols, host, gpu, linux.
 
 #![warn(missing_docs)]
 
 mod api;
 mod cli;
 mod cluster;
+mod command;
 mod debuggee;
 mod gpu;
 mod host;
+mod inspect;
+mod job;
 mod link;
 mod linux;
 mod protocol;
@@ -21,7 +24,7 @@ mod selftest;
 mod symbols;
 mod view;
 
-pub use api::{Agent, Debugger, Error, Event, Space, Wave};
+pub use api::{Agent, Debugger, Dispatch, Error, ErrorKind, Event, Frame, Space, Variable, Wave};
 #[doc(hidden)]
 pub use cli::main;
 

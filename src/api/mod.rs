@@ -1,5 +1,7 @@
 //! The public interface, for tools.
 
+mod error;
+mod questions;
 mod types;
 
 use std::ffi::OsString;
@@ -8,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use wavestub_arch::{AddressSpace, Register};
 
-use types::error;
-pub use types::{Agent, Error, Event, Space, Wave};
+pub use error::{Error, ErrorKind};
+use error::{error, gpu_error};
+pub use types::{Agent, Dispatch, Event, Frame, Space, Variable, Wave};
 
 use crate::debuggee::{
     self, Action, Debuggee, Order, Plan, Process, Reason, Settings, SourceBreakpoint, Stop, Thread,
@@ -56,7 +59,7 @@ impl Debugger {
     pub fn attach(pid: u32) -> Result<Self> {
         let pid = Pid(pid
             .try_into()
-            .map_err(|_| error("there is no such process"))?);
+            .map_err(|_| ErrorKind::NotFound.with("there is no such process"))?);
         Self::new(|debuggee| debuggee.attach(pid, Settings::default()))
     }
 
@@ -88,40 +91,19 @@ impl Debugger {
         self.debuggee.process_mut(self.pid).map_err(error)
     }
 
-    /// The GPUs that the process can see.
-    pub fn agents(&self) -> Vec<Agent> {
-        let gpu = self.process().ok().and_then(|process| process.gpu().ok());
-        gpu.iter()
-            .flat_map(|gpu| gpu.agents())
-            .map(Agent::of)
-            .collect()
-    }
-
-    /// Every wave, oldest first.
-    pub fn waves(&self) -> Vec<Wave> {
-        let of = |process| Process::waves(process).map(move |wave| Wave::of(process, wave));
-        self.process().into_iter().flat_map(of).collect()
-    }
-
-    /// One wave.
-    pub fn wave(&self, id: u64) -> Result<Wave> {
-        let process = self.process()?;
-        Ok(Wave::of(process, process.wave(WaveId(id)).map_err(error)?))
-    }
-
     /// A register by its name, such as `s0`, `v0` or `exec`, in little-endian order. A vector
     /// register has four bytes for each lane.
     pub fn read_register(&self, wave: u64, name: &str) -> Result<Vec<u8>> {
         let gpu = self.process()?.gpu().map_err(error)?;
         gpu.read_register(WaveId(wave), register(name)?)
-            .map_err(error)
+            .map_err(gpu_error)
     }
 
     /// Writes a whole register.
     pub fn write_register(&mut self, wave: u64, name: &str, bytes: &[u8]) -> Result<()> {
         let (gpu, _) = self.process_mut()?.gpu_mut().map_err(error)?;
         gpu.write_register(WaveId(wave), register(name)?, bytes)
-            .map_err(error)
+            .map_err(gpu_error)
     }
 
     /// Fills `bytes` from memory, as the program sees it: with no breakpoints.
@@ -130,7 +112,7 @@ impl Debugger {
         let Some((wave, lane, space)) = of_wave(space) else {
             let length = process.read(address, bytes).map_err(error)?;
             let short = || {
-                error(format!(
+                ErrorKind::Inaccessible.with(format!(
                     "cannot access memory at {:#x}",
                     address + length as u64
                 ))
@@ -138,7 +120,8 @@ impl Debugger {
             return (length == bytes.len()).then_some(()).ok_or_else(short);
         };
         let gpu = process.gpu().map_err(error)?;
-        gpu.read(wave, lane, space, address, bytes).map_err(error)
+        gpu.read(wave, lane, space, address, bytes)
+            .map_err(gpu_error)
     }
 
     /// Writes memory.
@@ -148,14 +131,17 @@ impl Debugger {
             return process.write(address, bytes).map_err(error);
         };
         let (gpu, _) = process.gpu_mut().map_err(error)?;
-        gpu.write(wave, lane, space, address, bytes).map_err(error)
+        gpu.write(wave, lane, space, address, bytes)
+            .map_err(gpu_error)
     }
 
     /// Stops waves at `FILE:LINE` or at a function, in GPU code that is loaded now or later.
     /// Returns the breakpoint's number.
     pub fn break_at(&mut self, place: &str) -> Result<usize> {
         let breakpoint = SourceBreakpoint {
-            place: place.parse().map_err(error)?,
+            place: place
+                .parse()
+                .map_err(|why| ErrorKind::InvalidInput.with(why))?,
             condition: None,
             text: place.into(),
         };
@@ -167,7 +153,7 @@ impl Debugger {
         let existed = self.process_mut()?.delete_source_breakpoint(number);
         existed
             .then_some(())
-            .ok_or_else(|| error(format!("there is no breakpoint {number}")))
+            .ok_or_else(|| ErrorKind::NotFound.with(format!("there is no breakpoint {number}")))
     }
 
     /// Stops at writes to a range of global memory.
@@ -287,7 +273,8 @@ impl Debugger {
 }
 
 fn register(name: &str) -> Result<Register> {
-    Register::from_name(name).ok_or_else(|| error(format!("there is no register {name:?}")))
+    Register::from_name(name)
+        .ok_or_else(|| ErrorKind::InvalidInput.with(format!("there is no register {name:?}")))
 }
 
 fn writes(address: u64, length: u64) -> Watch {

@@ -1,15 +1,7 @@
 //! The plain data that the library hands out.
 
-use crate::{debuggee, gpu};
-
-/// Why something could not be done, as one sentence. The process is unharmed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-pub(super) fn error(cause: impl ToString) -> Error {
-    Error(cause.to_string())
-}
+use crate::symbols::value::Value;
+use crate::{gpu, inspect};
 
 /// A GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,21 +51,107 @@ pub struct Wave {
 }
 
 impl Wave {
-    pub(super) fn of(process: &debuggee::Process, wave: &gpu::Wave) -> Self {
-        let mut agents = process.gpu().into_iter().flat_map(|gpu| gpu.agents());
-        let place = process.catalog().places(wave.pc()).into_iter().next();
+    pub(super) fn of(wave: inspect::WaveInfo, agents: &[gpu::Agent]) -> Self {
         Self {
-            id: wave.id().0,
-            agent: agents
-                .find(|it| it.id == wave.agent())
-                .map_or(0, |it| it.index),
-            pc: wave.pc(),
-            lanes: wave.lanes(),
-            exec: wave.exec(),
-            workgroup: wave.workgroup(),
-            line: (place.as_ref().and_then(|it| it.line)).map(|it| (it.file.into(), it.line)),
-            function: place.map(|it| it.function),
+            id: wave.id,
+            agent: agent_index(agents, wave.launch.agent),
+            pc: wave.pc.0,
+            lanes: wave.lanes,
+            exec: wave.exec.0,
+            workgroup: wave.block,
+            line: wave.source.file.clone().zip(wave.source.line),
+            function: wave.source.function.clone(),
         }
+    }
+}
+
+fn agent_index(agents: &[gpu::Agent], id: u32) -> usize {
+    agents
+        .iter()
+        .position(|agent| agent.id.0 == id)
+        .unwrap_or(0)
+}
+
+/// A launch of a kernel that has waves on a GPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dispatch {
+    /// The [`Agent::index`] of its GPU.
+    pub agent: usize,
+    /// The kernel's name, unless its code has no symbols.
+    pub kernel: Option<String>,
+    /// The grid, in workgroups.
+    pub grid: [u32; 3],
+    /// A workgroup, in work-items.
+    pub workgroup_size: [u32; 3],
+    /// As they were at the launch. It is empty if the code does not describe them.
+    pub arguments: Vec<Variable>,
+    /// How many of its waves are on the GPU.
+    pub waves: usize,
+}
+
+impl Dispatch {
+    pub(super) fn of(dispatch: inspect::DispatchInfo, agents: &[gpu::Agent]) -> Self {
+        let arguments = dispatch.arguments.into_iter().flatten();
+        Self {
+            agent: agent_index(agents, dispatch.launch.agent),
+            kernel: dispatch.launch.kernel.as_deref().map(Into::into),
+            grid: dispatch.grid_workgroups,
+            workgroup_size: dispatch.workgroup_size,
+            arguments: arguments
+                .map(|(name, value)| Variable::of(name, value))
+                .collect(),
+            waves: dispatch.waves,
+        }
+    }
+}
+
+/// One function of a backtrace. An inlined function has a frame of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The next instruction, which in a caller is the return address.
+    pub pc: u64,
+    /// Its name, unless the code has no symbols.
+    pub function: Option<String>,
+    /// The source file and line.
+    pub line: Option<(String, u32)>,
+    /// Its arguments and local variables.
+    pub variables: Vec<Variable>,
+}
+
+impl Frame {
+    pub(super) fn all_of(calls: &[inspect::Call]) -> Vec<Self> {
+        let frames = calls.iter().flat_map(|call| call.frames(true));
+        let frames = frames.map(|frame| Self {
+            pc: frame.pc.0,
+            function: frame.place.function,
+            line: frame.place.file.zip(frame.place.line),
+            variables: (frame.locals.into_iter())
+                .map(|it| Variable::of(it.name, it.value))
+                .collect(),
+        });
+        frames.collect()
+    }
+}
+
+/// A variable or an argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable {
+    /// As in the source.
+    pub name: String,
+    /// As `monitor print` shows it, or else why it cannot be known.
+    pub value: Result<String, String>,
+}
+
+impl Variable {
+    fn of(name: String, value: Value) -> Self {
+        let value = match value {
+            Value::Unavailable(why) => Err(why.to_string()),
+            value => Ok(value.to_string()),
+        };
+        Self { name, value }
     }
 }
 

@@ -1,19 +1,11 @@
-//! `wavestub connect`: the client's side of a link through `srun`.
-
-use std::io::{self, BufReader, Write};
-use std::os::fd::AsFd;
-use std::process::{Child, ChildStdout, ExitCode};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
+//! `wavestub connect`.
 
 use clap::Args;
 
 use super::job::Reach;
 use super::{Outcome, ranks};
-use crate::cluster::Message;
-use crate::cluster::relay::{self, Ends};
-use crate::cluster::slurm::{self, Job, JobName};
+use crate::cluster::connect;
+use crate::cluster::slurm::JobName;
 use crate::link::Comm;
 
 /// Reach one rank of a running Slurm job: in gdb, `target remote | wavestub connect …`
@@ -38,67 +30,6 @@ impl Connect {
             Some(Comm::Stdio) | None => None,
             Some(comm) => Some(comm.listen(&[])?),
         };
-        let stop_stalling = listener.is_none().then(stall_gdb);
-        let job = self.reach.find(&self.job)?;
-        let (node, rank) = job.locate(self.rank)?;
-        eprintln!(
-            "Rank {} of job {} is process {} on {node}",
-            rank.rank, job.id, rank.pid
-        );
-        let (mut srun, output) = link(&job, &node, rank.pid)?;
-        let input = srun.stdin.take().expect("it is piped");
-        let client = listener.map(|mut listener| {
-            listener.announce(true);
-            listener.wait_for_client()
-        });
-        let (stdin, stdout) = (io::stdin(), io::stdout());
-        let plain = match &client {
-            Some(stream) => Ends(stream.input.as_fd(), stream.output.as_fd()),
-            None => Ends(stdin.as_fd(), stdout.as_fd()),
-        };
-        let on_first = || stop_stalling.into_iter().for_each(|stop| stop());
-        let relayed = relay::run(plain, Ends(output.as_fd(), input.as_fd()), on_first);
-        // The end of its input makes the far side detach.
-        drop((input, client));
-        io::copy(&mut { output }, &mut io::sink())?;
-        let status = srun.wait()?;
-        relayed?;
-        Ok(ExitCode::from(u8::from(!status.success())))
-    }
-}
-
-/// Starts the node's side, and waits until it has a daemon.
-fn link(job: &Job, node: &str, pid: i32) -> Result<(Child, ChildStdout), String> {
-    let srun = job.visit(node, &["link".into(), pid.to_string()]).spawn();
-    let mut srun = srun.map_err(|error| slurm::cannot_run("srun", error))?;
-    // Reading by bytes leaves what follows the greeting in the pipe.
-    let mut output = BufReader::with_capacity(1, srun.stdout.take().expect("it is piped"));
-    let (sender, greeting) = mpsc::channel();
-    thread::spawn(move || sender.send((slurm::next_message(&mut output), output.into_inner())));
-    let cause = match greeting.recv_timeout(job.patience) {
-        Ok((Some(Message::Linked), output)) => return Ok((srun, output)),
-        Ok(_) => "the link could not be made".into(),
-        Err(_) => {
-            let _ = srun.kill();
-            format!("no answer in {} s", job.patience.as_secs())
-        }
-    };
-    let _ = srun.wait();
-    Err(format!("node {node}: {cause}"))
-}
-
-/// gdb repeats its first packet after two silent seconds, and soon gives up. A byte outside any
-/// packet restarts that clock, so one is sent now and then until the result is called.
-fn stall_gdb() -> impl FnOnce() {
-    const INTERVAL: Duration = Duration::from_millis(400);
-    let (stop, stopped) = mpsc::channel::<()>();
-    let sender = thread::spawn(move || {
-        while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            let _ = io::stdout().write_all(b"\n");
-        }
-    });
-    move || {
-        drop(stop);
-        let _ = sender.join();
+        connect::serve(listener, || self.reach.find(&self.job), self.rank)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::Args;
 
@@ -10,7 +9,7 @@ use super::ranks::{self, Ranks};
 use super::{Outcome, Precision};
 use crate::PLAIN;
 use crate::debuggee::{Debuggee, Settings};
-use crate::host::{Launch, Pid, Signal};
+use crate::host::{Launch, Pid};
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
 use crate::protocol::{Defaults, Disabled};
 
@@ -75,8 +74,7 @@ impl Server {
             ranks.step_aside(&self.command)?;
         }
         let listener = self.comm.ok_or("COMM is missing")?.listen(&self.allow)?;
-        let mut debuggee = Debuggee::new()?;
-        debuggee.options = self.precision.options();
+        let mut debuggee = Debuggee::new(self.precision.options())?;
         let mut launch = Launch {
             randomise: self.no_disable_randomization,
             through_shell: self.startup_with_shell,
@@ -104,20 +102,13 @@ impl Server {
             settings: Settings::default(),
             disabled: self.disable_packet,
         };
-        Ok(exit_code(link::serve(
+        Ok(link::exit_code(link::serve(
             listener,
             &mut debuggee,
             defaults,
             policy,
         )))
     }
-}
-
-/// The daemon's status, after the signal that ended it, if any.
-pub fn exit_code(signal: Option<Signal>) -> ExitCode {
-    signal.map_or(ExitCode::SUCCESS, |signal| {
-        ExitCode::from(128 + signal.0 as u8)
-    })
 }
 
 fn parse_pid(words: &[OsString]) -> Result<Pid, String> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 
 use super::Outcome;
+use crate::cluster::node;
 use crate::cluster::slurm::{Job, JobName};
-use crate::cluster::{Message, census, node};
 use crate::host::Pid;
 
 /// How to reach a job's nodes.
@@ -53,14 +53,8 @@ impl Node {
     pub fn execute(self) -> Outcome {
         match &self {
             Self::Link { pid } => node::link(Pid(*pid))?,
-            Self::List(Steps { job, step }) | Self::Snapshot(Steps { job, step }) => {
-                let mut ranks = census::ranks(*job);
-                ranks.retain(|rank| step.is_none() || rank.step == *step);
-                node::say(&Message::Ranks(ranks.clone()))?;
-                if let Self::Snapshot(_) = self {
-                    node::snapshot(ranks);
-                }
-            }
+            Self::List(Steps { job, step }) => drop(node::list(*job, *step)?),
+            Self::Snapshot(Steps { job, step }) => node::snapshot(node::list(*job, *step)?),
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -2,9 +2,6 @@
 
 mod connect;
 mod debug;
-mod doctor;
-mod gather;
-mod hatch;
 mod job;
 mod ranks;
 mod run;
@@ -98,7 +95,7 @@ pub fn main() -> ExitCode {
         Some(Task::Script(script)) => script.execute(),
         Some(Task::Decode(decode)) => decode.execute().map(|()| ExitCode::SUCCESS),
         Some(Task::Connect(connect)) => connect.execute(),
-        Some(Task::Doctor) => doctor::execute(),
+        Some(Task::Doctor) => crate::selftest::doctor::run(),
         Some(Task::Selftest(selftest)) => selftest.execute(),
         Some(Task::SelftestKernel(subject)) => subject.run().map(|()| ExitCode::SUCCESS),
         Some(Task::Node(node)) => node.execute(),

@@ -3,12 +3,10 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
 use std::str::FromStr;
 
 use crate::host::{Placement, PlacementError};
+use crate::job;
 use crate::link::Comm;
 
 /// Reads a COMM whose name takes the rank or the host, and whose port may be a sum: `:5000+%r`.
@@ -56,15 +54,6 @@ impl Ranks {
         if self.0.iter().any(|range| range.contains(&rank)) {
             return Ok(());
         }
-        let (name, arguments) = command.split_first().ok_or("PROGRAM is missing")?;
-        // As for the chosen ranks, a file here comes before one in PATH.
-        let here = Path::new(".").join(name);
-        let program = if here.is_file() {
-            &here
-        } else {
-            Path::new(name)
-        };
-        let error = Command::new(program).arg0(name).args(arguments).exec();
-        Err(format!("cannot run {}: {error}", name.display()).into())
+        job::become_program(command)
     }
 }

@@ -1,17 +1,16 @@
 //! `wavestub snapshot`: shows where a running job is, and leaves it running.
 
-use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
 
 use super::job::Reach;
-use super::{Outcome, gather, hatch, print};
+use super::{Outcome, print};
+use crate::cluster::gather;
 use crate::cluster::slurm::JobName;
-use crate::debuggee::{Debuggee, Settings};
 use crate::host::Pid;
-use crate::report::Report;
+use crate::job;
 
 /// Show where every host thread and wave of a running process or job is, and let it run on
 #[derive(Args)]
@@ -42,29 +41,15 @@ impl Snapshot {
             Some(name) => gather::from_job(&self.reach.find(name)?),
             None if !self.merge.is_empty() => gather::from_files(&self.merge)?,
             None => {
-                print(&self.of_one()?)?;
+                print(&match self.pid {
+                    Some(pid) => job::snapshot_of_process(Pid(pid), self.json)?,
+                    None => job::snapshot_of_cores(&self.core, self.json)?,
+                })?;
                 return Ok(ExitCode::SUCCESS);
             }
         };
         let merged = merger.finish().ok_or("no rank was found")?;
         print(&merged.render(self.json))?;
         Ok(ExitCode::from(u8::from(!merged.is_whole())))
-    }
-
-    /// Detaches before it returns: a slow reader must not hold up the job.
-    fn of_one(&self) -> Result<String, Box<dyn Error>> {
-        if let Some(answer) = self.pid.and_then(|pid| hatch::ask(Pid(pid), self.json)) {
-            return Ok(answer?);
-        }
-        let mut debuggee = Debuggee::new()?;
-        let pid = match self.pid {
-            Some(pid) => debuggee.attach(Pid(pid), Settings::default())?,
-            None => debuggee.open_cores(&self.core, None)?,
-        };
-        let process = debuggee.process_mut(pid)?;
-        let stop = process.current_stop();
-        let report = Report::of(process, Some(&stop));
-        debuggee.detach(pid);
-        Ok(report.render(self.json))
     }
 }

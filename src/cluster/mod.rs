@@ -2,6 +2,8 @@
 //! sides speak in lines over its standard streams, so no port is opened.
 
 pub mod census;
+pub mod connect;
+pub mod gather;
 pub mod node;
 pub mod relay;
 pub mod slurm;

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::{env, fs, thread};
 
 use super::relay::{self, Ends};
-use super::{Message, Rank};
+use super::{Message, Rank, census};
 use crate::host::{Pid, procfs};
 use crate::link::table_address;
 use crate::report::Outline;
@@ -19,7 +19,15 @@ use crate::report::Outline;
 /// How many ranks are looked at together, so that one that cannot be stopped holds up no other.
 const AT_ONCE: usize = 8;
 
-pub fn say(message: &Message) -> io::Result<()> {
+/// Says which ranks of a job, or of one of its steps, are on this node.
+pub fn list(job: u32, step: Option<u32>) -> io::Result<Vec<Rank>> {
+    let mut ranks = census::ranks(job);
+    ranks.retain(|rank| step.is_none() || rank.step == step);
+    say(&Message::Ranks(ranks.clone()))?;
+    Ok(ranks)
+}
+
+fn say(message: &Message) -> io::Result<()> {
     let mut output = io::stdout().lock();
     output.write_all(message.line().as_bytes())?;
     output.flush()

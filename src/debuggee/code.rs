@@ -10,7 +10,7 @@ impl Process {
     pub(super) fn on_runtime(&mut self, hook: Option<u64>) {
         self.unplant_all(Owner::CodeLoader);
         // A core has no threads to follow.
-        let hook = hook.filter(|_| !self.is_dumped());
+        let hook = hook.filter(|_| !self.is_dumped() && self.settings.follows_code);
         if let Some(Err(error)) = hook.map(|hook| self.plant(Owner::CodeLoader, hook)) {
             self.warn(format!("cannot follow the loading of GPU code: {error}"));
         }

@@ -83,8 +83,10 @@ pub struct Debuggee {
     signals: Signals,
     longest_sleep: Option<Duration>,
     processes: BTreeMap<Pid, Process>,
+    /// What the command line chose.
+    flags: Options,
     /// What each process starts with.
-    pub options: Options,
+    options: Options,
     /// Processes that we have detached from, and whether we started each. One whose first thread
     /// had ended stays ours to collect either way.
     released: Vec<(Pid, bool)>,
@@ -93,8 +95,8 @@ pub struct Debuggee {
 }
 
 impl Debuggee {
-    pub fn new() -> Result<Self, Error> {
-        Ok(Self::with(Signals::open()?, None))
+    pub fn new(flags: Options) -> Result<Self, Error> {
+        Ok(Self::with(Signals::open()?, None, flags))
     }
 
     /// For use inside another program, whose other threads may take a child's signal.
@@ -102,15 +104,17 @@ impl Debuggee {
         Ok(Self::with(
             Signals::of_children()?,
             Some(Duration::from_millis(10)),
+            Options::default(),
         ))
     }
 
-    fn with(signals: Signals, longest_sleep: Option<Duration>) -> Self {
+    fn with(signals: Signals, longest_sleep: Option<Duration>, flags: Options) -> Self {
         Self {
             signals,
             longest_sleep,
             processes: BTreeMap::new(),
-            options: Options::default(),
+            flags,
+            options: flags,
             released: Vec::new(),
             running: false,
             interrupted: false,
@@ -140,6 +144,11 @@ impl Debuggee {
     /// Opens the core files of one process. `program` helps where they do not name it.
     pub fn open_cores(&mut self, paths: &[PathBuf], program: Option<&Path>) -> Result<Pid, Error> {
         Ok(self.add(Process::dumped(paths, program)?))
+    }
+
+    /// Makes these the options of the processes that come later.
+    pub fn keep_options(&mut self, options: Options) {
+        self.options = options;
     }
 
     fn add(&mut self, process: Process) -> Pid {
@@ -304,8 +313,10 @@ impl Debuggee {
     /// The client has gone: nothing that it asked for may trouble a program or the next client.
     pub fn forget_client(&mut self) {
         self.halt();
-        self.options = self.options.without_client();
-        self.processes.values_mut().for_each(Process::forget_client);
+        self.options = self.options.without_client(self.flags);
+        for process in self.processes.values_mut() {
+            process.forget_client(self.flags);
+        }
     }
 
     /// Lets a process run on by itself, with nothing of ours left in it.

@@ -43,14 +43,15 @@ impl Default for Options {
 }
 
 impl Options {
-    /// What stays when the client has gone: nothing that could stop the job or change its results.
-    pub fn without_client(self) -> Self {
+    /// What stays when the client has gone. Whatever could stop the job or change its results goes
+    /// back to how the daemon's `flags` had it.
+    pub fn without_client(self, flags: Self) -> Self {
         Self {
             precise_memory: self.precise_memory,
             precise_alu: self.precise_alu,
             follow_lane: self.follow_lane,
             step_alone: self.step_alone,
-            ..Self::default()
+            ..flags
         }
     }
 }

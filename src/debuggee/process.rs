@@ -123,7 +123,7 @@ impl Process {
     }
 
     /// The client has gone: nothing that it asked for may trouble the program or the next client.
-    pub(super) fn forget_client(&mut self) {
+    pub(super) fn forget_client(&mut self, flags: Options) {
         self.unwind_calls();
         self.unplant_all(Owner::Client);
         self.image.conditions.clear();
@@ -135,7 +135,7 @@ impl Process {
         while let Some(&watch) = self.image.watches.keys().next() {
             self.remove_watch(watch);
         }
-        self.impose_options(self.options.without_client());
+        self.impose_options(self.options.without_client(flags));
         self.settings = Settings::default();
         self.scheduler.unpark_all();
         (self.stops).retain(|_, it| !matches!(it.reason, Reason::Forked(_) | Reason::VforkDone));

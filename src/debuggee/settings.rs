@@ -17,6 +17,8 @@ pub struct Settings {
     pub stop_at_thread_events: bool,
     /// Whether a change in the loaded code objects is a stop.
     pub stop_at_code_changes: bool,
+    /// Whether the loading of GPU code is followed, which takes a breakpoint in the runtime.
+    pub follows_code: bool,
 }
 
 impl Default for Settings {
@@ -28,6 +30,7 @@ impl Default for Settings {
             catches: Catches::default(),
             stop_at_thread_events: false,
             stop_at_code_changes: false,
+            follows_code: true,
         }
     }
 }

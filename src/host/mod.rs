@@ -4,7 +4,7 @@ mod breakpoints;
 mod debug_registers;
 mod dump;
 mod forks;
-mod hot;
+mod hardware_breakpoints;
 mod imitate;
 mod inject;
 mod launch;

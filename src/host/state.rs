@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::procfs::{self, Auxv};
-use super::{HostError, HostRegisters, Pid, Tid, Tracee, failed_to, registers};
+use super::{HostError, HostRegisters, Pid, Tid, Tracee, failed_to, ptrace, registers};
 use crate::linux::maps::{self, Map};
 
 pub trait HostState {
@@ -24,6 +24,11 @@ pub trait HostState {
     /// Reads as much as can be read, with no breakpoints in it, and returns how much that was.
     fn read(&self, address: u64, bytes: &mut [u8]) -> usize;
 
+    /// The `siginfo_t` of the signal that the thread is stopped at.
+    fn siginfo(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
+        Err(HostError::NotStopped(tid))
+    }
+
     fn auxv(&self) -> Result<Auxv, HostError>;
 
     fn executable(&self) -> Result<PathBuf, HostError>;
@@ -33,7 +38,7 @@ pub trait HostState {
 
 impl Tracee {
     /// A thread to ask `/proc` about: once the leader has ended, its own entries are empty.
-    fn witness(&self) -> Tid {
+    fn live_thread(&self) -> Tid {
         self.threads().first().copied().unwrap_or(self.pid.leader())
     }
 }
@@ -75,16 +80,22 @@ impl HostState for Tracee {
         length
     }
 
+    fn siginfo(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
+        ptrace::siginfo(tid)
+            .map(Vec::from)
+            .map_err(|_| HostError::NotStopped(tid))
+    }
+
     fn auxv(&self) -> Result<Auxv, HostError> {
-        Auxv::of(self.witness()).map_err(failed_to("read the auxiliary vector"))
+        Auxv::of(self.live_thread()).map_err(failed_to("read the auxiliary vector"))
     }
 
     fn executable(&self) -> Result<PathBuf, HostError> {
-        procfs::executable(self.witness()).map_err(failed_to("find the program's file"))
+        procfs::executable(self.live_thread()).map_err(failed_to("find the program's file"))
     }
 
     fn mappings(&self) -> Result<Vec<Map>, HostError> {
-        maps::read(nix::unistd::Pid::from_raw(self.witness().0), "maps")
+        maps::read(nix::unistd::Pid::from_raw(self.live_thread().0), "maps")
             .map_err(failed_to("read the memory map"))
     }
 }

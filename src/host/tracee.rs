@@ -11,8 +11,8 @@ use super::debug_registers::DebugRegisters;
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::{
-    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to, hot, launch,
-    procfs,
+    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to,
+    hardware_breakpoints, launch, procfs,
 };
 use crate::linux::ProcessMemory;
 
@@ -110,7 +110,7 @@ pub struct Tracee {
     pub(super) breakpoints: Breakpoints,
     pub(super) watches: DebugRegisters,
     pub(super) exclusive: Option<Exclusive>,
-    /// Steps over breakpoints, counted for [`Self::heat`].
+    /// Steps over breakpoints, counted for [`Self::move_to_debug_register`].
     pub(super) steps_over: u32,
     /// Parents and children of vforks that wait for their turn to run alone.
     pub(super) vforks: Vec<(Tid, Tid)>,
@@ -216,7 +216,7 @@ impl Tracee {
     /// Stops every thread and forgets the intents. The next [`Self::poll`] gives what happened.
     pub fn halt(&mut self) {
         self.pause();
-        self.cool();
+        self.move_back_to_memory();
         for thread in self.threads.values_mut() {
             thread.intent = None;
         }
@@ -305,14 +305,14 @@ impl Tracee {
             let (parent, child) = self.vforks.remove(index);
             if !self.breakpoints.addresses().is_empty() {
                 self.pause();
-                self.cool();
+                self.move_back_to_memory();
                 self.exclusive = Some(Exclusive::Vfork(parent));
             }
             return self.release_child(child);
         }
         if let Some((tid, address)) = self.next_step_over() {
             self.pause();
-            if self.heat(address) {
+            if self.move_to_debug_register(address) {
                 return self.begin_exclusive();
             }
             if self.threads.get(&tid).is_some_and(|thread| !thread.exiting) {
@@ -330,7 +330,7 @@ impl Tracee {
             if general[slot::RIP] != address || !self.breakpoints.contains(address) {
                 thread.passing = None;
             } else if self.watches.has_breakpoint(address) {
-                hot::let_through(*tid, general);
+                hardware_breakpoints::let_through(*tid, general);
                 thread.passing = None;
             }
             Some((*tid, thread.passing?))
@@ -352,14 +352,7 @@ impl Tracee {
         registers.write(tid).map_err(failed_to("write registers"))
     }
 
-    /// The `siginfo_t` of the signal that the thread is stopped at.
-    pub fn siginfo(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
-        ptrace::siginfo(tid)
-            .map(Vec::from)
-            .map_err(|_| HostError::NotStopped(tid))
-    }
-
-    /// Writes a part of that `siginfo_t`.
+    /// Writes a part of the `siginfo_t` of the signal that the thread is stopped at.
     pub fn set_siginfo(&mut self, tid: Tid, offset: u64, bytes: &[u8]) -> Result<(), HostError> {
         let mut info = ptrace::siginfo(tid).map_err(|_| HostError::NotStopped(tid))?;
         let part = info
@@ -389,7 +382,7 @@ impl Tracee {
     pub fn remove_breakpoint(&mut self, address: u64) {
         // A running thread might have hit it unseen, and its trap would then look like its own.
         self.pause();
-        self.cool();
+        self.move_back_to_memory();
         self.breakpoints.remove(&self.memory, address);
     }
 

@@ -12,5 +12,5 @@ pub use admission::{Allowed, admit_unix};
 pub use comm::Comm;
 pub use listener::Listener;
 pub use owner::table_address;
-pub use serve::{OnLostClient, Policy, serve};
+pub use serve::{OnLostClient, Policy, exit_code, serve};
 pub use stream::Stream;

@@ -1,5 +1,7 @@
 //! The daemon's one event loop, and what becomes of a job between its clients.
 
+use std::process::ExitCode;
+
 use super::lobby::{self, Lobby};
 use super::{Listener, Stream};
 use crate::debuggee::{Action, Debuggee, Order, Plan, Process, Reason, Threads};
@@ -201,4 +203,11 @@ impl Server {
             others.into_iter().for_each(lobby::turn_away);
         }
     }
+}
+
+/// The daemon's status, after the signal that ended it, if any.
+pub fn exit_code(signal: Option<Signal>) -> ExitCode {
+    signal.map_or(ExitCode::SUCCESS, |signal| {
+        ExitCode::from(128 + signal.0 as u8)
+    })
 }

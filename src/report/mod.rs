@@ -3,7 +3,6 @@
 //! A [`Report`] is plain data. Its fields are its JSON, and `text` is its other form.
 
 mod gather;
-mod host;
 mod merge;
 mod outline;
 mod text;
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use merge::Merger;
 pub use outline::Outline;
 
-use crate::symbols::value::Value;
+use crate::inspect::{Fault, Frame};
 
 /// The version of the JSON, which changes only when a field changes its meaning or goes.
 const VERSION: u32 = 1;
@@ -33,19 +32,6 @@ pub struct Report {
     fault: Option<Fault>,
     /// Groups that faulted come first, then other waves, then host threads.
     groups: Vec<Group>,
-}
-
-/// What stopped the process.
-#[derive(Clone, Debug, Serialize)]
-struct Fault {
-    signal: String,
-    cause: String,
-    /// The address that was touched, where that is known to the byte.
-    address: Option<Address>,
-    /// Whether the place is that of the cause, and not somewhere after it.
-    exact: bool,
-    /// How to make an approximate place exact.
-    advice: Option<String>,
 }
 
 /// Waves, or host threads, that are in the same state with the same backtrace.
@@ -94,43 +80,6 @@ struct Wave {
 struct HostThread {
     tid: i32,
     name: String,
-}
-
-/// A function, physical or inlined.
-#[derive(Debug, Serialize)]
-struct Frame {
-    pc: Address,
-    #[serde(flatten)]
-    place: Place,
-    /// Arguments and local variables, in a group that faulted; otherwise empty.
-    locals: Vec<Variable>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-struct Place {
-    function: Option<String>,
-    file: Option<String>,
-    line: Option<u32>,
-    /// The program, library or code object.
-    object: Option<String>,
-    /// The address within `object`, where there is no line.
-    offset: Option<Address>,
-}
-
-#[derive(Debug, Serialize)]
-struct Variable {
-    name: String,
-    value: Value,
-}
-
-/// An address, which JSON gets as text because its readers round large numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Address(u64);
-
-impl Serialize for Address {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{:#x}", self.0))
-    }
 }
 
 impl Report {

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Frame, Group, HostThread, Members, Report, State, Wave};
+use super::{Group, HostThread, Members, Report, State, Wave};
+use crate::inspect::Frame;
 
 /// The most members that are named in one list; JSON has them all.
 const MOST_NAMED: usize = 8;

@@ -1,6 +1,7 @@
 //! The first run on a node: debugs `kernel.cl` on every GPU, through the public interface.
 
 mod checks;
+pub mod doctor;
 mod hsa;
 mod session;
 pub mod subject;
@@ -11,10 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use checks::Checks;
-pub use session::runtime_abi;
+use session::runtime_abi;
 
 use crate::api::{Debugger, Event, Space};
-use crate::gpu::Gpu;
 use session::Session;
 
 type Outcome<T = String> = Result<T, Box<dyn Error>>;

@@ -12,6 +12,7 @@ pub mod dwarf;
 mod error;
 mod expression;
 mod frame;
+pub mod host;
 mod kernel_pattern;
 mod lds;
 mod location;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::access::Accessor;
 use super::bytecode::{Bytecode, BytecodeError, Machine};
-use super::carrier::{Column, Coordinates, Seating};
+use super::carrier::{Column, Coordinates, WaveShape};
 use super::description::Slot;
-use super::lens::Lens;
 use super::registers;
 use crate::debuggee::{Condition, Process, Thread, Verdict};
 use crate::gpu::Lane;
@@ -31,17 +31,17 @@ bitflags::bitflags! {
 
 pub struct BytecodeCondition {
     code: Bytecode,
-    lens: Rc<Lens>,
+    access: Rc<Accessor>,
     /// The lanes that `threadIdx` alone rules out, in every wave that is seated alike.
-    ruled_out: RefCell<HashMap<Seating, u64>>,
+    ruled_out: RefCell<HashMap<WaveShape, u64>>,
 }
 
 impl BytecodeCondition {
-    pub fn new(code: Bytecode, lens: Rc<Lens>) -> Self {
+    pub fn new(code: Bytecode, access: Rc<Accessor>) -> Self {
         let ruled_out = RefCell::default();
         Self {
             code,
-            lens,
+            access,
             ruled_out,
         }
     }
@@ -50,11 +50,11 @@ impl BytecodeCondition {
 impl Condition for BytecodeCondition {
     fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
         let subject = Subject {
-            lens: &self.lens,
+            access: &self.access,
             process,
             thread,
             lanes,
-            coordinates: self.lens.coordinates(process, thread),
+            coordinates: self.access.coordinates(process, thread),
             frame: OnceCell::new(),
             columns: RefCell::default(),
         };
@@ -64,7 +64,7 @@ impl Condition for BytecodeCondition {
         }
         let unseated = &mut 0;
         let ruled_out = (subject.coordinates.as_ref())
-            .map_or(unseated, |it| ruled_out.entry(it.seating()).or_default());
+            .map_or(unseated, |it| ruled_out.entry(it.shape()).or_default());
         let mut known_false = *ruled_out;
         let mut stack = Vec::new();
         Verdict::over(lanes, |lane| {
@@ -97,7 +97,7 @@ impl Condition for BytecodeCondition {
 
 /// The thread under test, and what has been worked out for all its lanes.
 struct Subject<'a> {
-    lens: &'a Lens,
+    access: &'a Accessor,
     process: &'a Process,
     thread: Thread,
     lanes: &'a [Lane],
@@ -128,7 +128,7 @@ impl LaneMachine<'_> {
         let offset = (wave.coordinates.as_ref()?).offset(self.lane.0.into(), address)?;
         let (place, mut columns) = ((offset, bytes.len()), wave.columns.borrow_mut());
         if columns.len() < MOST_COLUMNS && columns.iter().all(|(known, _)| *known != place) {
-            let column = (wave.lens).column(wave.process, address, bytes.len(), wave.lanes);
+            let column = (wave.access).column(wave.process, address, bytes.len(), wave.lanes);
             columns.push((place, column));
         }
         let (_, column) = columns.iter().find(|(known, _)| *known == place)?;
@@ -145,14 +145,14 @@ impl LaneMachine<'_> {
 impl Machine for LaneMachine<'_> {
     fn register(&self, number: u16) -> Option<u64> {
         let &Subject {
-            lens,
+            access,
             process,
             thread,
             ref coordinates,
             ref frame,
             ..
         } = self.subject;
-        let read = |whole| lens.registers(process, thread, self.lane, whole).ok();
+        let read = |whole| access.registers(process, thread, self.lane, whole).ok();
         let integers = || Some(read(false)?.core.regs);
         match coordinates {
             Some(coordinates) if number == Coordinates::REGISTER => {
@@ -196,8 +196,8 @@ impl Machine for LaneMachine<'_> {
         }
         self.read_column(address, bytes).or_else(|| {
             self.note(Inputs::OTHER);
-            let address = (wave.lens).resolve(wave.process, wave.thread, self.lane, address);
-            (wave.lens.read(wave.process, address, bytes).ok()? == bytes.len()).then_some(())
+            let address = (wave.access).resolve(wave.process, wave.thread, self.lane, address);
+            (wave.access.read(wave.process, address, bytes).ok()? == bytes.len()).then_some(())
         })
     }
 }

@@ -6,18 +6,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Write;
 
-use super::monitor::Filter;
 use super::xml::escape;
 use super::{Client, View};
 use crate::debuggee::{Process, Thread, ThreadId};
 use crate::gpu::WaveId;
 use crate::host::{Pid, Tid};
+use crate::inspect::Filter;
 
 /// A wave's thread number is this plus its id. Linux's thread ids end at 4,194,304.
 const FIRST_WAVE_NUMBER: u64 = 10_000_000;
 const DEFAULT_LIMIT: usize = 128;
-/// With this many, `info threads` takes seconds.
-pub(super) const MOST_LISTED: u64 = 4096;
 
 /// The number by which the client knows a thread.
 pub fn thread_number(thread: Thread) -> u64 {
@@ -35,7 +33,7 @@ pub fn thread_from_number(number: u64) -> Thread {
 }
 
 /// Which waves the user wants to be shown as threads.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Selection {
     pub limit: usize,
     /// The waves that are listed besides the wanted ones.
@@ -58,9 +56,9 @@ pub(super) struct Listing {
     /// Listed waves that had an event or were asked for, the latest last. They are the last to go.
     wanted: VecDeque<WaveId>,
     /// A wave that has ended, kept for one more stop because the client is waiting for it.
-    pub ghost: Option<WaveId>,
+    pub ended: Option<WaveId>,
     /// Which of `wave_finished`'s two instructions it is at.
-    pub ghost_offset: u64,
+    pub ended_offset: u64,
     /// The breakpoints removed since all threads last ran. lldb lifts one to step a thread past it.
     pub lifted: BTreeSet<u64>,
 }
@@ -73,8 +71,8 @@ impl Listing {
         }
     }
 
-    pub fn is_ghost(&self, thread: Thread) -> bool {
-        self.ghost.is_some() && self.ghost == thread.wave()
+    pub fn has_ended(&self, thread: Thread) -> bool {
+        self.ended.is_some() && self.ended == thread.wave()
     }
 
     pub fn waves(&self) -> Vec<WaveId> {
@@ -154,7 +152,7 @@ impl View<'_> {
                 .listing
                 .waves()
                 .into_iter()
-                .chain(shown.listing.ghost)
+                .chain(shown.listing.ended)
                 .map(Thread::Wave);
             let all = process
                 .host()
@@ -169,7 +167,7 @@ impl View<'_> {
 
     pub fn is_alive(&mut self, id: ThreadId) -> bool {
         self.parts(id.pid).is_ok_and(|(process, shown)| {
-            process.is_alive(id.thread) || shown.listing.is_ghost(id.thread)
+            process.is_alive(id.thread) || shown.listing.has_ended(id.thread)
         })
     }
 

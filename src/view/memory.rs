@@ -30,7 +30,7 @@ impl View<'_> {
     pub(super) fn resolve(&mut self, id: ThreadId, address: u64) -> Result<u64> {
         let (process, shown) = self.parts(id.pid)?;
         Ok(shown
-            .lens
+            .access
             .resolve(process, id.thread, process.lane_of(id.thread), address))
     }
 
@@ -44,7 +44,7 @@ impl View<'_> {
         let length = if announce::SERVED.contains(&address) {
             shown.announcer.read(address, bytes)
         } else {
-            let length = shown.lens.read(process, address, bytes);
+            let length = shown.access.read(process, address, bytes);
             length.inspect_err(|error| explain(process, error))?
         };
         if length == 0 && !bytes.is_empty() {
@@ -62,7 +62,7 @@ impl View<'_> {
         if let Some(dump) = process.dump() {
             return Ok(dump.scratch.write(address, bytes).ok_or(Error::Dumped)?);
         }
-        let written = shown.lens.write(process, address, bytes);
+        let written = shown.access.write(process, address, bytes);
         written.inspect_err(|error| explain(process, error))
     }
 

@@ -3,13 +3,13 @@
 //! The client sees one x86-64 process whose threads include the waves. This module alone knows
 //! that; everything beneath it speaks of real waves, lanes and address spaces.
 
+mod access;
 mod announce;
 mod bytecode;
 pub mod carrier;
 mod condition;
 mod description;
 mod hook;
-mod lens;
 mod listing;
 mod memory;
 mod monitor;
@@ -32,8 +32,8 @@ pub use stops::{Cause, Report};
 
 use crate::debuggee::{self, Debuggee, Process};
 use crate::host::{HostError, Pid};
+use access::Accessor;
 use announce::Announcer;
-use lens::Lens;
 use listing::{Listing, Selection};
 
 /// Why a client's request cannot be met.
@@ -68,7 +68,7 @@ pub type Result<T> = std::result::Result<T, ViewError>;
 
 /// What one client has been shown of one process.
 struct Shown {
-    lens: Rc<Lens>,
+    access: Rc<Accessor>,
     listing: Listing,
     announcer: Announcer,
     /// The sizes of the memory that the client has allocated, by address.
@@ -78,7 +78,7 @@ struct Shown {
 impl Shown {
     fn new(process: &mut Process, client: Client, selection: &Selection) -> Self {
         Self {
-            lens: Rc::new(Lens::new(client)),
+            access: Rc::new(Accessor::new(client)),
             listing: Listing::new(selection.clone()),
             announcer: Announcer::new(process, client),
             allocations: BTreeMap::new(),
@@ -96,7 +96,8 @@ pub struct View<'d> {
     /// Which waves are listed, in each process that is shown from now on.
     selection: Selection,
     stops: stops::Stops,
-    monitor: monitor::State,
+    focus: monitor::Focus,
+    commands: crate::command::State,
 }
 
 impl<'d> View<'d> {
@@ -108,7 +109,8 @@ impl<'d> View<'d> {
             shown: BTreeMap::new(),
             selection: Selection::default(),
             stops: stops::Stops::default(),
-            monitor: monitor::State::default(),
+            focus: Default::default(),
+            commands: Default::default(),
         }
     }
 

@@ -66,7 +66,7 @@ impl View<'_> {
 
     pub fn siginfo(&mut self, id: ThreadId) -> Result<Vec<u8>> {
         match id.thread {
-            Thread::Host(tid) => Ok(self.parts(id.pid)?.0.tracee()?.siginfo(tid)?),
+            Thread::Host(tid) => Ok(self.debuggee.process(id.pid)?.host().siginfo(tid)?),
             Thread::Wave(_) => Err(super::refused("a wave has no siginfo")),
         }
     }

@@ -25,8 +25,8 @@ impl View<'_> {
         }
         shown.announcer.note_breakpoint(process, address);
         let condition = |code: &Vec<u8>| {
-            let (code, lens) = (Bytecode::decode(code)?, shown.lens.clone());
-            Ok(Rc::new(BytecodeCondition::new(code, lens)) as Rc<dyn Condition>)
+            let (code, access) = (Bytecode::decode(code)?, shown.access.clone());
+            Ok(Rc::new(BytecodeCondition::new(code, access)) as Rc<dyn Condition>)
         };
         // gdb tests the condition again at each stop, so it is always safe to report every hit.
         let conditions = conditions
@@ -54,14 +54,14 @@ impl View<'_> {
         let address = self.resolve(id, watch.address)?;
         let (process, shown) = self.parts(id.pid)?;
         // gdb would refuse to resume anything for as long as it could not insert this one.
-        if shown.lens.is_of_ended_wave(process, address) {
+        if shown.access.is_of_ended_wave(process, address) {
             return Ok(());
         }
         // Its expression names a global variable, or one in the scope of the thread's pc.
         for place in process.pc(id.thread).into_iter().chain([address]) {
             shown.announcer.note_watchpoint(process, place);
         }
-        let target = shown.lens.backing(process, address);
+        let target = shown.access.backing(process, address);
         let inserted = target.and_then(|target| Ok(process.insert_watch(watch, target)?));
         // gdb shows no reason with this error.
         inserted.inspect_err(|error| process.warn(format!("cannot set a watchpoint: {error}")))

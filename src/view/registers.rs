@@ -3,7 +3,7 @@
 use gdbstub::arch::Registers as _;
 
 use super::description::Slot;
-use super::{Client, RIP, Result, View, ViewError, announce, hook, lens, refused};
+use super::{Client, RIP, Result, View, ViewError, access, announce, hook, refused};
 use crate::debuggee::{Thread, ThreadId};
 use crate::gpu::Lane;
 use crate::host::HostRegisters;
@@ -37,14 +37,14 @@ fn unpack(bytes: &[u8]) -> Option<HostRegisters> {
 impl View<'_> {
     fn x86_registers(&mut self, id: ThreadId, whole: bool) -> Result<HostRegisters> {
         let (process, shown) = self.parts(id.pid)?;
-        if shown.listing.is_ghost(id.thread) {
-            return Ok(lens::blank_registers(
-                announce::HOOK + hook::WAVE_FINISHED + shown.listing.ghost_offset,
+        if shown.listing.has_ended(id.thread) {
+            return Ok(access::blank_registers(
+                announce::HOOK + hook::WAVE_FINISHED + shown.listing.ended_offset,
                 announce::HOOK + hook::EMPTY_STACK,
             ));
         }
         let lane = process.lane_of(id.thread);
-        let mut registers = shown.lens.registers(process, id.thread, lane, whole)?;
+        let mut registers = shown.access.registers(process, id.thread, lane, whole)?;
         if self.stops.is_at_hook(id) {
             registers.core.rip = announce::HOOK + hook::FUNCTION;
         }

@@ -184,12 +184,12 @@ impl View<'_> {
         }
         let alone = !self.stops.plan.runs_all_of(id.pid);
         let (_, shown) = self.parts(id.pid).ok()?;
-        let ghost = (shown.listing.ghost).take_if(|it| id.thread == Thread::Wave(*it) || !non_stop);
+        let ended = (shown.listing.ended).take_if(|it| id.thread == Thread::Wave(*it) || !non_stop);
         match (id.thread, action?) {
             (Thread::Host(_), Action::Step) => was_at_hook.then(|| Report::new(id, Cause::Step)),
             (Thread::Host(_), _) => self.announce(id),
             (Thread::Wave(wave), action)
-                if ghost == Some(wave) && (alone || action != Action::Continue) =>
+                if ended == Some(wave) && (alone || action != Action::Continue) =>
             {
                 self.wave_ended(id.pid, wave, false)
             }
@@ -298,9 +298,9 @@ impl View<'_> {
             return Some(Report::new(process.id(process.main_thread()), Cause::Pause).saying(text));
         }
         // gdb can crash at a stop on a thread that it did not resume.
-        shown.listing.ghost = Some(wave);
+        shown.listing.ended = Some(wave);
         // At every `continue`, lldb takes up again a step that has not moved the pc.
-        shown.listing.ghost_offset ^= u64::from(client == Client::Lldb && !just_now);
+        shown.listing.ended_offset ^= u64::from(client == Client::Lldb && !just_now);
         // The client may only be stepping past a breakpoint on its way to continue.
         let cause = if stepped && just_now {
             Cause::Step

@@ -15,7 +15,7 @@ pub struct Coordinates {
 
 /// What decides the `threadIdx` of a wave's lanes.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Seating {
+pub struct WaveShape {
     block_size: [u32; 3],
     wave_in_group: u32,
     lanes: u32,
@@ -37,8 +37,8 @@ impl Coordinates {
         (window.handle == self.handle && window.lane == lane).then(|| region.start() + offset)
     }
 
-    pub fn seating(&self) -> Seating {
-        Seating {
+    pub fn shape(&self) -> WaveShape {
+        WaveShape {
             block_size: self.launch.block_size(),
             wave_in_group: self.launch.wave_in_group,
             lanes: self.lanes,

@@ -27,7 +27,7 @@ use std::ops::Range;
 
 pub use address::is_window;
 pub use columns::Column;
-pub use coordinates::{Coordinates, Seating};
+pub use coordinates::{Coordinates, WaveShape};
 pub use registers::Registers;
 pub use shadow::shadow;
 pub use windows::Windows;

@@ -2,23 +2,23 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::Outcome;
+use super::{Checks, Outcome, runtime_abi};
 use crate::gpu::abilities::{self, Lack};
 use crate::gpu::{self, Gpu};
 use crate::host::{HostState, Launch, Signals, Tracee};
-use crate::selftest::{self, Checks};
 
 /// gdb keeps a file open for each library that it reads through us.
 const FEWEST_DESCRIPTORS: u64 = 256;
 /// How long the runtime gets to start.
 const RUNTIME_LIMIT: Duration = Duration::from_secs(30);
 
-pub fn execute() -> Outcome {
+pub fn run() -> Outcome<ExitCode> {
     let mut checks = Checks::default();
     checks.record("ptrace policy", ptrace_policy());
     checks.record("address randomisation", randomisation());
@@ -78,7 +78,7 @@ fn check_gpus(checks: &mut Checks, gpu: gpu::Result<Gpu>) {
 
 /// A job can bring a runtime of its own, so finding none is no failure.
 fn check_runtime(checks: &mut Checks) {
-    let abi = match selftest::runtime_abi(RUNTIME_LIMIT) {
+    let abi = match runtime_abi(RUNTIME_LIMIT) {
         Ok(abi) => abi,
         Err(error) => return checks.lacks("runtime", error),
     };

@@ -1,4 +1,4 @@
-//! Choosing waves by what they run, where they are and what state they are in.
+//! Choosing waves and work-items by what they run, where they are and what state they are in.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -7,8 +7,9 @@ use std::str::FromStr;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use super::{Inspector, global_index};
 use crate::debuggee::Process;
-use crate::gpu::{StopReason, Wave};
+use crate::gpu::{Lane, StopReason, Wave};
 use crate::symbols::{KernelPattern, SourcePlace};
 
 /// Numbers such as `1-4,7`.
@@ -62,7 +63,7 @@ impl FromStr for Coordinates {
 }
 
 /// Like [`allows`], for coordinates.
-pub fn contains(coordinates: &Option<Coordinates>, place: Option<[u32; 3]>) -> bool {
+fn contains(coordinates: &Option<Coordinates>, place: Option<[u32; 3]>) -> bool {
     coordinates.as_ref().is_none_or(|Coordinates(axes)| {
         let fits = |(axis, at): (&RangeInclusive<u64>, u32)| axis.contains(&at.into());
         place.is_some_and(|place| axes.0.iter().zip(place).all(fits))
@@ -70,7 +71,7 @@ pub fn contains(coordinates: &Option<Coordinates>, place: Option<[u32; 3]>) -> b
 }
 
 /// Why a wave is where it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Breakpoint,
@@ -169,5 +170,58 @@ impl Filter {
             ..self.clone()
         };
         rest == Self::default()
+    }
+}
+
+/// A work-item. What is left out stays as near to the present focus as it can.
+#[derive(Args, Default, PartialEq)]
+pub struct WorkItem {
+    /// Its place in its workgroup: threadIdx
+    #[arg(long, value_name = "X,Y,Z")]
+    thread: Option<Coordinates>,
+    /// Its place in the whole grid: blockIdx * blockDim + threadIdx
+    #[arg(long, value_name = "X,Y,Z")]
+    global: Option<Coordinates>,
+    /// Its lane
+    #[arg(long)]
+    lane: Option<u8>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl WorkItem {
+    /// The lane of this wave that is meant: `preferred` if that fits.
+    fn lane_in(&self, wave: &Wave, preferred: Lane) -> Option<Lane> {
+        let fits = |lane: &Lane| {
+            self.lane.is_none_or(|wanted| wanted == lane.0)
+                && contains(&self.thread, wave.work_item(*lane))
+                && (self.global.is_none() || contains(&self.global, global_index(wave, *lane)))
+        };
+        let present = wave.lane_mask();
+        (Lane::each_of(present & 1 << preferred.0).chain(Lane::each_of(present))).find(fits)
+    }
+}
+
+impl<'a> Inspector<'a> {
+    /// The wave and the lane that hold a work-item, as near to the focus as can be.
+    pub fn find(self, target: &'a WorkItem) -> Option<(&'a Wave, Lane)> {
+        let here = self.focus;
+        let launch = |wave: &Wave| (wave.queue(), wave.dispatch().map(|dispatch| dispatch.id));
+        let distance = |wave: &Wave| {
+            here.map(|here| {
+                [
+                    launch(wave) != launch(here),
+                    wave.workgroup() != here.workgroup(),
+                    wave.position() != here.position(),
+                ]
+            })
+        };
+        let found = target.filter.waves(self.process).filter_map(|wave| {
+            // In another block, the same thread.
+            let model = here.filter(|_| target.filter.block.is_some());
+            let preferred = self.process.focus(model.unwrap_or(wave));
+            Some((wave, target.lane_in(wave, preferred)?))
+        });
+        found.min_by_key(|(wave, _)| distance(wave))
     }
 }

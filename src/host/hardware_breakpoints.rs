@@ -15,7 +15,7 @@ const RESUME_FLAG: u64 = 1 << 16;
 impl Tracee {
     /// Counts a step over a breakpoint, for which all threads have been stopped. Returns whether
     /// the breakpoint has moved, so that no step is needed.
-    pub(super) fn heat(&mut self, address: u64) -> bool {
+    pub(super) fn move_to_debug_register(&mut self, address: u64) -> bool {
         self.steps_over = (self.steps_over + 1) % STEPS_BEFORE_MOVING;
         // A vfork child in the same memory relies on the `int3`.
         if self.steps_over != 0
@@ -43,7 +43,7 @@ impl Tracee {
     }
 
     /// Makes every breakpoint an `int3` again. All threads must be stopped.
-    pub(super) fn cool(&mut self) {
+    pub(super) fn move_back_to_memory(&mut self) {
         self.steps_over = 0;
         for address in self.watches.take_breakpoints() {
             self.breakpoints.replant(&self.memory, address);

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use wavestub_kfd::TrapMask;
 
 use super::table::aligned;
-use super::{Context, Filter, Outcome, Reply};
+use super::{Context, MOST_LISTED, Outcome, Reply};
 use crate::debuggee::OnHipError;
-use crate::view::listing::MOST_LISTED;
+use crate::inspect::Filter;
 
 #[derive(Subcommand)]
 pub(super) enum Setting {
@@ -97,7 +97,7 @@ fn name(value: impl ValueEnum) -> Option<String> {
 impl Context<'_> {
     /// Applies a setting, which was typed as `text`, and gives any remark on it.
     pub(super) fn set(&mut self, setting: Setting, text: &str) -> Outcome<String> {
-        let (process, listing) = (&mut *self.process, &mut self.shown.listing);
+        let process = &mut *self.process;
         let on = |state| state == Switch::On;
         let mut options = process.options();
         match setting {
@@ -109,13 +109,9 @@ impl Context<'_> {
             }
             Setting::FollowLane { state } => options.follow_lane = on(state),
             Setting::StepAlone { state } => options.step_alone = on(state),
-            Setting::MaxWaves { count } => {
-                listing.selection.limit = count;
-                listing.refresh(process);
-            }
+            Setting::MaxWaves { count } => self.client.set_max_waves(process, count),
             Setting::ListFilter(filter) => {
-                listing.set_filter(*filter, self.thread.wave());
-                listing.refresh(process);
+                self.client.set_filter(process, *filter, self.thread.wave());
                 let words = Vec::from_iter(text.split_whitespace().skip(1));
                 self.state.list_filter = words.join(" ");
             }
@@ -140,7 +136,7 @@ impl Context<'_> {
             ("arithmetic-traps", json!(traps)),
             ("follow-lane", json!(options.follow_lane)),
             ("step-alone", json!(options.step_alone)),
-            ("max-waves", json!(self.shown.listing.selection.limit)),
+            ("max-waves", json!(self.client.max_waves())),
             ("list-filter", json!(self.state.list_filter)),
             ("kernel-events", json!(options.kernel_events)),
             ("hip-errors", json!(name(options.hip_errors))),

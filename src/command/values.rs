@@ -2,28 +2,18 @@
 
 use serde_json::json;
 
-use super::table::{fold, runs};
+use super::table::runs;
 use super::{Context, Outcome, Reply};
 use crate::gpu::Lane;
+use crate::inspect::group_by;
 use crate::symbols::value::{Expression, Value};
-use crate::symbols::{Stopped, unwind};
 
 impl Context<'_> {
     /// An expression's value in each of some lanes of the wave in focus.
     fn evaluate(&self, text: &str, lanes: u64) -> Outcome<Vec<(Lane, Value)>> {
-        let expression = Expression::parse(text)?;
-        let (gpu, catalog) = (self.process.gpu()?, self.process.catalog());
-        let wave = Stopped::new(gpu, self.wave()?.id())?;
-        let frames = unwind::frames(&wave, catalog)?;
-        let bound = expression.bind(&wave, catalog, &frames[0])?;
-        let value = |lane: Lane| {
-            bound
-                .value(lane.0.into())
-                .unwrap_or_else(Value::Unavailable)
-        };
-        Ok(Lane::each_of(lanes)
-            .map(|lane| (lane, value(lane)))
-            .collect())
+        Ok(self
+            .inspector()
+            .evaluate(&Expression::parse(text)?, self.wave()?, lanes)?)
     }
 
     pub(super) fn print(&self, text: &str) -> Outcome {
@@ -51,7 +41,7 @@ impl Context<'_> {
             .iter()
             .map(|(lane, value)| (*lane, value.to_string()));
         let mut text = self.process.wave_name(wave) + "\n";
-        for like in fold(texts, |(lane, value)| (is_active(*lane), value.clone())) {
+        for like in group_by(texts, |(lane, value)| (is_active(*lane), value.clone())) {
             let (first, value) = &like[0];
             let noun = if like.len() == 1 { "lane" } else { "lanes" };
             let lanes = runs(like.iter().map(|(lane, _)| lane.0.into()));

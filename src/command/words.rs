@@ -16,6 +16,25 @@ pub fn take_json_flag(line: &str) -> (String, bool) {
     )
 }
 
+/// The words of text that has quotes or backslashes, as a shell would read them.
+fn quoted_words(text: &str) -> Option<Vec<String>> {
+    text.contains(['\'', '"', '\\'])
+        .then(|| shlex::split(text))?
+}
+
+/// A name, which may be quoted as in a shell.
+pub fn unquote(text: &str) -> String {
+    quoted_words(text).map_or(text.into(), |words| words.join(" "))
+}
+
+/// What comes before and after the first ` if ` that is not in quotes.
+pub fn split_at_if(text: &str) -> Option<(&str, &str)> {
+    let halves = |(at, word): (usize, &str)| (&text[..at], &text[at + word.len()..]);
+    let mut all = text.match_indices(" if ").map(halves);
+    all.find(|(place, _)| shlex::split(place).is_some())
+        .or(text.split_once(" if "))
+}
+
 /// The subcommand that `words` start with, and the words after it.
 fn descend<'c, 'w, W: AsRef<str>>(
     mut command: &'c Command,
@@ -42,7 +61,9 @@ fn takes_only_options(command: &Command) -> bool {
 
 /// The words for the parser. A command that has only options takes them without `--` too.
 pub fn split(line: &str) -> Vec<String> {
-    let mut words: Vec<String> = line.split_whitespace().map(String::from).collect();
+    // An expression, or a name with an apostrophe, need not have its quotes in pairs.
+    let plain = || line.split_whitespace().map(String::from).collect();
+    let mut words = quoted_words(line).unwrap_or_else(plain);
     let root = Line::command();
     let (command, rest) = descend(&root, &words);
     let first = words.len() - rest.len();

@@ -1,4 +1,4 @@
-//! Backtraces and variables of host threads, for reports. Clients work out their own.
+//! Backtraces and variables of host threads, for reports and tools. Clients work out their own.
 
 mod frame;
 mod unwind;
@@ -11,16 +11,27 @@ use bytes::Bytes;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, elf};
 
-use crate::debuggee::Process;
-use crate::host::Tid;
+use super::{Bias, Catalog, CodeObject, Loaded, ObjectId};
+use crate::host::{HostState, Tid};
 use crate::linux::maps::Map;
-use crate::symbols::{Bias, Catalog, CodeObject, Loaded, ObjectId};
+
+pub use frame::HostFrame;
+
+/// A stopped process, as its host frames need it.
+pub trait HostProcess {
+    fn host(&self) -> &dyn HostState;
+
+    fn is_dumped(&self) -> bool;
+
+    /// Fills all of `bytes` as the program would see them, and returns whether it could.
+    fn read_all(&self, address: u64, bytes: &mut [u8]) -> bool;
+}
 
 /// The program and libraries of a stopped process. Each is read when a frame is first in it.
 pub struct Modules<'a> {
-    process: &'a Process,
+    process: &'a dyn HostProcess,
     /// A live thread, through which `/proc` shows the process's files.
-    witness: Tid,
+    live_thread: Tid,
     code: Vec<Map>,
     /// The start of each mapping that has been tried.
     tried: HashSet<u64>,
@@ -28,18 +39,18 @@ pub struct Modules<'a> {
 }
 
 impl<'a> Modules<'a> {
-    pub fn of(process: &'a Process) -> Self {
-        let witness = process
+    pub fn of(process: &'a dyn HostProcess) -> Self {
+        let live_thread = process
             .host()
             .threads()
             .first()
             .copied()
-            .unwrap_or(process.pid().leader());
+            .unwrap_or(process.host().pid().leader());
         let mut code = process.host().mappings().unwrap_or_default();
         code.retain(|mapping| mapping.permissions.contains('x') && !mapping.path.is_empty());
         Self {
             process,
-            witness,
+            live_thread,
             code,
             tried: HashSet::new(),
             catalog: Catalog::default(),
@@ -81,11 +92,11 @@ impl<'a> Modules<'a> {
                 range, path: name, ..
             },
             tid,
-        ) = (mapping, self.witness);
+        ) = (mapping, self.live_thread);
         if name == "[vdso]" {
             let mut image = vec![0; (range.end - range.start) as usize];
-            self.process.read(range.start, &mut image)?;
-            return Ok(image.into());
+            let is_whole = self.process.read_all(range.start, &mut image);
+            return Ok(is_whole.then_some(image).ok_or("it cannot be read")?.into());
         }
         // A rebuilt program is still open to us as `exe`; a deleted library only to root.
         let path = if self.process.is_dumped() {

@@ -1,7 +1,8 @@
 //! Monitor commands: what the protocol has no packet for, in a form that any client can send.
+//!
+//! This is their grammar and their tables. The answers come from `inspect`.
 
 mod disassemble;
-mod filter;
 mod focus;
 mod info;
 mod points;
@@ -13,24 +14,71 @@ mod words;
 use std::error::Error;
 
 use clap::{Parser, Subcommand};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(super) use filter::Filter;
-
-use super::{Cause, Client, Report, Shown, View, thread_number};
-use crate::debuggee::{Process, Thread, ThreadId};
-use crate::gpu::{Wave, WaveId};
+use crate::debuggee::{Process, Thread};
+use crate::gpu::{Lane, Wave, WaveId};
 use crate::host::Placement;
+use crate::inspect::{Disassembler, Filter, Inspector, WorkItem};
+use crate::symbols::Catalog;
 
 /// The longest command that is read.
 const LONGEST_COMMAND: usize = 4096;
+/// With this many, `info threads` takes seconds.
+const MOST_LISTED: u64 = 4096;
 
 type Outcome<T = Reply> = Result<T, Box<dyn Error>>;
+
+/// What commands need of the client that sends them.
+pub trait Client {
+    /// The waves that it is shown as threads, in order.
+    fn listed(&self) -> Vec<WaveId>;
+
+    /// Its id for a wave's thread.
+    fn thread_id(&self, wave: WaveId) -> u64;
+
+    /// Adds a wave to its threads. Returns whether it sees that only at the next stop.
+    fn list(&mut self, process: &Process, wave: WaveId) -> bool;
+
+    fn max_waves(&self) -> usize;
+
+    fn set_max_waves(&mut self, process: &Process, count: usize);
+
+    /// Starts its list afresh, keeping the wave that it is in.
+    fn set_filter(&mut self, process: &Process, filter: Filter, current: Option<WaveId>);
+
+    /// Makes a wave the one that later commands mean. `from` is the thread that they meant so far.
+    fn follow_focus(
+        &mut self,
+        process: &Process,
+        from: Thread,
+        wave: WaveId,
+        lane: Lane,
+    ) -> Directions;
+
+    /// The code that the program bundles and has yet to load.
+    fn unloaded_code(&self) -> &Catalog;
+}
+
+/// What the user must do to take the client to a new focus.
+#[derive(Default)]
+pub struct Directions {
+    pub text: String,
+    /// Whether that is to resume, which then stops at once.
+    pub needs_stop: bool,
+}
 
 /// What a command prints.
 enum Reply {
     Text(String),
     Json(Value),
+}
+
+impl Reply {
+    fn json(answer: impl Serialize) -> Self {
+        Self::Json(json!(answer))
+    }
 }
 
 #[derive(Parser)]
@@ -49,7 +97,7 @@ enum Command {
     #[command(subcommand)]
     Info(info::Topic),
     /// Show the wave and lane in focus, or move to another
-    Focus(Box<focus::Target>),
+    Focus(Box<WorkItem>),
     /// Evaluate a C-like expression in the focus lane's innermost frame
     Print(Words),
     /// Evaluate a C-like expression in every lane of the wave in focus
@@ -103,24 +151,25 @@ struct Words {
 
 /// What monitor commands remember for one client.
 #[derive(Default)]
-pub(super) struct State {
-    /// The thread that the user has chosen since the last stop.
-    chosen: Option<ThreadId>,
-    /// A wave that lldb will know only once it is told of a stop.
-    visit: Option<ThreadId>,
+pub struct State {
     /// The arguments of `set list-filter`, as they were typed.
     list_filter: String,
-    disassembly: disassemble::Cache,
+    disassembler: Disassembler,
     wants_exit: bool,
+}
+
+/// The process that a command is for, and the thread in focus.
+pub struct Subject<'a> {
+    pub process: &'a mut Process,
+    pub thread: Thread,
+    pub client: &'a mut dyn Client,
 }
 
 /// What one command works on.
 struct Context<'a> {
     process: &'a mut Process,
-    shown: &'a mut Shown,
+    client: &'a mut dyn Client,
     state: &'a mut State,
-    client: Client,
-    /// The thread in focus.
     thread: Thread,
     json: bool,
 }
@@ -131,6 +180,10 @@ impl Context<'_> {
             "no wave is in focus; stop in a kernel, or choose one with `monitor focus wave N`",
         )?;
         Ok(self.process.wave(id)?)
+    }
+
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector::new(self.process).focused_on(self.thread.wave())
     }
 
     fn run(&mut self, command: Command, rest: &str) -> Outcome {
@@ -147,17 +200,17 @@ impl Context<'_> {
             Command::Delete { number } => self.delete(number)?,
             Command::Autostep { place } => self.autostep(&place)?,
             Command::Core { .. } => {
-                let path = Placement::of(self.process.pid()).expand(rest)?;
+                let path = Placement::of(self.process.pid()).expand(&words::unquote(rest))?;
                 self.process.write_core(path.as_ref())?;
                 format!("wrote {path}\n")
             }
             Command::List { wave } => {
-                self.list(self.process.wave(WaveId(wave))?.id());
-                let number = thread_number(Thread::Wave(WaveId(wave)));
-                let when = match self.client {
-                    Client::Gdb => "",
-                    Client::Lldb => "; lldb shows it from the next stop",
+                let id = self.process.wave(WaveId(wave))?.id();
+                let when = match self.client.list(self.process, id) {
+                    true => "; lldb shows it from the next stop",
+                    false => "",
                 };
+                let number = self.client.thread_id(id);
                 format!("wave {wave} is listed as thread id {number}{when}\n")
             }
             Command::Exit => String::new(),
@@ -165,18 +218,13 @@ impl Context<'_> {
         };
         Ok(Reply::Text(text))
     }
-
-    fn list(&mut self, wave: WaveId) {
-        self.shown.listing.want(wave);
-        self.shown.listing.refresh(self.process);
-    }
 }
 
-impl View<'_> {
-    /// Runs a command, and returns what to print. `id` is the thread that the client last read.
-    pub fn monitor(&mut self, id: Option<ThreadId>, line: &str) -> String {
+impl State {
+    /// Runs a command, and returns what to print.
+    pub fn run(&mut self, subject: Option<Subject>, line: &str) -> String {
         let (line, json) = words::take_json_flag(line);
-        let text = match (self.run_line(id, &line, json), json) {
+        let text = match (self.run_line(subject, &line, json), json) {
             (Ok(Reply::Text(text)), false) => text,
             (Ok(Reply::Text(text)), true) => format!("{}\n", json!({"message": text.trim_end()})),
             (Ok(Reply::Json(value)), _) => format!("{value}\n"),
@@ -187,7 +235,7 @@ impl View<'_> {
         text.replace(|letter: char| letter.is_control() && letter != '\n', "?")
     }
 
-    fn run_line(&mut self, id: Option<ThreadId>, line: &str, json: bool) -> Outcome {
+    fn run_line(&mut self, subject: Option<Subject>, line: &str, json: bool) -> Outcome {
         if line.len() > LONGEST_COMMAND {
             return Err(format!("a command may have at most {LONGEST_COMMAND} bytes").into());
         }
@@ -202,59 +250,30 @@ impl View<'_> {
             }
         };
         if let Command::Exit = command {
-            self.monitor.wants_exit = true;
+            self.wants_exit = true;
             return Ok(Reply::Text(String::new()));
         }
         if let Command::Set(set::Setting::Debug { state }) = command {
             return Ok(Reply::Text(set::set_debug(state)));
         }
-        let id = id.ok_or("there is no process; run one, or attach to one")?;
-        // gdb reads other threads for `info threads`, and lldb never says which it has selected.
-        let meant = (self.monitor.chosen).or_else(|| Some(self.current_stop()?.id));
-        let id = meant
-            .filter(|meant| meant.pid == id.pid && self.is_alive(*meant))
-            .unwrap_or(id);
+        let Subject {
+            process,
+            thread,
+            client,
+        } = subject.ok_or("there is no process; run one, or attach to one")?;
         let rest = line.trim().split_once(char::is_whitespace);
-        let is_setting = matches!(command, Command::Set(_));
-        let (mut state, client) = (std::mem::take(&mut self.monitor), self.client);
-        let reply = self.parts(id.pid).map(|(process, shown)| {
-            let mut context = Context {
-                process,
-                shown,
-                state: &mut state,
-                client,
-                thread: id.thread,
-                json,
-            };
-            context.run(command, rest.map_or("", |(_, rest)| rest.trim()))
-        });
-        self.monitor = state;
-        // A setting also holds for the programs that come later.
-        if is_setting && let Ok((process, shown)) = self.parts(id.pid) {
-            let kept = (process.options(), shown.listing.selection.clone());
-            (self.debuggee.options, self.selection) = kept;
-        }
-        reply?
+        let mut context = Context {
+            process,
+            client,
+            state: self,
+            thread,
+            json,
+        };
+        context.run(command, rest.map_or("", |(_, rest)| rest.trim()))
     }
 
     /// Whether the user has said `monitor exit`.
     pub fn wants_exit(&self) -> bool {
-        self.monitor.wants_exit
-    }
-
-    /// The user has selected this thread in the client.
-    pub fn note_selection(&mut self, id: ThreadId) {
-        self.monitor.chosen = Some(id);
-    }
-
-    /// At a resume: the stop that only takes lldb to the wave in focus, if it is owed one.
-    pub(super) fn visit(&mut self) -> Option<Report> {
-        self.monitor.chosen = None;
-        let id = self.monitor.visit.take().filter(|id| self.is_alive(*id))?;
-        let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
-        Some(Report {
-            text: Some(format!("focus{place}")),
-            ..Report::new(id, Cause::Pause)
-        })
+        self.wants_exit
     }
 }

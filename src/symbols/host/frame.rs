@@ -4,7 +4,7 @@ use gdbstub_arch::x86::reg::X86_64CoreRegs;
 use gimli::{EndianSlice, EvaluationResult as Needs, LittleEndian, Register, Value, X86_64};
 use wavestub_arch::AddressSpace;
 
-use crate::debuggee::Process;
+use super::HostProcess;
 use crate::symbols::dwarf::{Attribute, Entry};
 use crate::symbols::value::Source;
 use crate::symbols::{AccessError, ElfAddress, Loaded, Location, Piece};
@@ -65,7 +65,7 @@ impl Registers {
 
 /// A function that a host thread is in.
 pub struct HostFrame<'a> {
-    pub(super) process: &'a Process,
+    pub(super) process: &'a dyn HostProcess,
     /// The thread's pc, or for a caller the return address.
     pub pc: u64,
     /// An address within the current instruction, which in a caller is the call.
@@ -83,12 +83,8 @@ struct Subject<'a> {
 
 impl HostFrame<'_> {
     fn read_memory(&self, address: u64, bytes: &mut [u8]) -> Result<(), AccessError> {
-        match self.process.read(address, bytes) {
-            Ok(length) if length == bytes.len() => Ok(()),
-            _ => Err(AccessError::Wave(format!(
-                "cannot access memory at {address:#x}"
-            ))),
-        }
+        let unreadable = || AccessError::Wave(format!("cannot access memory at {address:#x}"));
+        (self.process.read_all(address, bytes).then_some(())).ok_or_else(unreadable)
     }
 
     fn integer(&self, address: u64, size: usize) -> Option<u64> {

@@ -23,9 +23,9 @@ fn address(tracer: Pid) -> io::Result<SocketAddr> {
 }
 
 /// The tracer's side.
-pub struct Hatch(UnixListener);
+pub struct ControlSocket(UnixListener);
 
-impl Hatch {
+impl ControlSocket {
     pub fn open() -> io::Result<Self> {
         let listener = UnixListener::bind_addr(&address(Pid(std::process::id() as i32))?)?;
         listener.set_nonblocking(true)?;
@@ -41,7 +41,7 @@ impl Hatch {
     }
 }
 
-impl AsFd for Hatch {
+impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -51,9 +51,10 @@ pub struct Reader(UnixStream);
 
 impl Reader {
     pub fn send(mut self, report: &Report) {
-        let _ = self
-            .0
-            .write_all((report.render(true) + &report.render(false)).as_bytes());
+        let both = report.render(true) + &report.render(false);
+        if let Err(error) = self.0.write_all(both.as_bytes()) {
+            log::warn!("cannot send a snapshot: {error}");
+        }
     }
 }
 

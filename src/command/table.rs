@@ -1,8 +1,6 @@
-//! Aligned text, and the folding of like rows.
+//! Aligned text, and the forms of its cells.
 
-use std::collections::HashMap;
 use std::fmt::Write;
-use std::hash::Hash;
 
 /// The most runs of numbers that are spelled out in a cell: enough for any set of lanes.
 const MOST_RUNS: usize = 32;
@@ -36,21 +34,6 @@ pub fn table<const N: usize>(
         [_] => format!("no {what}\n"),
         rows => aligned(rows),
     }
-}
-
-/// Groups the items that have equal keys, in the order in which the keys first come.
-pub fn fold<T, K: Eq + Hash>(
-    items: impl IntoIterator<Item = T>,
-    mut key: impl FnMut(&T) -> K,
-) -> Vec<Vec<T>> {
-    let mut places = HashMap::new();
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
 }
 
 /// Numbers as `0-3,7`.
@@ -91,9 +74,4 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 /// The mark of the row that has the focus.
 pub fn star(has_focus: bool) -> String {
     if has_focus { "*" } else { "" }.into()
-}
-
-/// An address. JSON has these as strings too, since its numbers may lose the low bits.
-pub fn address(value: u64) -> String {
-    format!("{value:#x}")
 }

@@ -11,14 +11,14 @@ use crate::host::HostRegisters;
 /// The code segment of a 64-bit Linux process.
 const USER_CS: u32 = 0x33;
 
-pub(super) struct Lens {
+pub(super) struct Accessor {
     client: Client,
     windows: RefCell<Windows>,
     /// The process's epoch when the windows' caches were last dropped.
     epoch: Cell<u64>,
 }
 
-impl Lens {
+impl Accessor {
     pub fn new(client: Client) -> Self {
         Self {
             client,

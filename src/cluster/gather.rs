@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::cluster::slurm::{Answer, Job};
-use crate::cluster::{Message, Rank};
+use super::slurm::{Answer, Job};
+use super::{Message, Rank};
 use crate::report::{Merger, Outline};
 
 /// Asks every node of a job. One that fails is noted, and the rest go on.

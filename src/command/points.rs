@@ -4,20 +4,20 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use super::{Context, Outcome, Reply};
+use super::{Context, Outcome, Reply, words};
 use crate::debuggee::{Autostep, FirstOfDispatch, SourceBreakpoint};
 use crate::symbols::value::Expression;
 use crate::symbols::{KernelPattern, SourcePlace};
 
 impl Context<'_> {
     pub(super) fn add_breakpoint(&mut self, text: &str) -> Outcome {
-        let (place, condition) = match text.split_once(" if ") {
+        let (place, condition) = match words::split_at_if(text) {
             Some((place, condition)) => (place, Some(Rc::new(Expression::parse(condition)?) as _)),
             None if text.ends_with(" if") => return Err("expected a condition after `if`".into()),
             None => (text, None),
         };
         self.plant(SourceBreakpoint {
-            place: place.trim().parse()?,
+            place: words::unquote(place.trim()).parse()?,
             condition,
             text: text.to_owned(),
         })
