@@ -79,6 +79,8 @@ scenarios! {
         let daemon = session.lose_client();
         daemon.wait_for_listening(2);
         let mut session = Session::connect(client, &sample.build(), daemon);
+        let wave = session.waves().remove(0);
+        session.select(&wave);
         assert_eq!(places(&mut session), [sample.at("// direct"), sample.at("first call")]);
         assert!(!knows(&mut session, "_Z7doubledi"));
         session.allow_pending_breakpoints();
@@ -112,6 +114,15 @@ scenarios! {
         }
         assert_eq!(session.resume().reason, Reason::Exited(0));
         assert_eq!(session.quit().stdout, "total 303\n");
+    }
+
+    fn symbols_come_from_what_was_loaded_and_not_from_the_file_that_is_named(client) {
+        let launch = Launch::new(Sample::new("rewritten_image.hip").build());
+        let mut session = launch.args([module("first", 1)]).debug(client);
+        session.allow_pending_breakpoints();
+        session.run_to(&Sample::new("module.hip").at("*total +="));
+        assert_eq!(session.frame().function, "first");
+        session.run_to_exit(0);
     }
 
     fn symbols_stay_right_after_many_objects_at_reused_addresses(client) {

@@ -305,3 +305,22 @@ fn a_bad_command_line_names_its_fault() {
         assert_contains(&finished.stderr, cause);
     }
 }
+
+scenarios! {
+    /// Where this processor lacks AVX-512, only the unit tests of its layouts cover it.
+    fn avx512_registers_are_served_if_they_exist_and_survive_a_call(client) {
+        let launch = Launch::new(Sample::new("troubles.c").build()).on(Node::bare());
+        let mut session = launch.args(["avx512"]).debug(client);
+        if !is_x86_feature_detected!("avx512f") {
+            return assert_contains(&session.either("info registers k3", "register read k3"), "Invalid register");
+        }
+        session.run_to("marker");
+        session.either("call spoil()", "expression spoil()");
+        assert_eq!(session.register("k3"), 0x1234);
+        // lldb does not put the parts together.
+        let whole = session.either("print/x $zmm17.v16_int32", "register read zmm17h");
+        assert_matches(&whole, client.pick(r"0x1234 <repeats 16 times>", r"(?:0x34 0x12 0x00 0x00 ?){8}"));
+        session.set_register("k3", 0x77);
+        assert_eq!(session.run_to_exit(0), "1234 77\n");
+    }
+}

@@ -176,3 +176,15 @@ fn an_interrupt_between_two_resumes_is_not_lost() {
     assert_matches(&remote.request("vCont;c"), "^T02");
     assert_runs_to_its_end(daemon, remote);
 }
+
+#[test]
+fn a_gdb_that_cannot_read_xml_is_told_the_cure() {
+    let daemon = Launch::new(Sample::new("host.c").build())
+        .on(Node::bare())
+        .start();
+    let mut remote = Remote::connect(&daemon);
+    remote.request("qSupported:multiprocess+;swbreak+;qRelocInsn+");
+    remote.send("vCont;c");
+    let said = hex::decode(remote.receive().strip_prefix('O').unwrap()).unwrap();
+    wavestub_harness::assert_contains(&String::from_utf8_lossy(&said), "built without XML support");
+}

@@ -310,3 +310,30 @@ fn a_snapshot_of_no_process_is_refused() {
     assert_contains(&refusal.stderr, "there is no process 2147483647");
     assert_eq!(refusal.status, 1);
 }
+
+#[test]
+fn reports_merge_however_they_are_laid_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut report = json_in(&run(&on_host(&["--json"], &["crash"])).stderr);
+    let reports = [0, 1].map(|rank| {
+        report["rank"] = json!(rank);
+        report.clone()
+    });
+    let merged = |text: String| {
+        let path = folder.path().join("reports.json");
+        fs::write(&path, text).unwrap();
+        run(Command::new(binary("wavestub"))
+            .args(["snapshot", "--merge"])
+            .arg(path))
+    };
+    let [first, second] = &reports;
+    let plain = merged(format!("{first}\n{second}\n")).success();
+    assert_contains(&plain, "2 ranks");
+    let indented = format!("\u{feff}{first:#}\n\n{second:#}").replace('\n', "\r\n");
+    assert_eq!(merged(indented).success(), plain);
+    let cut = format!("{first}\n{}", &format!("{second:#}")[..200]);
+    assert_contains(
+        &merged(cut).stderr,
+        "reports.json:2: this is no report in JSON",
+    );
+}

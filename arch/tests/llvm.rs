@@ -374,7 +374,12 @@ fn is_llvms_own(chip: &Target, line: &Line) -> bool {
         || (text.starts_with("s_sendmsg")
             && text.contains("DEALLOC")
             && bytes[..4] != [3, 0, 0xb6, 0xbf]);
-    has_literal || has_stray_bits || (is_gfx9s && !chip.to_string().starts_with("gfx9"))
+    // It reads a 64-bit literal after a packed instruction too, which can have none.
+    let has_long_literal = text.starts_with("v_pk_") && bytes.len() == 16;
+    has_literal
+        || has_long_literal
+        || has_stray_bits
+        || (is_gfx9s && !chip.to_string().starts_with("gfx9"))
 }
 
 #[test]

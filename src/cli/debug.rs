@@ -1,6 +1,7 @@
 //! The daemon's own command line, which is gdbserver's.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,6 +11,7 @@ use super::{Outcome, Precision};
 use crate::PLAIN;
 use crate::debuggee::{Debuggee, Settings};
 use crate::host::{Launch, Pid};
+use crate::job;
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
 use crate::protocol::{Defaults, Disabled};
 
@@ -73,6 +75,14 @@ impl Server {
         if let Some(ranks) = &self.ranks {
             ranks.step_aside(&self.command)?;
         }
+        if !self.core.is_empty() {
+            return self.serve();
+        }
+        let reads_terminal = matches!(self.comm, Some(Comm::Stdio)) && io::stdin().is_terminal();
+        job::guarded(reads_terminal, || self.serve())
+    }
+
+    fn serve(self) -> Outcome {
         let listener = self.comm.ok_or("COMM is missing")?.listen(&self.allow)?;
         let mut debuggee = Debuggee::new(self.precision.options())?;
         let mut launch = Launch {

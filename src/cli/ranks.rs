@@ -3,7 +3,10 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use crate::host::{Placement, PlacementError};
 use crate::job;
@@ -24,8 +27,8 @@ pub fn comm(text: &str) -> Result<Comm, Box<dyn Error + Send + Sync>> {
 }
 
 /// Checks a file's name now, though it is expanded only at a fault.
-pub fn file_name(text: &str) -> Result<String, PlacementError> {
-    Placement::own().expand(text).map(|_| text.into())
+pub fn file_name() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| Placement::own().expand_path(&path).map(|_| path))
 }
 
 /// A list such as `0,4-7`.

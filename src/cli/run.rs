@@ -1,6 +1,7 @@
 //! `wavestub run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::Args;
 
@@ -21,11 +22,11 @@ pub struct Run {
     #[arg(long)]
     json: bool,
     /// Write the report to this file, and not to standard error
-    #[arg(long, value_name = "FILE", value_parser = ranks::file_name)]
-    output: Option<String>,
+    #[arg(long, value_name = "FILE", value_parser = ranks::file_name())]
+    output: Option<PathBuf>,
     /// On a fault, save a core file. %r is the rank, %h the host, %j the job and %p the process
-    #[arg(long, value_name = "FILE", value_parser = ranks::file_name)]
-    core: Option<String>,
+    #[arg(long, value_name = "FILE", value_parser = ranks::file_name())]
+    core: Option<PathBuf>,
     /// On a fault, hold the job and wait for a debugger here
     #[arg(long, value_name = "COMM", value_parser = ranks::comm)]
     wait: Option<Comm>,
@@ -57,6 +58,6 @@ impl Run {
             wait: self.wait,
             allow: self.allow,
         };
-        run.execute()
+        job::guarded(false, || run.execute())
     }
 }

@@ -9,7 +9,7 @@ use super::job::Reach;
 use super::{Outcome, print};
 use crate::cluster::gather;
 use crate::cluster::slurm::JobName;
-use crate::host::Pid;
+use crate::host::{Pid, procfs};
 use crate::job;
 
 /// Show where every host thread and wave of a running process or job is, and let it run on
@@ -41,11 +41,18 @@ impl Snapshot {
             Some(name) => gather::from_job(&self.reach.find(name)?),
             None if !self.merge.is_empty() => gather::from_files(&self.merge)?,
             None => {
-                print(&match self.pid {
-                    Some(pid) => job::snapshot_of_process(Pid(pid), self.json)?,
-                    None => job::snapshot_of_cores(&self.core, self.json)?,
-                })?;
-                return Ok(ExitCode::SUCCESS);
+                let look = || {
+                    print(&match self.pid {
+                        Some(pid) => job::snapshot_of_process(Pid(pid), self.json)?,
+                        None => job::snapshot_of_cores(&self.core, self.json)?,
+                    })?;
+                    Ok(ExitCode::SUCCESS)
+                };
+                return match self.pid {
+                    // Only a process that nobody traces will be attached to.
+                    Some(pid) if procfs::tracer(Pid(pid)).is_none() => job::guarded(false, look),
+                    _ => look(),
+                };
             }
         };
         let merged = merger.finish().ok_or("no rank was found")?;

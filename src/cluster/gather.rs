@@ -45,7 +45,7 @@ pub fn from_job(job: &Job) -> Merger {
     merger
 }
 
-/// Reads reports in JSON, one on each line. `-` is standard input.
+/// Reads reports in JSON, each on one line or indented over several. `-` is standard input.
 pub fn from_files(paths: &[PathBuf]) -> Result<Merger, Box<dyn Error>> {
     let mut merger = Merger::default();
     for path in paths {
@@ -57,22 +57,45 @@ pub fn from_files(paths: &[PathBuf]) -> Result<Merger, Box<dyn Error>> {
                 Box::new(BufReader::new(file))
             }
         };
-        for (number, line) in (1..).zip(input.lines()) {
-            let mut add =
-                |line: io::Result<String>| -> Result<(), Box<dyn Error>> {
-                    let line = line?;
-                    let line = line.trim_start_matches('\u{feff}').trim();
-                    if line.is_empty() {
-                        return Ok(());
-                    }
-                    let outline = serde_json::from_str(line);
-                    Ok(merger
-                        .add(outline.map_err(|it| format!("this is no report in JSON: {it}"))?)?)
-                };
-            add(line).map_err(|error| format!("{name}:{number}: {error}"))?;
-        }
+        read_reports(input, &mut merger)
+            .map_err(|(line, error)| format!("{name}:{line}: {error}"))?;
     }
     Ok(merger)
+}
+
+/// On failure, gives the line at which the bad report starts.
+fn read_reports(input: impl BufRead, merger: &mut Merger) -> Result<(), (usize, String)> {
+    // The report so far, and the number and the indentation of its first line.
+    let (mut text, mut start) = (String::new(), None);
+    let no_report = |error| format!("this is no report in JSON: {error}");
+    for (number, line) in (1..).zip(input.lines()) {
+        let line = line.map_err(|error| (number, error.to_string()))?;
+        let line = line.trim_start_matches('\u{feff}').trim_end();
+        if line.is_empty() {
+            continue;
+        }
+        let indent = line.len() - line.trim_start().len();
+        let (first, outermost) = *start.get_or_insert((number, indent));
+        text = text + line + "\n";
+        if number > first && (indent > outermost || !line.ends_with('}')) {
+            continue;
+        }
+        match serde_json::from_str(&text) {
+            Err(error) if error.is_eof() => continue,
+            parsed => parsed
+                .map_err(no_report)
+                .and_then(|it| merger.add(it))
+                .map_err(|it| (first, it))?,
+        }
+        (text, start) = (String::new(), None);
+    }
+    let Some((first, _)) = start else {
+        return Ok(());
+    };
+    (serde_json::from_str(&text)
+        .map_err(no_report)
+        .and_then(|it| merger.add(it)))
+    .map_err(|it| (first, it))
 }
 
 /// A count on standard error: rewritten in place on a terminal, and otherwise once a second.

@@ -12,7 +12,7 @@ use std::{env, fs, thread};
 
 use super::relay::{self, Ends};
 use super::{Message, Rank, census};
-use crate::host::{Pid, procfs};
+use crate::host::{Pid, TRACER_NAME, procfs};
 use crate::link::table_address;
 use crate::report::Outline;
 
@@ -99,7 +99,7 @@ pub fn link(pid: Pid) -> io::Result<()> {
 
 /// Connects to the socket on which a daemon waits for its client.
 fn waiting_daemon(pid: Pid, tracer: Pid) -> io::Result<OwnedFd> {
-    let is_ours = procfs::thread_name(tracer, tracer.leader()).is_some_and(|it| it == "wavestub");
+    let is_ours = procfs::thread_name(tracer, tracer.leader()).is_some_and(|it| it == TRACER_NAME);
     let descriptors = fs::read_dir(format!("/proc/{tracer}/fd"));
     let sockets: HashSet<String> = (descriptors.into_iter().flatten().flatten())
         .filter_map(|entry| {

@@ -190,6 +190,7 @@ impl Job {
                 });
             }
             drop(sender);
+            // This ends early if the caller has heard enough.
             let _ = (answers.into_iter()).all(|(node, it)| it.is_none_or(|it| hear(node, it)));
         });
     }
@@ -214,6 +215,7 @@ impl Job {
         let mut stderr = srun.stderr.take().expect("it is piped");
         let errors = thread::spawn(move || {
             let mut errors = Vec::new();
+            // After a failure, what was read so far is still worth showing.
             let _ = stderr.read_to_end(&mut errors);
             errors
         });
@@ -227,6 +229,7 @@ impl Job {
             };
             last_heard = message.as_ref().map(|_| Instant::now()).or(last_heard);
             if !hear(message) || last_heard.unwrap_or(start).elapsed() > self.patience {
+                // It fails only if srun has just ended.
                 let _ = srun.kill().and_then(|()| srun.wait());
                 return Err(format!("no answer in {} s", self.patience.as_secs()));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::process::Host;
+use super::process::{Host, Origin};
 use super::{Error, Process, Reason, Settings, Stop, Thread};
 use crate::gpu::{self, CoreFile, Gpu, Lane, Note, WaveId};
 use crate::host::{self, Dump, Signal, Tid};
@@ -138,7 +138,7 @@ impl Process {
             .collect::<Result<Vec<_>, _>>()?;
         let dump = Dump::new(cores.clone(), program);
         let signalled = dump.signalled;
-        let mut process = Self::new(Host::Dumped(dump), true, Settings::default());
+        let mut process = Self::new(Host::Dumped(dump), Origin::Attached, Settings::default());
         for damage in cores.iter().filter_map(|core| core.damage()) {
             process.warn(damage);
         }

@@ -90,8 +90,12 @@ impl Process {
 
     /// The functions that a library exports, given its first mapping.
     fn exports(&self, first: &Map) -> BTreeMap<u64, String> {
-        let path = format!("/proc/{}/root{}", self.pid(), first.path);
-        let bytes = host::map_file(path.as_ref()).unwrap_or_default();
+        let bytes = self
+            .host()
+            .locate(&first.path)
+            .and_then(|path| host::map_file(&path));
+        // The caller says so if it finds no functions.
+        let bytes = bytes.unwrap_or_default();
         let Ok(file) = object::File::parse(&bytes[..]) else {
             return BTreeMap::new();
         };
@@ -107,7 +111,7 @@ impl Process {
     /// Plants the breakpoints in HIP, if it has been loaded since the last look.
     fn follow_hip(&mut self) -> Result<(), Error> {
         let mut maps = self.host().mappings()?;
-        maps.retain(|map| map.path.contains(LIBRARY));
+        maps.retain(|map| map.name().contains(LIBRARY));
         let ends = maps.first().zip(maps.last());
         let library = ends.map_or(0..0, |(first, last)| first.range.start..last.range.end);
         if library.start == self.image.hip_calls.library.start {
@@ -128,7 +132,7 @@ impl Process {
             }
         }
         if self.image.hip_calls.functions.is_empty() {
-            self.warn(format!("cannot find HIP's functions in {}", first.path));
+            self.warn(format!("cannot find HIP's functions in {}", first.name()));
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ impl Process {
                 (!self.is_in_step_range(Thread::Host(tid))).then_some(Reason::Stepped),
             ),
             HostEvent::Signal(tid, signal) => {
+                if let Some(sender) = self.host.control(|tracee| tracee.sender(tid)) {
+                    self.received.note(signal, sender);
+                }
                 // A step would land in the handler, which the client has to know of.
                 let stepping = self
                     .action(Thread::Host(tid))

@@ -6,6 +6,7 @@
 
 mod breakpoints;
 mod calls;
+mod children;
 mod code;
 mod code_targets;
 mod condition;
@@ -26,6 +27,8 @@ mod scheduler;
 mod settings;
 mod sites;
 mod stops;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod unattended;
 mod watches;
@@ -44,13 +47,15 @@ pub use hip_errors::OnHipError;
 pub use kernel_events::FirstOfDispatch;
 pub use options::Options;
 pub use places::{Autostep, SourceBreakpoint};
+use process::Origin;
 pub use process::Process;
 pub use settings::Settings;
 pub use thread::{Action, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
 pub use watches::WatchTarget;
 
 use crate::gpu;
-use crate::host::{HostError, Launch, Pid, Signal, Signals, Tracee};
+use crate::host::{Avx512Register, Exit, HostError, Launch, Pid, Signal, Signals, Tracee};
+use crate::linux::undo::{self, Key};
 
 /// Why a request could not be carried out. The debuggee is unharmed.
 #[derive(Debug, thiserror::Error)]
@@ -72,10 +77,8 @@ pub enum Error {
 pub struct Wakeup {
     /// Which of the caller's descriptors are ready.
     pub ready: Vec<bool>,
-    /// A signal sent to the daemon.
+    /// A signal that is to end the daemon. SIGKILL stands for the death of its guardian.
     pub signal: Option<Signal>,
-    /// Whether a terminal sent that signal.
-    pub from_terminal: bool,
 }
 
 /// Every process that the daemon debugs.
@@ -87,9 +90,7 @@ pub struct Debuggee {
     flags: Options,
     /// What each process starts with.
     options: Options,
-    /// Processes that we have detached from, and whether we started each. One whose first thread
-    /// had ended stays ours to collect either way.
-    released: Vec<(Pid, bool)>,
+    children: children::Children,
     running: bool,
     interrupted: bool,
 }
@@ -115,7 +116,7 @@ impl Debuggee {
             processes: BTreeMap::new(),
             flags,
             options: flags,
-            released: Vec::new(),
+            children: Default::default(),
             running: false,
             interrupted: false,
         }
@@ -123,22 +124,44 @@ impl Debuggee {
 
     /// Starts a program, stopped before its first instruction.
     pub fn launch(&mut self, launch: &Launch, settings: Settings) -> Result<Pid, Error> {
-        Ok(self.add(Process::live(
+        let origin = if launch.outlives_daemon {
+            Origin::Supervised
+        } else {
+            Origin::Launched
+        };
+        let pid = self.add(Process::live(
             Tracee::launch(launch)?,
-            false,
+            origin,
             settings,
             self.options,
-        )))
+        ));
+        self.children.add(pid);
+        if launch.outlives_daemon {
+            self.children.supervise(pid);
+        }
+        Ok(pid)
+    }
+
+    /// How the program has ended that was launched to outlive the daemon, which stands in for it.
+    pub fn supervised_exit(&self) -> Option<Exit> {
+        self.children.supervised_exit()
+    }
+
+    /// From now on, a signal that asks for an end is for the daemon and not for that program.
+    pub fn keep_signals(&mut self) {
+        self.children.passes_all = false;
     }
 
     /// Stops a running process and its waves.
     pub fn attach(&mut self, pid: Pid, settings: Settings) -> Result<Pid, Error> {
-        Ok(self.add(Process::live(
+        let process = Process::live(
             Tracee::attach(pid)?,
-            true,
+            Origin::Attached,
             settings,
             self.options,
-        )))
+        );
+        self.children.reclaim(process.host().threads());
+        Ok(self.add(process))
     }
 
     /// Opens the core files of one process. `program` helps where they do not name it.
@@ -161,6 +184,10 @@ impl Debuggee {
         self.processes.values()
     }
 
+    pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Process> {
+        self.processes.values_mut()
+    }
+
     pub fn pids(&self) -> Vec<Pid> {
         self.processes.keys().copied().collect()
     }
@@ -170,6 +197,23 @@ impl Debuggee {
         self.processes()
             .find(|process| process.is_dumped())
             .map_or_else(gpu::node_targets, Process::targets)
+    }
+
+    /// Whether this processor has AVX-512, or that of a core had.
+    pub fn has_avx512(&self) -> bool {
+        let Some(host) = self
+            .processes()
+            .find(|it| it.is_dumped())
+            .map(Process::host)
+        else {
+            return is_x86_feature_detected!("avx512f");
+        };
+        let area = host.threads().first().and_then(|tid| host.xsave(*tid).ok());
+        area.is_some_and(|area| {
+            Avx512Register::nth(0)
+                .and_then(|it| it.read(&area))
+                .is_some()
+        })
     }
 
     pub fn process(&self, pid: Pid) -> Result<&Process, Error> {
@@ -245,7 +289,10 @@ impl Debuggee {
     /// Adds or drops the process that a stop tells of.
     fn settle(&mut self, stop: Stop) -> Stop {
         match stop.reason {
-            Reason::Exited(_) => drop(self.processes.remove(&stop.id.pid)),
+            Reason::Exited(exit) => {
+                self.processes.remove(&stop.id.pid);
+                self.children.note_end(stop.id.pid, exit);
+            }
             Reason::Forked(fork) => {
                 let parent = self.processes.get_mut(&stop.id.pid);
                 if let Some(child) = parent.and_then(|parent| parent.adopt(fork)) {
@@ -270,6 +317,7 @@ impl Debuggee {
         let timeout = running()
             .filter_map(Process::next_work)
             .chain(latest)
+            .chain(self.children.next_due())
             .min()
             .map(|at| {
                 let left = at.saturating_duration_since(Instant::now());
@@ -285,14 +333,23 @@ impl Debuggee {
         // An interrupted wait is only an early wake-up.
         let _ = poll(&mut descriptors, PollTimeout::from(timeout));
         let ready = |index: usize| descriptors[index].any() == Some(true);
-        let signal = ready(also.len()).then(|| self.signals.next()).flatten();
+        let has_signals = ready(also.len());
         let ready = (0..also.len()).map(ready).collect();
-        self.has_released_child();
-        Wakeup {
-            ready,
-            signal: signal.map(|(signal, _)| signal),
-            from_terminal: signal.is_some_and(|(_, from_terminal)| from_terminal),
+        let mut sent = std::iter::from_fn(|| has_signals.then(|| self.signals.next())?);
+        let signal = sent.find_map(|sent| self.children.on_signal(sent));
+        if signal.is_some() {
+            self.halt();
+            self.processes
+                .values_mut()
+                .for_each(Process::take_back_register_writes);
         }
+        self.children.tend_released();
+        self.children.pass_signals(|pid, sent| {
+            self.processes
+                .get(&pid)
+                .is_some_and(|it| it.received.has(sent))
+        });
+        Wakeup { ready, signal }
     }
 
     /// Text for the user that has come up since the last call.
@@ -323,35 +380,39 @@ impl Debuggee {
     pub fn detach(&mut self, pid: Pid) {
         self.halt();
         if let Some(mut process) = self.processes.remove(&pid) {
-            process.detach();
-            self.released.push((pid, !process.was_attached()));
-            self.has_released_child();
+            self.children.release(process.detach());
+            // One whose first thread had ended stays ours to collect, even if it is no child.
+            self.children.release([pid.leader()]);
+            self.children.tend_released();
+            undo::erase(pid.0, Key::Traced);
         }
+        let mut left = undo::keys(pid.0);
+        // A vfork's two sides have their breakpoints in common.
+        left.retain(|key| *key != Key::Child && self.processes.is_empty());
+        debug_assert_eq!(left, [], "the detach has not undone these");
     }
 
     /// Whether a program that we started runs on by itself. A launcher that saw the daemon end
     /// would take the job for finished, and kill it.
     pub fn has_released_child(&mut self) -> bool {
-        let is_released = |pid: &Pid| !self.processes.contains_key(pid);
-        self.released
-            .retain(|(pid, _)| is_released(pid) && crate::host::child_runs(*pid));
-        self.released.iter().any(|(_, is_ours)| *is_ours)
+        self.children.tend_released()
     }
 
     /// Kills a process and waits for its end.
     pub fn kill(&mut self, pid: Pid) {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.kill();
+            self.children.note_end(pid, Exit::Killed(Signal::KILL));
         }
         self.halt();
     }
 }
 
-/// Whatever ends the daemon, a panic included, an attached job runs on and a launched one ends.
+/// Whatever ends the daemon, a panic included, a job runs on, unless it was launched for a client.
 impl Drop for Debuggee {
     fn drop(&mut self) {
         while let Some((&pid, process)) = self.processes.first_key_value() {
-            if process.was_attached() {
+            if process.outlives_daemon() {
                 self.detach(pid);
             } else {
                 self.kill(pid);

@@ -1,11 +1,12 @@
 //! One process: its host side, its GPUs and their code, and access to them while it is stopped.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Once;
 
 use wavestub_arch::{Target, instruction};
 
-use super::calls::Call;
+use super::calls::Calls;
+use super::children::Received;
 use super::image::Image;
 use super::notices::Notices;
 use super::places::Places;
@@ -15,6 +16,7 @@ use super::stops::Stops;
 use super::{Error, Options, Reason, Settings, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
 use crate::host::{Dump, Fork, HostError, HostState, Pid, Tid, Tracee};
+use crate::linux::undo::{self, Change};
 use crate::symbols::{Catalog, ObjectId};
 
 pub(super) enum Host {
@@ -39,10 +41,20 @@ impl Host {
     }
 }
 
+/// How the daemon came by a process, or by its ancestor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Attached,
+    /// For a client. It ends with the daemon.
+    Launched,
+    /// With no client, to run as if the daemon were not there.
+    Supervised,
+}
+
 /// It joins the parts below, and does the I/O that they decide on.
 pub struct Process {
     pub(super) host: Host,
-    attached: bool,
+    origin: Origin,
     pub(super) image: Image,
     /// The options that are in effect.
     pub(super) options: Options,
@@ -50,7 +62,8 @@ pub struct Process {
     pub(super) places: Places,
     pub(super) stops: Stops,
     pub(super) scheduler: Scheduler,
-    pub(super) calls: BTreeMap<Tid, Call>,
+    pub(super) calls: Calls,
+    pub(super) received: Received,
     /// Stepped waves in a stretch of code where `exec` does not say which lanes are on.
     pub(super) in_whole_wave_mode: BTreeSet<WaveId>,
     /// Whether the last round of work did anything, so that another is due at once.
@@ -61,17 +74,21 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn new(host: Host, attached: bool, settings: Settings) -> Self {
+    pub(super) fn new(host: Host, origin: Origin, settings: Settings) -> Self {
+        if let (Host::Live(tracee), Origin::Attached | Origin::Supervised) = (&host, origin) {
+            undo::record(tracee.pid().0, Change::Traced);
+        }
         Self {
             scheduler: Scheduler::new(host.state().pid()),
             host,
-            attached,
+            origin,
             image: Image::default(),
             options: Options::default(),
             settings,
             places: Places::default(),
             stops: Stops::default(),
-            calls: BTreeMap::new(),
+            calls: Calls::default(),
+            received: Received::default(),
             in_whole_wave_mode: BTreeSet::new(),
             is_busy: false,
             notices: Notices::default(),
@@ -81,11 +98,11 @@ impl Process {
 
     pub(super) fn live(
         tracee: Tracee,
-        attached: bool,
+        origin: Origin,
         settings: Settings,
         options: Options,
     ) -> Self {
-        let mut process = Self::new(Host::Live(tracee), attached, settings);
+        let mut process = Self::new(Host::Live(tracee), origin, settings);
         process.attach_gpu();
         process.halt();
         process.impose_options(options);
@@ -95,7 +112,7 @@ impl Process {
     /// Makes a process of a child that has been reported.
     pub(super) fn adopt(&mut self, fork: Fork) -> Option<Self> {
         let tracee = self.tracee().ok()?.adopt(fork.child)?;
-        let mut child = Self::new(Host::Live(tracee), self.attached, self.settings.clone());
+        let mut child = Self::new(Host::Live(tracee), self.origin, self.settings.clone());
         if fork.is_vfork {
             // It may only exec or end, so its GPU side and its options can wait for the exec.
             child.options = self.options;
@@ -116,7 +133,7 @@ impl Process {
     pub(super) fn on_exec(&mut self) {
         (self.image, self.stops) = (Image::default(), Stops::default());
         self.scheduler.on_exec();
-        self.calls.clear();
+        self.calls = Calls::default();
         self.attach_gpu();
         let options = std::mem::take(&mut self.options);
         self.impose_options(options);
@@ -144,6 +161,13 @@ impl Process {
 
     /// Starts to debug the GPU side. Whatever goes wrong, the host side stays debuggable.
     fn attach_gpu(&mut self) {
+        if !self.host().has_thread(self.pid().leader()) {
+            return self.warn(
+                "the process's first thread has ended, and the GPU driver serves only a debugger that \
+                 traces that thread: no waves can be shown, unless the job is started by wavestub"
+                    .into(),
+            );
+        }
         match Gpu::attach(nix::unistd::Pid::from_raw(self.pid().0)) {
             Ok(gpu) => self.image.gpu = Some(gpu),
             // The client's user may well be debugging a host program.
@@ -177,7 +201,11 @@ impl Process {
 
     /// Whether it ran before the daemon did.
     pub fn was_attached(&self) -> bool {
-        self.attached
+        self.origin == Origin::Attached
+    }
+
+    pub(super) fn outlives_daemon(&self) -> bool {
+        self.origin != Origin::Launched
     }
 
     pub fn id(&self, thread: Thread) -> ThreadId {
@@ -330,7 +358,8 @@ impl Process {
         }
     }
 
-    pub(super) fn detach(&mut self) {
+    /// Returns the threads that could not be stopped for it.
+    pub(super) fn detach(&mut self) -> Vec<Tid> {
         self.image.gpu = None;
         self.unwind_calls();
         self.deliver_reported_signals();
@@ -339,7 +368,7 @@ impl Process {
                 self.host.control(|tracee| tracee.deliver(tid, signal));
             }
         }
-        self.host.control(Tracee::detach);
+        self.host.control(Tracee::detach)
     }
 
     pub(super) fn kill(&mut self) {

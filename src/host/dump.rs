@@ -8,7 +8,7 @@ use object::elf::{NT_AUXV, NT_PRFPREG, NT_PRPSINFO, NT_PRSTATUS, NT_X86_XSTATE};
 use serde::{Deserialize, Serialize};
 
 use super::procfs::Auxv;
-use super::registers::{self, General};
+use super::registers::General;
 use super::scratch::Scratch;
 use super::{HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee, failed_to};
 use crate::gpu::{CoreFile, Note};
@@ -72,8 +72,8 @@ impl Tracee {
         );
         let mut notes = vec![note(CORE, NT_PRPSINFO.0, process)];
         for tid in threads {
-            let general = registers::read_general(tid).map_err(|_| HostError::NotStopped(tid))?;
-            let float = registers::read_float(tid).map_err(failed_to("read vector registers"))?;
+            let (general, mut float) = (self.general(tid)?, self.xsave(tid)?);
+            float.resize(float.len().max(FXSAVE_SIZE), 0);
             let signal = signalled
                 .filter(|(other, _)| *other == tid)
                 .map_or(0, |(_, signal)| signal.0);
@@ -187,6 +187,10 @@ impl Dump {
         });
     }
 
+    fn thread(&self, tid: Tid) -> Result<&DumpedThread, HostError> {
+        (self.threads.iter().find(|thread| thread.tid == tid)).ok_or(HostError::NotStopped(tid))
+    }
+
     fn take_in(&mut self, Note { name, kind, data }: &Note) -> Option<()> {
         let is = |owner: &str, wanted: u32| name == owner && *kind == wanted;
         if is(CORE, NT_PRSTATUS.0) {
@@ -238,12 +242,12 @@ impl HostState for Dump {
     }
 
     fn registers(&self, tid: Tid) -> Result<HostRegisters, HostError> {
-        let thread = self
-            .threads
-            .iter()
-            .find(|thread| thread.tid == tid)
-            .ok_or(HostError::NotStopped(tid))?;
+        let thread = self.thread(tid)?;
         Ok(HostRegisters::decode(&thread.general, &thread.float))
+    }
+
+    fn xsave(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
+        Ok(self.thread(tid)?.float.clone())
     }
 
     fn integer_registers(&self, tid: Tid) -> Result<HostRegisters, HostError> {
@@ -267,10 +271,10 @@ impl HostState for Dump {
         let mapped = self
             .mappings()?
             .into_iter()
-            .find(|map| map.range.contains(&entry) && !map.path.is_empty());
+            .find(|map| map.range.contains(&entry) && !map.name().is_empty());
         self.program
             .clone()
-            .or(mapped.map(|map| map.path.into()))
+            .or(mapped.map(|map| map.path))
             .ok_or(HostError::UnknownProgram)
     }
 

@@ -74,6 +74,6 @@ impl Tracee {
         if let Ok(memory) = open_memory(child) {
             self.breakpoints.lift_all(&memory);
         }
-        let _ = ptrace::restart(child, Restart::Detach, None);
+        ptrace::unless_killed(ptrace::restart(child, Restart::Detach, None));
     }
 }

@@ -5,7 +5,7 @@
 //! free.
 
 use super::registers::{self, General, slot};
-use super::{Tid, Tracee};
+use super::{Tid, Tracee, ptrace};
 
 /// A breakpoint moves at every so many steps over one, since moving costs more than a step.
 const STEPS_BEFORE_MOVING: u32 = 4;
@@ -32,6 +32,7 @@ impl Tracee {
                 return false;
             }
             // After a failure this differs from the process's, which the next resume loads again.
+            thread.record_traps(self.pid, tid, true);
             thread.watches = wanted.clone();
             if wanted.apply(tid).is_err() || !wanted.is_loaded(tid) {
                 return false;
@@ -56,7 +57,6 @@ pub(super) fn let_through(tid: Tid, mut general: General) {
     // The kernel sets the flag at a hit. It is clear in a thread that had met the `int3`.
     if general[slot::EFLAGS] & RESUME_FLAG == 0 {
         general[slot::EFLAGS] |= RESUME_FLAG;
-        // A failure means that the thread was killed.
-        let _ = registers::write_general(tid, general);
+        ptrace::unless_killed(registers::write_general(tid, general));
     }
 }

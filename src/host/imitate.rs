@@ -1,12 +1,10 @@
 //! Ends the daemon as its program ended, so that a shell or a launcher sees no difference.
-#![allow(unsafe_code)]
 
 use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::SigSet;
 
-use super::Exit;
+use super::{Exit, Pid, Signal, inherited, ptrace};
 
 impl Exit {
     /// Gives the same exit code, or dies by the same signal.
@@ -15,15 +13,18 @@ impl Exit {
             Self::Code(code) => return code.into(),
             Self::Killed(signal) => signal.0,
         };
-        // A core of ours could overwrite the program's.
-        let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-        let _ = nix::sys::prctl::set_dumpable(false);
-        // SAFETY: neither call takes a pointer, and the default action runs no code of ours.
-        unsafe {
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
+        // A core of ours could overwrite the program's. Either of these prevents one.
+        if let Err(error) =
+            setrlimit(Resource::RLIMIT_CORE, 0, 0).and(nix::sys::prctl::set_dumpable(false))
+        {
+            log::debug!("cannot turn off core files: {error}");
         }
-        let _ = SigSet::empty().thread_set_mask();
+        inherited::set_ignored(Signal(signal), false);
+        ptrace::kill(Pid(std::process::id() as i32), Signal(signal));
+        // Only this one: another that waits would end us in its own way.
+        if let Err(error) = inherited::signal_set([Signal(signal)]).thread_unblock() {
+            log::debug!("cannot unblock signal {signal}: {error}");
+        }
         ExitCode::from(128 + signal as u8)
     }
 }

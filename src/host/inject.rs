@@ -4,17 +4,10 @@ use std::io;
 
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
-use super::{HostError, HostEvent, HostState, Signal, Tid, Tracee, failed_to};
+use super::{HostError, HostEvent, HostState, SavedRegisters, Signal, Tid, Tracee, failed_to};
+use crate::linux::undo::{self, Bytes, Change, Key};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const ARGUMENTS: [usize; 6] = [
-    slot::RDI,
-    slot::RSI,
-    slot::RDX,
-    slot::R10,
-    slot::R8,
-    slot::R9,
-];
 
 impl Tracee {
     /// Maps `size` bytes of anonymous memory with the given `PROT_*` bits.
@@ -39,23 +32,37 @@ impl Tracee {
         let tid = self
             .idle_thread()
             .ok_or_else(|| io::Error::other("no thread is free to do it"))?;
-        let saved = registers::read_general(tid)?;
+        let before = SavedRegisters::read(tid)?;
+        let saved = before.general;
         let pc = saved[slot::RIP];
         let mut code = [0; 2];
         self.memory.read(pc, &mut code).map_err(io::Error::other)?;
+        // A call of the client's that is under way has its own entry, which goes further back.
+        let is_outermost = !undo::keys(self.pid.0).contains(&Key::Call(tid.0));
+        if is_outermost {
+            undo::record(self.pid.0, before.change(tid));
+        }
+        undo::record(self.pid.0, Change::Patch(Bytes::new(pc, code, SYSCALL)));
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.record_traps(self.pid, tid, true);
+        }
         self.memory.write(pc, &SYSCALL).map_err(io::Error::other)?;
 
         let mut general = saved;
         general[slot::RAX] = number as u64;
         // Or the kernel would first restart the call that the thread was stopped in.
         general[slot::ORIG_RAX] = u64::MAX;
-        for (slot, value) in ARGUMENTS.into_iter().zip(arguments) {
+        for (slot, value) in slot::ARGUMENTS.into_iter().zip(arguments) {
             general[slot] = *value;
         }
         let result = registers::write_general(tid, general).and_then(|()| self.step_call(tid));
 
         self.memory.write(pc, &code).map_err(io::Error::other)?;
         registers::write_general(tid, saved)?;
+        undo::erase(self.pid.0, Key::Patch(pc));
+        if is_outermost {
+            undo::erase(self.pid.0, Key::Call(tid.0));
+        }
         match result? as i64 {
             errno @ -4095..0 => Err(io::Error::from_raw_os_error(-errno as i32)),
             value => Ok(value as u64),

@@ -14,11 +14,10 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::personality::{self, Persona};
-use nix::sys::signal::{self, SigHandler, SigSet};
 use nix::unistd::{self, ForkResult};
 
 use super::ptrace::{self, Restart, Status};
-use super::{Exit, HostError, Pid, Signal, failed_to};
+use super::{Exit, HostError, Pid, Signal, failed_to, inherited};
 
 /// A program to start.
 #[derive(Clone, Default)]
@@ -34,6 +33,8 @@ pub struct Launch {
     /// Variables to set, or with `None` to remove, in the daemon's own environment.
     pub environment: BTreeMap<OsString, Option<OsString>>,
     pub directory: Option<PathBuf>,
+    /// Whether it runs on if the daemon dies.
+    pub outlives_daemon: bool,
 }
 
 /// All that the child needs, made before the fork.
@@ -65,9 +66,9 @@ impl Launch {
             }
         };
         drop(failure_writer);
-        if let Err(error) = ptrace::seize(pid.leader(), true) {
+        if let Err(error) = ptrace::seize(pid.leader(), !self.outlives_daemon) {
             ptrace::kill(pid, Signal::KILL);
-            let _ = ptrace::wait(pid.leader(), true);
+            ptrace::unless_killed(ptrace::wait(pid.leader(), true));
             return Err(refusal(pid, error));
         }
         drop(gate_opener);
@@ -129,23 +130,24 @@ impl Launch {
 
     /// The child's part: waits until it is traced, then becomes the program.
     fn exec(&self, recipe: &Recipe, gate: &OwnedFd, failure: &OwnedFd) -> ! {
+        // The gate opens by being closed, and nothing is ever written to it.
         let _ = unistd::read(gate, &mut [0]);
-        let _ = SigSet::empty().thread_set_mask();
-        // SAFETY: the default action runs no code of ours. Rust ignores SIGPIPE, and exec keeps that.
-        let _ = unsafe { signal::signal(signal::SIGPIPE, SigHandler::SigDfl) };
         if !self.randomise {
             let fixed = personality::get()
                 .and_then(|persona| personality::set(persona | Persona::ADDR_NO_RANDOMIZE));
             if let Err(errno) = fixed {
                 let text = "wavestub: warning: cannot turn off address randomisation: ";
                 for part in [text, errno.desc(), "\n"] {
+                    // With no standard error, the warning is lost.
                     let _ = unistd::write(io::stderr(), part.as_bytes());
                 }
             }
         }
-        let moved = recipe.directory.as_ref().map_or(Ok(()), unistd::fchdir);
+        let moved = inherited::restore()
+            .and_then(|()| recipe.directory.as_ref().map_or(Ok(()), unistd::fchdir));
         let Err(errno) = moved
             .and_then(|()| unistd::execvpe(&recipe.path, &recipe.arguments, &recipe.environment));
+        // If this fails, the parent still sees the exit code.
         let _ = unistd::write(failure, &(errno as i32).to_ne_bytes());
         // SAFETY: ends the child without running the parent's exit handlers.
         unsafe { libc::_exit(127) }
@@ -188,8 +190,8 @@ fn run_to_entry(pid: Pid, mut execs: usize) -> io::Result<Option<Exit>> {
                 _,
             )) => {
                 let child = ptrace::new_thread(tid)?;
-                let _ = ptrace::wait(child, true);
-                let _ = ptrace::restart(child, Restart::Detach, None);
+                ptrace::unless_killed(ptrace::wait(child, true));
+                ptrace::unless_killed(ptrace::restart(child, Restart::Detach, None));
                 (Restart::Continue, None)
             }
             Some(Status::Event(..)) => (Restart::Continue, None),

@@ -1,6 +1,9 @@
 //! The shared libraries of a process, from the dynamic loader's `r_debug`.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use object::elf::{DT_DEBUG, DT_NULL, PT_DYNAMIC, PT_INTERP, PT_PHDR};
 use object::{Object, ObjectSymbol};
@@ -16,7 +19,7 @@ const PROGRAM_HEADER_SIZE: u64 = 56;
 /// One entry of the loader's list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
-    pub name: String,
+    pub name: PathBuf,
     /// The address of its `link_map`.
     pub link_map: u64,
     /// Its load address less its ELF address.
@@ -82,8 +85,13 @@ pub fn rendezvous(host: &dyn HostState) -> Option<u64> {
     r_debug(host, auxv).or_else(|| {
         // A process that was started as `ld.so PROGRAM` has no other loader.
         let loader = loader(host);
-        let path = loader.as_ref().map(|it| it.name.clone().into());
-        let bytes = super::map_file(&path.or_else(|| host.executable().ok())?).ok()?;
+        let path = loader.as_ref().map(|it| it.name.clone());
+        let bytes = super::map_file(
+            &host
+                .locate(&path.or_else(|| host.executable().ok())?)
+                .ok()?,
+        )
+        .ok()?;
         let file = object::File::parse(&*bytes).ok()?;
         let symbol = file
             .dynamic_symbols()
@@ -116,9 +124,9 @@ fn words<const N: usize>(host: &dyn HostState, address: u64) -> Option<[u64; N]>
     (host.read(address, bytemuck::cast_slice_mut(&mut words)) == 8 * N).then_some(words)
 }
 
-fn string(host: &dyn HostState, address: u64) -> Option<String> {
+fn string(host: &dyn HostState, address: u64) -> Option<PathBuf> {
     let mut bytes = [0; LONGEST_PATH];
     let length = host.read(address, &mut bytes);
     let end = memchr::memchr(0, &bytes[..length])?;
-    Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
+    Some(OsStr::from_bytes(&bytes[..end]).into())
 }

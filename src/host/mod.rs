@@ -1,13 +1,18 @@
 //! The host side of a process, through ptrace and `/proc`. It knows nothing of GPUs or clients.
 
+mod attachment;
+mod avx512;
 mod breakpoints;
 mod debug_registers;
 mod dump;
 mod forks;
+mod guardian;
 mod hardware_breakpoints;
 mod imitate;
+mod inherited;
 mod inject;
 mod launch;
+mod leftovers;
 pub mod libraries;
 mod map_file;
 mod placement;
@@ -23,21 +28,20 @@ mod wait;
 
 use std::{fmt, io};
 
+pub use attachment::{Released, tend_released};
+pub use avx512::Avx512Register;
 pub use debug_registers::{Access, Watch};
 pub use dump::Dump;
 pub use forks::Fork;
+pub use guardian::{Guardian, TRACER_NAME};
 pub use launch::Launch;
+pub use leftovers::hold_changed_threads;
 pub use map_file::map_file;
 pub use placement::{Placement, PlacementError};
-pub use registers::HostRegisters;
-pub use signal::{Exit, Signal, Signals};
+pub use registers::{HostRegisters, SavedRegisters};
+pub use signal::{Exit, Sent, Signal, Signals};
 pub use state::HostState;
 pub use tracee::{Catches, HostEvent, Motion, SystemCall, Tracee};
-
-/// Collects a child that is no longer traced. Returns whether it still runs.
-pub fn child_runs(pid: Pid) -> bool {
-    matches!(ptrace::wait(pid.leader(), false), Ok(None))
-}
 
 /// A Linux process id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

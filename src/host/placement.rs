@@ -1,5 +1,9 @@
 //! Where a process stands in a parallel job, and names that take its rank and host.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
 use super::Pid;
 use crate::linux::Environment;
 
@@ -65,6 +69,15 @@ impl Placement {
     pub fn host(&self) -> String {
         let own = || Some(nix::unistd::gethostname().ok()?.to_string_lossy().into());
         self.node.clone().or_else(own).unwrap_or_default()
+    }
+
+    /// Like [`Self::expand`], for a name that need not be text.
+    pub fn expand_path(&self, pattern: &Path) -> Result<PathBuf, PlacementError> {
+        let mut name = Vec::new();
+        for chunk in pattern.as_os_str().as_bytes().utf8_chunks() {
+            name.extend([self.expand(chunk.valid())?.as_bytes(), chunk.invalid()].concat());
+        }
+        Ok(OsString::from_vec(name).into())
     }
 
     /// Replaces `%r`, `%h`, `%j`, `%p` and `%%`. Any other `%` stays, as in an IPv6 zone.

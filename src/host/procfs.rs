@@ -4,13 +4,33 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use super::{Pid, Signal, Tid};
+use crate::linux::threads;
 
 /// The process's threads.
-pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-    Ok(entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid))
-        .collect())
+pub fn threads(pid: Pid) -> Vec<Tid> {
+    let all = threads::all(nix::unistd::Pid::from_raw(pid.0));
+    all.into_iter().map(|tid| Tid(tid.as_raw())).collect()
+}
+
+/// The letter that `ps` shows for a thread's state.
+pub fn state(tid: Tid) -> Option<char> {
+    threads::state(nix::unistd::Pid::from_raw(tid.0))
+}
+
+/// The kernel's function in which a thread sleeps, where the kernel tells.
+pub fn wait_channel(tid: Tid) -> Option<String> {
+    let name = fs::read_to_string(format!("/proc/{tid}/task/{tid}/wchan"));
+    name.ok().filter(|name| name != "0")
+}
+
+/// For a thread that sleeps in the kernel: the number and the six arguments of its system call, if
+/// it is in one, and then its stack pointer and its pc.
+pub fn sleeping_registers(tid: Tid) -> Option<Vec<u64>> {
+    let line = fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?;
+    let mut words = line.split_whitespace();
+    let call = words.next()?.parse::<i64>().ok()?;
+    let rest = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    [Some(call as u64)].into_iter().chain(rest).collect()
 }
 
 /// Whether `tid` is a thread of this process rather than a process of its own.

@@ -70,6 +70,21 @@ pub fn seize(tid: Tid, kill_with_us: bool) -> io::Result<()> {
     unsafe { call(libc::PTRACE_SEIZE, tid, 0, options as usize as _) }.map(drop)
 }
 
+/// Starts to trace a thread only so that it stops once more as it ends, even by SIGKILL.
+pub fn seize_until_exit(tid: Tid) -> io::Result<()> {
+    let options = libc::PTRACE_O_TRACEEXIT as usize;
+    // SAFETY: the request takes numbers only.
+    unsafe { call(libc::PTRACE_SEIZE, tid, 0, options as _) }.map(drop)
+}
+
+/// For the outcome of a request that fails only if its thread has been killed, of which a later
+/// [`wait`] tells.
+pub fn unless_killed<T>(outcome: io::Result<T>) {
+    if let Err(error) = outcome {
+        log::trace!("a thread has gone: {error}");
+    }
+}
+
 /// Asks a running thread to stop.
 pub fn interrupt(tid: Tid) -> io::Result<()> {
     // SAFETY: the request takes no arguments.
@@ -97,6 +112,23 @@ pub fn siginfo(tid: Tid) -> io::Result<[u8; SIGINFO_SIZE]> {
     // SAFETY: the kernel stores one siginfo_t, which is the buffer's size.
     unsafe { call(libc::PTRACE_GETSIGINFO, tid, 0, info.as_mut_ptr().cast()) }?;
     Ok(info)
+}
+
+/// Where a signal came from.
+pub struct Origin {
+    /// `si_code`, which is positive for the kernel's own signals.
+    pub code: i32,
+    /// The process that sent it, or 0 for the kernel.
+    pub sender: i32,
+}
+
+/// The origin of the signal that the thread is stopped at.
+pub fn signal_origin(tid: Tid) -> Option<Origin> {
+    let [_, _, code, _, sender] = bytemuck::pod_read_unaligned(&siginfo(tid).ok()?[..20]);
+    Some(Origin {
+        code,
+        sender: if code > 0 { 0 } else { sender },
+    })
 }
 
 /// Changes what the thread will find in its `siginfo_t`.
@@ -226,6 +258,15 @@ pub fn await_child(limit: Duration) {
 pub fn signal_thread(tid: Tid, signal: Signal) {
     // SAFETY: the call takes numbers only.
     unsafe { libc::syscall(libc::SYS_tkill, tid.0, signal.0) };
+}
+
+/// Sends a signal to a process, with a number that its `siginfo_t` will hold.
+pub fn queue_signal(pid: Pid, signal: Signal, number: i32) {
+    let value = libc::sigval {
+        sival_ptr: ptr::without_provenance_mut(number as usize),
+    };
+    // SAFETY: the call takes numbers only: nobody follows that pointer.
+    unsafe { libc::sigqueue(pid.0, signal.0, value) };
 }
 
 /// Sends a signal to a process.

@@ -4,8 +4,9 @@ use std::io;
 
 use gdbstub_arch::x86::reg::X86_64CoreRegs;
 
-use super::Tid;
 use super::ptrace::{self, RegisterSet};
+use super::{Tid, procfs};
+use crate::linux::undo::Change;
 
 /// Positions in the kernel's `user_regs_struct`, an array of 64-bit words.
 pub(super) mod slot {
@@ -19,11 +20,16 @@ pub(super) mod slot {
     pub const ORIG_RAX: usize = 15;
     pub const RIP: usize = 16;
     pub const EFLAGS: usize = 18;
+    pub const RSP: usize = 19;
     pub const FS_BASE: usize = 21;
     pub const GS_BASE: usize = 22;
     pub const COUNT: usize = 27;
     /// rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp and r8 to r15.
-    pub const INTEGER: [usize; 16] = [RAX, 5, 11, RDX, RSI, RDI, 4, 19, R8, R9, R10, 6, 3, 2, 1, 0];
+    pub const INTEGER: [usize; 16] = [
+        RAX, 5, 11, RDX, RSI, RDI, 4, RSP, R8, R9, R10, 6, 3, 2, 1, 0,
+    ];
+    /// A system call's arguments.
+    pub const ARGUMENTS: [usize; 6] = [RDI, RSI, RDX, R10, R8, R9];
     /// cs, ss, ds, es, fs and gs.
     pub const SEGMENT: [usize; 6] = [17, 20, 23, 24, 25, 26];
 }
@@ -62,6 +68,23 @@ pub(super) fn read_general(tid: Tid) -> io::Result<General> {
     Ok(general)
 }
 
+/// Those that `/proc` shows of a thread that cannot be stopped. The rest are zero.
+pub(super) fn read_sleeping(tid: Tid) -> Option<General> {
+    let [call, arguments @ .., stack, pc] = &procfs::sleeping_registers(tid)?[..] else {
+        return None;
+    };
+    let mut general = [0; slot::COUNT];
+    (
+        general[slot::ORIG_RAX],
+        general[slot::RSP],
+        general[slot::RIP],
+    ) = (*call, *stack, *pc);
+    for (slot, value) in slot::ARGUMENTS.into_iter().zip(arguments) {
+        general[slot] = *value;
+    }
+    Some(general)
+}
+
 pub(super) fn write_general(tid: Tid, mut general: General) -> io::Result<()> {
     ptrace::write_registers(
         tid,
@@ -77,6 +100,57 @@ pub(super) fn read_float(tid: Tid) -> io::Result<Vec<u8>> {
         .or_else(|_| ptrace::read_registers(tid, RegisterSet::Float, &mut area))?;
     area.truncate(size);
     Ok(area)
+}
+
+pub(super) fn write_float(tid: Tid, mut area: Vec<u8>) -> io::Result<()> {
+    let set = match area.len() > xsave::LEGACY_SIZE {
+        true => RegisterSet::Extended,
+        false => RegisterSet::Float,
+    };
+    ptrace::write_registers(tid, set, &mut area)
+}
+
+/// Every register of a thread, as the kernel gives them: also those that no client knows.
+#[derive(Clone)]
+pub struct SavedRegisters {
+    pub(super) general: General,
+    pub(super) xsave: Vec<u8>,
+}
+
+impl SavedRegisters {
+    pub(super) fn read(tid: Tid) -> io::Result<Self> {
+        Ok(Self {
+            general: read_general(tid)?,
+            xsave: read_float(tid)?,
+        })
+    }
+
+    pub(super) fn write(&self, tid: Tid) -> io::Result<()> {
+        write_general(tid, self.general)?;
+        write_float(tid, self.xsave.clone())
+    }
+
+    pub fn stack(&self) -> u64 {
+        self.general[slot::RSP]
+    }
+
+    pub fn pc(&self) -> u64 {
+        self.general[slot::RIP]
+    }
+
+    pub fn set_avx512(&mut self, register: super::Avx512Register, value: &[u8]) {
+        // A processor that lacks the register has refused the same write already.
+        register.write(&mut self.xsave, value);
+    }
+
+    /// The entry of the undo log that puts them back.
+    pub fn change(&self, tid: Tid) -> Change {
+        Change::Call {
+            tid: tid.0,
+            general: self.general.into(),
+            xsave: self.xsave.clone(),
+        }
+    }
 }
 
 /// The registers of an x86-64 thread.
@@ -131,7 +205,8 @@ impl HostRegisters {
         registers
     }
 
-    pub(super) fn write(&self, tid: Tid) -> io::Result<()> {
+    /// The rest of the XSAVE area comes from `others`, or else stays as it is.
+    pub(super) fn write(&self, tid: Tid, others: Option<&SavedRegisters>) -> io::Result<()> {
         let core = &self.core;
         let mut general = [0; slot::COUNT];
         let s = &core.segments;
@@ -147,15 +222,9 @@ impl HostRegisters {
         general[slot::GS_BASE] = self.gs_base;
         write_general(tid, general)?;
 
-        let mut area = read_float(tid)?;
+        let mut area = others.map_or_else(|| read_float(tid), |saved| Ok(saved.xsave.clone()))?;
         self.encode_float(&mut area);
-        let extended = area.len() > xsave::LEGACY_SIZE;
-        let set = if extended {
-            RegisterSet::Extended
-        } else {
-            RegisterSet::Float
-        };
-        ptrace::write_registers(tid, set, &mut area)
+        write_float(tid, area)
     }
 
     fn encode_float(&self, area: &mut [u8]) {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::{SigSet, Signal as Named};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::{HostError, failed_to};
+use super::{HostError, Pid, failed_to, inherited, ptrace};
 
 /// A Linux signal number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +18,15 @@ impl Signal {
     pub const KILL: Self = Self(libc::SIGKILL);
     /// The highest real-time signal.
     pub const LAST: Self = Self(64);
+
+    pub fn send_to(self, pid: Pid) {
+        ptrace::kill(pid, self);
+    }
+
+    /// Whether it means only what the program makes of it, as when Slurm asks for a checkpoint.
+    pub fn is_user_defined(self) -> bool {
+        [libc::SIGUSR1, libc::SIGUSR2].contains(&self.0) || self.0 >= libc::SIGRTMIN()
+    }
 
     /// Whether it is one that a program's own mistakes raise.
     pub fn is_fault(self) -> bool {
@@ -51,16 +60,45 @@ impl fmt::Display for Exit {
     }
 }
 
-/// The daemon's signals as a descriptor: a child's change of state, and requests to end.
+/// Tells the tracer that its guardian has died. It has no other use, and no effect by default.
+pub(super) const ORPHANED: Named = Named::SIGURG;
+
+/// A signal that has come to the daemon.
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    pub signal: Signal,
+    /// The process that sent it, or 0 for the kernel.
+    pub sender: i32,
+    /// Whether it was sent to the guardian, which passed it on.
+    pub through_guardian: bool,
+}
+
+impl Sent {
+    /// Whether a key was typed at a terminal, which signals the whole process group.
+    pub fn is_typed(self) -> bool {
+        self.sender == 0 && [libc::SIGINT, libc::SIGQUIT].contains(&self.signal.0)
+    }
+}
+
+/// The daemon's signals as a descriptor: a child's change of state, and all that would end it.
 pub struct Signals(SignalFd);
 
 impl Signals {
     /// Blocks the signals and opens the descriptor. Call it before any other thread starts.
     pub fn open() -> Result<Self, HostError> {
-        use Named::*;
-        Self::of(SigSet::from_iter([
-            SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
-        ]))
+        use libc::*;
+        // These keep their usual effects: job control, and a crash.
+        const LEFT: [i32; 12] = [
+            SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGPIPE, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
+            SIGSYS, SIGTRAP,
+        ];
+        // While it is ignored, children's ends are not kept for us.
+        inherited::set_ignored(Signal(SIGCHLD), false);
+        let all = (1..=Signal::LAST.0).map(Signal);
+        let taken = all.filter(|it| !LEFT.contains(&it.0) && !inherited::was_ignored(*it));
+        Self::of(inherited::signal_set(
+            taken.chain([SIGCHLD, ORPHANED as i32].map(Signal)),
+        ))
     }
 
     /// Like [`Self::open`], but leaves requests to end to the program that we are a part of.
@@ -75,14 +113,33 @@ impl Signals {
             .map_err(failed_to("open a signal descriptor"))
     }
 
-    /// The next signal sent to the daemon itself. Children's changes are passed over.
-    /// With it comes whether a terminal sent it, and so to the whole process group.
-    pub fn next(&self) -> Option<(Signal, bool)> {
+    /// The next signal that the daemon is to act on. The death of its guardian counts as SIGKILL.
+    pub fn next(&self) -> Option<Sent> {
         while let Ok(Some(info)) = self.0.read_signal() {
-            if info.ssi_signo as i32 != libc::SIGCHLD {
-                let from_terminal = info.ssi_code == libc::SI_KERNEL;
-                return Some((Signal(info.ssi_signo as i32), from_terminal));
-            }
+            let (signal, guardian) = (Signal(info.ssi_signo as i32), super::guardian::pid());
+            let sender = if info.ssi_code > 0 {
+                0
+            } else {
+                info.ssi_pid as i32
+            };
+            let through_guardian = info.ssi_code == libc::SI_QUEUE && Some(Pid(sender)) == guardian;
+            let sender = if through_guardian {
+                info.ssi_int
+            } else {
+                sender
+            };
+            let signal = match signal.0 {
+                // A write of ours that is too large fails by itself.
+                libc::SIGCHLD | libc::SIGXFSZ => continue,
+                _ if signal.0 != ORPHANED as i32 => signal,
+                _ if super::guardian::has_died() => Signal::KILL,
+                _ => continue,
+            };
+            return Some(Sent {
+                signal,
+                sender,
+                through_guardian,
+            });
         }
         None
     }

@@ -1,10 +1,12 @@
 //! What can be read of a stopped host process, whether it is alive or in a core file.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use super::procfs::{self, Auxv};
 use super::{HostError, HostRegisters, Pid, Tid, Tracee, failed_to, ptrace, registers};
 use crate::linux::maps::{self, Map};
+use crate::linux::root::{self, Located};
 
 pub trait HostState {
     fn pid(&self) -> Pid;
@@ -21,6 +23,14 @@ pub trait HostState {
     /// Like [`Self::registers`], but cheaper: the floating-point and vector registers may be zero.
     fn integer_registers(&self, tid: Tid) -> Result<HostRegisters, HostError>;
 
+    /// Its XSAVE area, or its FXSAVE area where there is no other.
+    fn xsave(&self, tid: Tid) -> Result<Vec<u8>, HostError>;
+
+    /// For a thread that could not be stopped, where it sleeps in the kernel.
+    fn stuck_in(&self, _: Tid) -> Option<String> {
+        None
+    }
+
     /// Reads as much as can be read, with no breakpoints in it, and returns how much that was.
     fn read(&self, address: u64, bytes: &mut [u8]) -> usize;
 
@@ -34,11 +44,25 @@ pub trait HostState {
     fn executable(&self) -> Result<PathBuf, HostError>;
 
     fn mappings(&self) -> Result<Vec<Map>, HostError>;
+
+    /// Finds a file by the process's own name for it.
+    fn locate(&self, path: &Path) -> io::Result<Located> {
+        Ok(path.to_owned().into())
+    }
 }
 
 impl Tracee {
+    fn is_stuck(&self, tid: Tid) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.is_stuck)
+    }
+
+    pub(super) fn general(&self, tid: Tid) -> Result<registers::General, HostError> {
+        let sleeping = || self.is_stuck(tid).then(|| registers::read_sleeping(tid))?;
+        (registers::read_general(tid).ok().or_else(sleeping)).ok_or(HostError::NotStopped(tid))
+    }
+
     /// A thread to ask `/proc` about: once the leader has ended, its own entries are empty.
-    fn live_thread(&self) -> Tid {
+    pub(super) fn live_thread(&self) -> Tid {
         self.threads().first().copied().unwrap_or(self.pid.leader())
     }
 }
@@ -64,14 +88,33 @@ impl HostState for Tracee {
     }
 
     fn registers(&self, tid: Tid) -> Result<HostRegisters, HostError> {
-        let general = registers::read_general(tid).map_err(|_| HostError::NotStopped(tid))?;
-        let float = registers::read_float(tid).map_err(failed_to("read vector registers"))?;
-        Ok(HostRegisters::decode(&general, &float))
+        Ok(HostRegisters::decode(
+            &self.general(tid)?,
+            &self.xsave(tid)?,
+        ))
     }
 
     fn integer_registers(&self, tid: Tid) -> Result<HostRegisters, HostError> {
-        let general = registers::read_general(tid).map_err(|_| HostError::NotStopped(tid))?;
-        Ok(HostRegisters::decode(&general, &[]))
+        Ok(HostRegisters::decode(&self.general(tid)?, &[]))
+    }
+
+    fn xsave(&self, tid: Tid) -> Result<Vec<u8>, HostError> {
+        match registers::read_float(tid) {
+            Err(_) if self.is_stuck(tid) => Ok(Vec::new()),
+            area => area.map_err(failed_to("read vector registers")),
+        }
+    }
+
+    fn stuck_in(&self, tid: Tid) -> Option<String> {
+        let general = self
+            .is_stuck(tid)
+            .then(|| registers::read_sleeping(tid))??;
+        let call = match general[registers::slot::ORIG_RAX] as i64 {
+            ..0 => "a page fault".into(),
+            number => format!("system call {number}"),
+        };
+        let function = procfs::wait_channel(tid).map(|name| format!(", in {name}"));
+        Some(call + &function.unwrap_or_default())
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> usize {
@@ -92,6 +135,10 @@ impl HostState for Tracee {
 
     fn executable(&self) -> Result<PathBuf, HostError> {
         procfs::executable(self.live_thread()).map_err(failed_to("find the program's file"))
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<Located> {
+        root::loaded_file(nix::unistd::Pid::from_raw(self.live_thread().0), path)
     }
 
     fn mappings(&self) -> Result<Vec<Map>, HostError> {

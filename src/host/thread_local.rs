@@ -47,9 +47,9 @@ fn link_map_fields(host: &dyn HostState) -> Option<[u64; 2]> {
     };
     let mut glibc = libraries::loaded(host)
         .into_iter()
-        .filter(|it| is_glibc(&it.name));
+        .filter(|it| is_glibc(&it.name.to_string_lossy()));
     glibc.find_map(|library| {
-        let bytes = map_file(library.name.as_ref()).ok()?;
+        let bytes = map_file(&host.locate(&library.name).ok()?).ok()?;
         let file = object::File::parse(&*bytes).ok()?;
         let field = |name: &str| {
             let mut symbols = file.dynamic_symbols().chain(file.symbols());

@@ -8,16 +8,20 @@ use std::time::{Duration, Instant};
 
 use super::breakpoints::Breakpoints;
 use super::debug_registers::DebugRegisters;
-use super::ptrace::{self, Restart, Status};
+use super::ptrace::{self, Restart};
 use super::registers::{self, slot};
 use super::{
-    Exit, Fork, HostError, HostRegisters, Launch, Pid, Signal, Tid, Watch, failed_to,
-    hardware_breakpoints, launch, procfs,
+    Avx512Register, Exit, Fork, HostError, HostRegisters, Launch, Pid, SavedRegisters, Signal, Tid,
+    Watch, failed_to, hardware_breakpoints, procfs,
 };
 use crate::linux::ProcessMemory;
+use crate::linux::undo::{self, Change, Key};
 
-/// How long a thread may take to stop. One in an uninterruptible sleep is left running after that.
-const STOP_LIMIT: Duration = Duration::from_secs(10);
+/// How long a thread may take to stop.
+pub(super) const STOP_LIMIT: Duration = Duration::from_secs(10);
+/// The same for one in an uninterruptible sleep, which may never end. It can be left there: it will
+/// stop before it runs any more of the program.
+const SLEEP_LIMIT: Duration = Duration::from_millis(250);
 
 /// How a thread is to move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +94,10 @@ pub(super) struct Thread {
     pub unreported_return: Option<u64>,
     /// It cannot be stopped before its adopted vfork child has execed or ended.
     pub awaits_child: bool,
+    /// It has been asked to stop, and is no longer waited for.
+    pub is_stuck: bool,
+    /// Whether the undo log says that it may trap with no breakpoint.
+    pub has_traps: bool,
 }
 
 /// A thread that must run alone, because breakpoints are out of memory for its sake.
@@ -125,41 +133,12 @@ pub struct Tracee {
 }
 
 impl Tracee {
-    /// Starts a program, stopped before its first instruction. It dies with the daemon.
+    /// Starts a program, stopped before its first instruction.
     pub fn launch(launch: &Launch) -> Result<Self, HostError> {
         let mut tracee = Self::new(launch.start()?)?;
         tracee
             .threads
             .insert(tracee.pid.leader(), Thread::default());
-        Ok(tracee)
-    }
-
-    /// Stops every thread of a running process.
-    pub fn attach(pid: Pid) -> Result<Self, HostError> {
-        ptrace::seize(pid.leader(), false).map_err(|error| launch::refusal(pid, error))?;
-        let mut tracee = Self::new(pid)?;
-        let (mut seized, mut seen) = (vec![pid.leader()], BTreeSet::from([pid.leader()]));
-        // A thread that we do not trace yet can start another and end, and a listing can miss a
-        // thread when another ends. So look until nothing is new, twice over.
-        let (mut quiet_looks, deadline) = (0, Instant::now() + STOP_LIMIT);
-        while !seized.is_empty() || (quiet_looks < 2 && Instant::now() < deadline) {
-            let running = || Thread {
-                running: true,
-                ..Thread::default()
-            };
-            tracee
-                .threads
-                .extend(seized.drain(..).map(|tid| (tid, running())));
-            tracee.pause();
-            seized = procfs::threads(pid).unwrap_or_default();
-            seized.retain(|tid| seen.insert(*tid) && !tracee.threads.contains_key(tid));
-            quiet_looks = if seized.is_empty() {
-                quiet_looks + 1
-            } else {
-                0
-            };
-            seized.retain(|tid| ptrace::seize(*tid, false).is_ok());
-        }
         Ok(tracee)
     }
 
@@ -169,7 +148,7 @@ impl Tracee {
             memory: open_memory(pid.leader())?,
             threads: BTreeMap::new(),
             last_changed: pid.leader(),
-            breakpoints: Breakpoints::default(),
+            breakpoints: Breakpoints::new(pid),
             watches: DebugRegisters::default(),
             exclusive: None,
             steps_over: 0,
@@ -224,27 +203,26 @@ impl Tracee {
 
     /// Stops every thread, and keeps the intents.
     pub(super) fn pause(&mut self) {
-        let deadline = Instant::now() + STOP_LIMIT;
+        let start = Instant::now();
         self.pausing = true;
         loop {
-            let child_is_held = self.breakpoints.is_shared();
-            let mut moving = self
-                .threads
-                .iter()
-                .filter(|(_, t)| t.running && !t.exiting && !(t.awaits_child && child_is_held))
-                .peekable();
-            if moving.peek().is_none() {
-                break;
+            let (waited, child_is_held) = (start.elapsed(), self.breakpoints.is_shared());
+            let mut is_done = true;
+            for (&tid, thread) in &mut self.threads {
+                if !thread.running
+                    || thread.exiting
+                    || thread.is_stuck
+                    || (thread.awaits_child && child_is_held)
+                {
+                    continue;
+                }
+                ptrace::unless_killed(ptrace::interrupt(tid));
+                thread.is_stuck = waited > STOP_LIMIT
+                    || (waited > SLEEP_LIMIT && procfs::state(tid) == Some('D'));
+                is_done &= thread.is_stuck;
             }
-            if Instant::now() > deadline {
-                log::warn!(
-                    "a thread of process {} did not stop within {STOP_LIMIT:?}",
-                    self.pid
-                );
+            if is_done {
                 break;
-            }
-            for (tid, _) in moving {
-                let _ = ptrace::interrupt(*tid);
             }
             if !self.reap() {
                 ptrace::await_child(Duration::from_millis(100));
@@ -287,15 +265,20 @@ impl Tracee {
                 continue;
             }
             thread.in_call &= matches!(how, Restart::ToSystemCall);
+            let may_trap =
+                matches!(how, Restart::Step) || self.watches != DebugRegisters::default();
+            if may_trap {
+                thread.record_traps(self.pid, tid, true);
+            }
             if thread.watches != self.watches {
                 if let Err(error) = self.watches.apply(tid) {
                     log::warn!("cannot set the watchpoints of thread {tid}: {error}");
                 }
                 thread.watches = self.watches.clone();
             }
-            // A failure means that the thread was killed, which `reap` will see.
-            let _ = ptrace::restart(tid, how, thread.take_signal(tid));
+            ptrace::unless_killed(ptrace::restart(tid, how, thread.take_signal(tid)));
             thread.running = true;
+            thread.record_traps(self.pid, tid, may_trap);
         }
     }
 
@@ -348,8 +331,44 @@ impl Tracee {
         }
     }
 
-    pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), HostError> {
-        registers.write(tid).map_err(failed_to("write registers"))
+    /// The registers that [`HostRegisters`] lacks come from `others`, or else stay as they are.
+    pub fn set_registers(
+        &mut self,
+        tid: Tid,
+        registers: &HostRegisters,
+        others: Option<&SavedRegisters>,
+    ) -> Result<(), HostError> {
+        registers
+            .write(tid, others)
+            .map_err(failed_to("write registers"))
+    }
+
+    pub fn set_avx512(
+        &mut self,
+        tid: Tid,
+        register: Avx512Register,
+        value: &[u8],
+    ) -> Result<(), HostError> {
+        let written = registers::read_float(tid).and_then(|mut area| {
+            register
+                .write(&mut area, value)
+                .ok_or(std::io::ErrorKind::Unsupported)?;
+            registers::write_float(tid, area)
+        });
+        written.map_err(failed_to("write registers"))
+    }
+
+    pub fn save_registers(&self, tid: Tid) -> Result<SavedRegisters, HostError> {
+        SavedRegisters::read(tid).map_err(|_| HostError::NotStopped(tid))
+    }
+
+    pub fn restore_registers(&mut self, tid: Tid, saved: &SavedRegisters) -> Result<(), HostError> {
+        saved.write(tid).map_err(failed_to("write registers"))
+    }
+
+    /// The process that sent the signal that the thread is stopped at, or 0 for the kernel.
+    pub fn sender(&self, tid: Tid) -> Option<i32> {
+        Some(ptrace::signal_origin(tid)?.sender)
     }
 
     /// Writes a part of the `siginfo_t` of the signal that the thread is stopped at.
@@ -394,69 +413,21 @@ impl Tracee {
     pub fn remove_watch(&mut self, watch: Watch) {
         self.watches.remove(watch);
     }
-
-    /// Sends the process a signal from outside.
-    pub fn send(&self, signal: Signal) {
-        if !self.threads.is_empty() {
-            ptrace::kill(self.pid, signal);
-        }
-    }
-
-    /// Kills the process and waits for its end.
-    pub fn kill(&mut self) {
-        self.send(Signal::KILL);
-        self.disown_children();
-        for (_, child) in std::mem::take(&mut self.vforks) {
-            self.release_child(child);
-        }
-        let deadline = Instant::now() + STOP_LIMIT;
-        while !self.threads.is_empty() && Instant::now() < deadline {
-            if !self.reap() {
-                ptrace::await_child(Duration::from_millis(100));
-            }
-        }
-    }
-
-    /// Lets the process run on as if it had never been traced.
-    pub fn detach(&mut self) {
-        self.halt();
-        for event in std::mem::take(&mut self.events) {
-            if let HostEvent::Signal(tid, signal) = event {
-                self.deliver(tid, signal);
-            }
-        }
-        self.disown_children();
-        for (_, child) in std::mem::take(&mut self.vforks) {
-            self.release_child(child);
-        }
-        let breakpoints = std::mem::take(&mut self.breakpoints);
-        if !breakpoints.is_shared() {
-            breakpoints.lift_all(&self.memory);
-        }
-        let mut threads = Vec::from_iter(std::mem::take(&mut self.threads));
-        let leader = self.pid.leader();
-        threads.sort_by_key(|(tid, _)| *tid == leader);
-        for (tid, mut thread) in threads {
-            if thread.watches != DebugRegisters::default() {
-                let _ = DebugRegisters::default().apply(tid);
-            }
-            // A dying thread cannot be detached. Left uncollected, it would hide the process's end
-            // from its parent. A leader that has ended by itself is collected after the others.
-            let was_killed = !thread.running;
-            if ptrace::restart(tid, Restart::Detach, thread.take_signal(tid)).is_err()
-                && (was_killed || (thread.exiting && tid != leader))
-                && let Ok(Some(Status::Event(..))) = ptrace::wait(tid, true)
-            {
-                let _ = ptrace::restart(tid, Restart::Detach, None);
-            }
-        }
-    }
 }
 
 impl Thread {
+    /// Has the undo log say whether it may trap with no breakpoint: by a step or a debug register.
+    pub fn record_traps(&mut self, pid: Pid, tid: Tid, has_traps: bool) {
+        match (std::mem::replace(&mut self.has_traps, has_traps), has_traps) {
+            (false, true) => undo::record(pid.0, Change::Traps(tid.0)),
+            (true, false) => undo::erase(pid.0, Key::Traps(tid.0)),
+            _ => {}
+        }
+    }
+
     /// The signal to restart with. ptrace ignores one at any stop but a signal's, so there it is
     /// sent, and passed on when it comes.
-    fn take_signal(&mut self, tid: Tid) -> Option<Signal> {
+    pub fn take_signal(&mut self, tid: Tid) -> Option<Signal> {
         let signal = self.signal.take()?;
         if !self.at_signal {
             ptrace::signal_thread(tid, signal);

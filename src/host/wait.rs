@@ -1,10 +1,12 @@
 //! Turns what `waitpid` says of a tracee's threads into [`HostEvent`]s.
 
+use super::breakpoints::Breakpoints;
 use super::debug_registers::Purpose;
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::tracee::{Exclusive, Thread, open_memory};
 use super::{Exit, HostEvent, Motion, Signal, SystemCall, Tid, Tracee};
+use crate::linux::undo;
 
 impl Tracee {
     /// Takes in every change of state that is waiting. Returns whether there was any.
@@ -40,7 +42,16 @@ impl Tracee {
             Ok(None) => return false,
             Ok(Some(status)) => self.absorb(tid, status),
             // A thread that execs takes the leader's id, and its own vanishes.
-            Err(_) => drop(self.threads.remove(&tid)),
+            Err(_) => {
+                self.threads.remove(&tid);
+                let leader = self.pid.leader();
+                if tid != leader {
+                    self.threads.entry(leader).or_insert(Thread {
+                        running: true,
+                        ..Thread::default()
+                    });
+                }
+            }
         }
         self.last_changed = tid;
         true
@@ -51,7 +62,7 @@ impl Tracee {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
-        thread.running = false;
+        (thread.running, thread.is_stuck) = (false, false);
         thread.at_signal = matches!(status, Status::Signalled(_));
         if let Status::Signalled(signal) = status
             && thread.sent.remove(&signal)
@@ -79,20 +90,22 @@ impl Tracee {
     }
 
     fn ended(&mut self, tid: Tid, exit: Exit) -> HostEvent {
-        if tid == self.pid.leader() {
+        if let Some(mut thread) = self.threads.remove(&tid) {
+            thread.record_traps(self.pid, tid, false);
+        }
+        // The leader is collected last, unless it had ended before the attach.
+        if tid == self.pid.leader() || self.threads.is_empty() {
             self.threads.clear();
             self.disown_children();
-            self.breakpoints = Default::default();
+            self.breakpoints = Breakpoints::new(self.pid);
+            undo::forget(self.pid.0, true);
             return HostEvent::Exited(exit);
         }
-        self.threads.remove(&tid);
         HostEvent::ThreadExited(tid, exit)
     }
 
     fn trapped(&mut self, tid: Tid) -> Option<HostEvent> {
-        const CODE_AT: usize = 8;
-        let info = ptrace::siginfo(tid).ok()?;
-        let code: i32 = bytemuck::pod_read_unaligned(&info[CODE_AT..CODE_AT + 4]);
+        let code = ptrace::signal_origin(tid)?.code;
         let programs_own = Some(HostEvent::Signal(tid, Signal::TRAP));
         if code == libc::SI_KERNEL {
             let mut general = registers::read_general(tid).ok()?;
@@ -166,7 +179,7 @@ impl Tracee {
     }
 
     fn let_go(&mut self, tid: Tid, how: Restart) {
-        let _ = ptrace::restart(tid, how, None);
+        ptrace::unless_killed(ptrace::restart(tid, how, None));
         if let Some(thread) = self.threads.get_mut(&tid) {
             thread.running = true;
         }
@@ -187,10 +200,11 @@ impl Tracee {
     fn execed(&mut self) -> HostEvent {
         let leader = self.pid.leader();
         // The exec event comes inside the system call, where a step would not advance.
-        let _ = ptrace::restart(leader, Restart::ToSystemCall, None);
+        ptrace::unless_killed(ptrace::restart(leader, Restart::ToSystemCall, None));
         self.disown_children();
         self.threads = [(leader, Thread::default())].into();
-        self.breakpoints = Default::default();
+        self.breakpoints = Breakpoints::new(self.pid);
+        undo::forget(self.pid.0, false);
         self.watches = Default::default();
         self.exclusive = None;
         self.events.clear();

@@ -8,6 +8,8 @@ use serde::Serialize;
 use wavestub_arch::instruction::{self, Flow};
 
 use super::{Address, Inspector};
+use crate::linux::Environment;
+use crate::linux::root::Root;
 use crate::symbols::{Catalog, ElfAddress, Loaded, Symbol, disassembly, unwind};
 
 /// The cache is emptied when it has this many.
@@ -71,12 +73,9 @@ impl Disassembler {
         let new: Vec<_> = all.filter(|it| !self.0.contains_key(&key(it))).collect();
         let mut warning = None;
         if !new.is_empty() {
-            match disassembly::disassemble(
-                target,
-                lanes,
-                inspector.runtime_folder().as_deref(),
-                &new,
-            ) {
+            let root = Root::of(nix::unistd::Pid::from_raw(inspector.process.pid().0));
+            let libraries = inspector.comgr_libraries(&root).unwrap_or_default();
+            match disassembly::disassemble(target, lanes, &libraries, &new) {
                 Ok(texts) => self.0.extend(new.into_iter().map(key).zip(texts)),
                 Err(error) => warning = Some(format!("showing raw words: {error}")),
             }
@@ -104,14 +103,28 @@ impl Disassembler {
 }
 
 impl Inspector<'_> {
-    /// Where the debuggee's ROCm is. Its libraries are trusted only if it is our own user's.
-    fn runtime_folder(&self) -> Option<PathBuf> {
+    /// The debuggee's own copies of comgr, which are trusted only if it is our own user's.
+    fn comgr_libraries(self, root: &Root) -> Option<Vec<PathBuf>> {
+        let pid = self.process.pid();
         let owner = |process: &str| Some(std::fs::metadata(format!("/proc/{process}")).ok()?.uid());
-        let is_ours = owner(&self.process.pid().to_string())? == owner("self")?;
-        let maps = (is_ours && !self.process.is_dumped()).then(|| self.process.host().mappings());
-        let mut paths = maps?.ok()?.into_iter().map(|map| map.path);
-        let runtime = paths.find(|path| path.contains("/libhsa-runtime64.so"))?;
-        Some(Path::new(&runtime).parent()?.to_owned())
+        (owner(&pid.to_string())? == owner("self")? && !self.process.is_dumped()).then_some(())?;
+        let maps = self.process.host().mappings().ok()?;
+        let runtime = maps
+            .iter()
+            .find(|map| map.name().contains("/libhsa-runtime64.so"));
+        let chosen = Environment::of(pid.0)
+            .get(disassembly::ROCM_PATH)
+            .map(|it| Path::new(it).join("lib"));
+        let folders = runtime
+            .and_then(|map| map.path.parent())
+            .into_iter()
+            .chain(chosen.as_deref());
+        Some(
+            folders
+                .flat_map(disassembly::comgr_in)
+                .flat_map(|path| root.real_path(&path))
+                .collect(),
+        )
     }
 }
 

@@ -1,6 +1,7 @@
 //! A job with no client: running it up to a fault, and looking at it once.
 
 mod control_socket;
+mod guarded;
 mod run;
 mod snapshot;
 
@@ -10,6 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+pub use guarded::guarded;
 pub use run::Run;
 pub use snapshot::{snapshot_of_cores, snapshot_of_process};
 

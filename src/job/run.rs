@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nix::poll::{PollFd, PollFlags};
@@ -10,8 +11,8 @@ use nix::poll::{PollFd, PollFlags};
 use super::Outcome;
 use super::control_socket::ControlSocket;
 use crate::debuggee::{Autostep, Debuggee, Error, Options, Plan, Process, Reason, Settings, Stop};
-use crate::host::{Launch, Pid, Placement};
-use crate::link::{self, Allowed, Comm, Policy};
+use crate::host::{Launch, Pid, Placement, Signal};
+use crate::link::{self, Allowed, Comm, Listener, Policy};
 use crate::protocol::Defaults;
 use crate::report::Report;
 use crate::symbols::SourcePlace;
@@ -22,8 +23,8 @@ pub struct Run {
     pub options: Options,
     pub autostep: Vec<SourcePlace>,
     pub json: bool,
-    pub output: Option<String>,
-    pub core: Option<String>,
+    pub output: Option<PathBuf>,
+    pub core: Option<PathBuf>,
     pub wait: Option<Comm>,
     pub allow: Vec<Allowed>,
 }
@@ -37,15 +38,21 @@ impl Run {
             randomise: true,
             ..Launch::default()
         };
-        let pid = debuggee.launch(&launch, Settings::default())?;
-        let socket = ControlSocket::open()
+        let pid = debuggee.launch(
+            &Launch {
+                outlives_daemon: true,
+                ..launch.clone()
+            },
+            Settings::default(),
+        )?;
+        let socket = ControlSocket::open();
+        let socket = socket
             .inspect_err(|error| log::warn!("no snapshot can be taken: {error}"))
             .ok();
         self.prepare(debuggee.process_mut(pid)?)?;
         // The runtime answers a GPU fault with an abort, which is no news.
         let mut reported = false;
-        loop {
-            let stop = next_stop(&mut debuggee, pid, socket.as_ref())?;
+        while let Some(stop) = next_stop(&mut debuggee, pid, socket.as_ref())? {
             if let Reason::Exited(exit) = stop.reason {
                 return Ok(exit.imitate());
             }
@@ -54,19 +61,7 @@ impl Run {
                 match self.wait.as_ref().map(|comm| comm.listen(&self.allow)) {
                     Some(Ok(listener)) => {
                         drop(socket);
-                        let (defaults, policy) = (
-                            Defaults {
-                                launch,
-                                ..Defaults::default()
-                            },
-                            Policy::default(),
-                        );
-                        return Ok(link::exit_code(link::serve(
-                            listener,
-                            &mut debuggee,
-                            defaults,
-                            policy,
-                        )));
+                        return Ok(serve(listener, &mut debuggee, launch, pid));
                     }
                     Some(Err(error)) => log::warn!("{error}"),
                     None => {}
@@ -76,6 +71,8 @@ impl Run {
                 debuggee.process_mut(pid)?.deliver(stop.id.thread, signal)?;
             }
         }
+        // The guardian has died, so nobody sees this.
+        Ok(ExitCode::FAILURE)
     }
 
     /// Sets up the process, for this program and any that it execs.
@@ -95,9 +92,9 @@ impl Run {
         let process = debuggee.process_mut(stop.id.pid)?;
         let report = Report::of(process, Some(stop)).render(self.json);
         let placement = Placement::of(stop.id.pid);
-        let name = |pattern: &String| placement.expand(pattern).unwrap_or(pattern.clone());
+        let name = |pattern: &PathBuf| placement.expand_path(pattern).unwrap_or(pattern.clone());
         let saved = self.output.as_ref().map(name).is_some_and(|path| {
-            let complain = |error: &_| log::warn!("cannot write {path}: {error}");
+            let complain = |error: &_| log::warn!("cannot write {}: {error}", path.display());
             std::fs::write(&path, &report).inspect_err(complain).is_ok()
         });
         if !saved {
@@ -106,7 +103,7 @@ impl Run {
         }
         if let Some(path) = self.core.as_ref().map(name) {
             match process.write_core(path.as_ref()) {
-                Ok(()) => log::warn!("saved a core file as {path}"),
+                Ok(()) => log::warn!("saved a core file as {}", path.display()),
                 Err(error) => log::warn!("{error}"),
             }
         }
@@ -114,24 +111,40 @@ impl Run {
     }
 }
 
-/// Runs to a stop. Meanwhile hands the daemon's own signals to the program, and gives snapshots.
+/// Holds the job for a debugger, and ends as the job does.
+fn serve(listener: Listener, debuggee: &mut Debuggee, launch: Launch, pid: Pid) -> ExitCode {
+    debuggee.keep_signals();
+    let defaults = Defaults {
+        launch,
+        ..Defaults::default()
+    };
+    let signal = link::serve(listener, debuggee, defaults, Policy::default());
+    if let (None, Some(exit)) = (signal, debuggee.supervised_exit()) {
+        return exit.imitate();
+    }
+    if signal != Some(Signal::KILL) {
+        debuggee.kill(pid);
+    }
+    link::exit_code(signal)
+}
+
+/// Runs to a stop, unless the guardian dies. Meanwhile gives snapshots.
 fn next_stop(
     debuggee: &mut Debuggee,
     pid: Pid,
     socket: Option<&ControlSocket>,
-) -> Result<Stop, Error> {
+) -> Result<Option<Stop>, Error> {
     let asker = socket.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN));
     loop {
         if !debuggee.is_running() {
             debuggee.resume(&Plan::continue_all())?;
         }
         if let Some(stop) = debuggee.poll() {
-            return Ok(stop);
+            return Ok(Some(stop));
         }
         let wakeup = debuggee.sleep(asker.as_slice());
-        // A terminal signals the whole process group, so the program has its own copy.
-        if let Some(signal) = wakeup.signal.filter(|_| !wakeup.from_terminal) {
-            debuggee.process_mut(pid)?.tracee()?.send(signal);
+        if wakeup.signal.is_some() {
+            return Ok(None);
         }
         if let Some(reader) = socket
             .filter(|_| wakeup.ready[0])

@@ -203,6 +203,7 @@ impl Listener {
             if let Some(stream) = self.accept() {
                 return stream;
             }
+            // An interrupted wait is only an early wake-up.
             let _ = poll(&mut self.interests(), PollTimeout::NONE);
         }
     }
@@ -224,6 +225,7 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
 impl Drop for Listener {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {
+            // Somebody may have removed it, and a stale one is replaced at the next start.
             let _ = fs::remove_file(path);
         }
     }

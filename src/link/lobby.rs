@@ -71,5 +71,6 @@ impl Lobby {
 pub fn turn_away((mut stream, mut channel): (Stream, Channel)) {
     log::warn!("refused a second debugger");
     channel.turn_away();
+    // If it has gone already, it needs no answer.
     let _ = stream.flush(&mut channel);
 }

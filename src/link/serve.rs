@@ -127,9 +127,7 @@ impl Server {
             if let Some(first) = debuggers.next() {
                 debuggers.for_each(lobby::turn_away);
                 debuggee.halt();
-                for pid in debuggee.pids() {
-                    let _ = debuggee.process_mut(pid).map(Process::await_client);
-                }
+                debuggee.processes_mut().for_each(Process::await_client);
                 self.running.clear();
                 return Ok(Some(first));
             }
@@ -141,9 +139,10 @@ impl Server {
     fn tend(&mut self, debuggee: &mut Debuggee) {
         while debuggee.processes().any(|process| !process.is_dumped()) {
             if !debuggee.is_running() {
-                for pid in &self.running {
-                    let _ = debuggee.process_mut(*pid).map(Process::leave_unattended);
-                }
+                let running = debuggee
+                    .processes_mut()
+                    .filter(|it| self.running.contains(&it.pid()));
+                running.for_each(Process::leave_unattended);
                 let order = |pid: &Pid| Order {
                     threads: Threads::Process(*pid),
                     action: Action::Continue,

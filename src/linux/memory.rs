@@ -24,10 +24,11 @@ pub struct ProcessMemory {
 impl ProcessMemory {
     /// Opens the memory of `pid`.
     pub fn open(pid: Pid) -> io::Result<Self> {
+        let thread = super::threads::live(pid).unwrap_or(pid);
         let file = File::options()
             .read(true)
             .write(true)
-            .open(format!("/proc/{pid}/mem"))?;
+            .open(format!("/proc/{thread}/mem"))?;
         Ok(Self {
             pid,
             file: Arc::new(file),

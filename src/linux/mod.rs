@@ -1,9 +1,11 @@
-//! What both the host side and the GPU side need of another process, through `/proc`.
+//! What both the host side and the GPU side need of another process: `/proc`, and the undo log.
 
 mod environment;
 pub mod maps;
 mod memory;
 pub mod root;
+pub mod threads;
+pub mod undo;
 
 pub use environment::Environment;
 pub use memory::ProcessMemory;

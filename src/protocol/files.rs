@@ -12,6 +12,9 @@ use md5::{Digest, Md5};
 
 use super::frame::{self, PACKET_SIZE};
 use super::request::number;
+use crate::host::Pid;
+use crate::linux::root::{Located, Root};
+use crate::view;
 
 /// The most files that a client may have open: gdb keeps one for each library.
 const MOST_OPEN: u64 = 4096;
@@ -32,8 +35,8 @@ enum Open {
 #[derive(Default)]
 pub(super) struct Files {
     open: BTreeMap<u64, Open>,
-    /// The root of the process whose files are meant, if it is in a container.
-    root: Option<String>,
+    /// That of the process whose files are meant.
+    root: Root,
 }
 
 fn errno(code: i32) -> io::Error {
@@ -99,17 +102,25 @@ impl Files {
         mut arguments: Arguments,
         served: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
     ) -> io::Result<Vec<u8>> {
-        let mut path = || arguments.path().map(|path| self.locate(path));
+        let is_entry = matches!(operation, b"unlink" | b"readlink" | b"lstat");
+        let mut path = || self.locate(&arguments.path()?, is_entry);
         Ok(match operation {
-            b"unlink" => fs::remove_file(path()?).map(|()| result(0))?,
-            b"readlink" => attachment(fs::read_link(path()?)?.as_os_str().as_bytes()),
-            b"stat" => attachment(&status(&fs::metadata(path()?)?)),
-            b"lstat" => attachment(&status(&fs::symlink_metadata(path()?)?)),
+            b"unlink" => fs::remove_file(&*path()?).map(|()| result(0))?,
+            b"readlink" => attachment(path()?.read_link()?.as_os_str().as_bytes()),
+            b"stat" => attachment(&status(&path()?.metadata()?)),
+            b"lstat" => attachment(&status(&path()?.symlink_metadata()?)),
             // These four are lldb's.
-            b"size" => result(fs::metadata(path()?)?.len()),
-            b"mode" => result((fs::metadata(path()?)?.mode() & 0o777).into()),
-            b"exists" => format!("F,{}", u8::from(path()?.exists())).into(),
-            b"MD5" => format!("F,{}", digest(&path()?).unwrap_or("x".into())).into(),
+            b"size" => result(path()?.metadata()?.len()),
+            b"mode" => result((path()?.metadata()?.mode() & 0o777).into()),
+            b"exists" => format!("F,{}", u8::from(path().is_ok_and(|it| it.exists()))).into(),
+            b"MD5" => match path().ok().and_then(|path| digest(&path)) {
+                // lldb reads it as two numbers, whose bytes in memory are the sum.
+                Some(sum) => {
+                    let [low, high]: [u64; 2] = bytemuck::cast(sum);
+                    format!("F,{low:016x}{high:016x}").into()
+                }
+                None => "F,x".into(),
+            },
             b"open" => result(self.open(arguments, served)?),
             b"close" => {
                 let closed = self.open.remove(&arguments.number()?);
@@ -140,22 +151,27 @@ impl Files {
                 }
             }),
             b"setfs" => {
-                let pid = arguments.number()?;
-                let [ours, theirs] = ["self".into(), pid.to_string()]
-                    .map(|process| fs::read_link(format!("/proc/{process}/ns/mnt")).ok());
-                self.root =
-                    (theirs.is_some() && theirs != ours).then(|| format!("/proc/{pid}/root"));
+                // 0 stands for the daemon, and is no process.
+                self.enter(Pid(arguments.number()?.try_into().unwrap_or(0)));
                 result(0)
             }
             _ => Vec::new(),
         })
     }
 
-    fn locate(&self, path: PathBuf) -> PathBuf {
-        match (&self.root, path.strip_prefix("/")) {
+    /// From now on, names are as this process has them.
+    pub fn enter(&mut self, pid: Pid) {
+        self.root = Root::of(nix::unistd::Pid::from_raw(pid.0));
+    }
+
+    /// Finds a file, or with `is_entry` its entry in its folder.
+    pub fn locate(&self, path: &Path, is_entry: bool) -> io::Result<Located> {
+        let path = view::unalias(path);
+        match is_entry {
             // A container's `/proc` may know the process by another number.
-            (Some(root), Ok(rest)) if !rest.starts_with("proc") => Path::new(root).join(rest),
-            _ => path,
+            _ if path.starts_with("/proc") => Ok(path.into()),
+            true => self.root.locate_entry(&path),
+            false => self.root.locate(&path),
         }
     }
 
@@ -181,7 +197,11 @@ impl Files {
                     .mode(mode as u32 & 0o777)
                     // Opening a FIFO must not hang the daemon.
                     .custom_flags(given.fold(libc::O_NONBLOCK, |all, (_, flag)| all | flag))
-                    .open(self.locate(path))?,
+                    .open(
+                        &*self
+                            .locate(&path, false)
+                            .or_else(|_| self.locate(&path, true))?,
+                    )?,
             ),
         };
         self.open.insert(descriptor, open);
@@ -201,9 +221,9 @@ pub(super) fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [
 }
 
 /// A regular file's MD5 sum, by which lldb tells whether its own copy is the same.
-pub(super) fn digest(path: &Path) -> Option<String> {
+pub(super) fn digest(path: &Path) -> Option<[u8; 16]> {
     let bytes = path.is_file().then(|| crate::host::map_file(path))?.ok()?;
-    Some(hex::encode(Md5::digest(bytes)))
+    Some(Md5::digest(bytes).into())
 }
 
 /// The protocol's `struct stat`.

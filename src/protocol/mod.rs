@@ -32,6 +32,10 @@ use frame::PACKET_SIZE;
 use non_stop::NonStop;
 use request::{Malformed, Object, Request, ThreadPattern};
 
+const NO_XML: &str = "this gdb was built without XML support, so it cannot see GPU code or wave \
+    registers, and its breakpoints in kernels never hit: use one whose `show configuration` has \
+    --with-expat, as distributions' builds do, or lldb";
+
 /// Why a packet got an error reply. The session goes on.
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -83,6 +87,8 @@ struct Features {
     no_resumed: bool,
     threads_in_stop_reply: bool,
     extended: bool,
+    /// It is a gdb that cannot read XML, and its user has yet to be told.
+    lacks_xml: bool,
 }
 
 /// One debugger's conversation with the daemon.
@@ -291,6 +297,12 @@ impl<'d> Session<'d> {
         self.features.software_breakpoint_stops = has("swbreak+");
         self.features.exec_events = has("exec-events+");
         self.features.no_resumed = has("no-resumed+");
+        // Only gdb offers `qRelocInsn`, and it names `xmlRegisters` if it can read XML.
+        self.features.lacks_xml =
+            has("qRelocInsn+") && !offered.iter().any(|it| it.starts_with("xmlRegisters="));
+        if self.features.lacks_xml {
+            log::warn!("{NO_XML}");
+        }
         if has("error-message+") {
             self.channel.error_form = ErrorForm::Text;
         }
@@ -302,6 +314,7 @@ impl<'d> Session<'d> {
             "PacketSize={PACKET_SIZE:x};QStartNoAckMode+;multiprocess+;swbreak+;hwbreak+;exec-events+;\
              fork-events+;vfork-events+;no-resumed+;vContSupported+;QNonStop+;QPassSignals+;\
              QProgramSignals+;QCatchSyscalls+;QThreadEvents+;ConditionalBreakpoints+;binary-upload+;\
+             BreakpointCommands+;\
              QDisableRandomization+;QStartupWithShell+;QSetWorkingDir+;QEnvironmentHexEncoded+;\
              QEnvironmentUnset+;QEnvironmentReset+;qXfer:features:read+;qXfer:threads:read+;\
              qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:libraries-svr4:read+;qXfer:siginfo:read+;\

@@ -59,6 +59,12 @@ impl Guest {
     }
 
     fn answer(&mut self, packet: &[u8], debuggee: &Debuggee, address: &Address) -> Option<Answer> {
+        if let Some(process) = debuggee.processes().next().filter(|it| !it.is_dumped())
+            && (packet.starts_with(b"vFile:") || packet.starts_with(b"qModuleInfo"))
+        {
+            // lldb has no packet to say whose files it means.
+            self.files.enter(process.pid());
+        }
         if let Some(rest) = packet.strip_prefix(b"vFile:") {
             return Some(reply(self.files.answer(rest, |_| None)));
         }
@@ -114,7 +120,8 @@ impl Guest {
             }
             "qModuleInfo" => {
                 let path = path(rest.split(';').next().unwrap_or_default());
-                module_info(&path).map_or(Err(Refusal::Platform("there is no such file")), reply)
+                module_info(&self.files, &path)
+                    .map_or(Err(Refusal::Platform("there is no such file")), reply)
             }
             "qPlatform_mkdir" | "qPlatform_chmod" => {
                 let (mode, file) = rest.split_once(',').unwrap_or_default();
@@ -175,12 +182,13 @@ fn processes(criteria: &str) -> Vec<String> {
 }
 
 /// What lldb needs to find a file in its cache, or else to fetch it.
-pub(super) fn module_info(path: &Path) -> Option<String> {
-    let bytes = path.is_file().then(|| map_file(path))?.ok()?;
+pub(super) fn module_info(files: &Files, path: &Path) -> Option<String> {
+    let found = files.locate(path, false).ok()?;
+    let bytes = found.is_file().then(|| map_file(&found))?.ok()?;
     let file = object::File::parse(&*bytes).ok()?;
     let mut body = match file.build_id() {
         Ok(Some(id)) => format!("uuid:{};", hex::encode(hex::encode(id))),
-        _ => format!("md5:{};", hex::encode(files::digest(path)?)),
+        _ => format!("md5:{};", hex::encode(hex::encode(files::digest(&found)?))),
     };
     let (triple, name) = (
         hex::encode(TRIPLE),

@@ -76,7 +76,7 @@ impl Session<'_> {
         } = self.defaults.clone();
         let launched = self.debuggee().launch(&launch, settings);
         let pid = self.begin(launched)?;
-        self.view.show_new_program(pid)?;
+        self.view.show_new_run(pid)?;
         let program = launch.command[0].as_bytes().escape_ascii();
         log::warn!(target: crate::PLAIN, "Process {program} created; pid = {pid}");
         let report = self.view.first_stop(pid)?;
@@ -92,7 +92,7 @@ impl Session<'_> {
                 self.kill(Some(pid.0 as u64))?;
             }
             let words = self.defaults.launch.command.iter();
-            // The client finds out with `?`.
+            // The packet has no reply. A failure is in the log, and the client finds out with `?`.
             let _ = self.run(words.map(|word| word.as_bytes().to_vec()).collect());
         }
         Ok((!self.features.extended).then(Vec::new))

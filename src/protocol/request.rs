@@ -82,6 +82,8 @@ pub struct Point {
     pub length: u64,
     /// gdb's agent bytecode.
     pub conditions: Vec<Vec<u8>>,
+    /// Likewise: what to run at a hit, in place of a stop.
+    pub commands: Vec<Vec<u8>>,
 }
 
 /// The `qXfer` objects that are made afresh, from the debuggee, for each reading.
@@ -472,25 +474,37 @@ fn point(text: &str) -> Parsed<Option<Point>> {
         "4" => PointKind::AccessWatch,
         _ => return Ok(None),
     };
-    let mut conditions = Vec::new();
-    while let Some(condition) = options.trim_start_matches(';').strip_prefix('X') {
-        let (length, rest) = split(condition, ',')?;
-        let digits = usize::try_from(number(length)?.saturating_mul(2)).unwrap_or(usize::MAX);
-        let (code, rest) = rest
-            .split_at_checked(digits)
-            .ok_or_else(|| malformed("more bytecode", rest))?;
-        if conditions.len() == MOST_CONDITIONS {
-            return Err(malformed("at most 256 conditions", condition));
-        }
-        conditions.push(hex::decode(code).map_err(|_| malformed("hexadecimal bytecode", code))?);
-        options = rest;
+    let conditions = programs(&mut options)?;
+    // The number says whether they are to outlast the connection. Nothing of a client's does.
+    if let Some(rest) = options.trim_start_matches(';').strip_prefix("cmds:") {
+        options = split(rest, ',')?.1;
     }
+    let commands = programs(&mut options)?;
     Ok(Some(Point {
         kind,
         address,
         length,
         conditions,
+        commands,
     }))
+}
+
+/// Takes the programs in agent bytecode that `text` starts with.
+fn programs(text: &mut &str) -> Parsed<Vec<Vec<u8>>> {
+    let mut programs = Vec::new();
+    while let Some(program) = text.trim_start_matches(';').strip_prefix('X') {
+        let (length, rest) = split(program, ',')?;
+        let digits = usize::try_from(number(length)?.saturating_mul(2)).unwrap_or(usize::MAX);
+        let (code, rest) = rest
+            .split_at_checked(digits)
+            .ok_or_else(|| malformed("more bytecode", rest))?;
+        if programs.len() == MOST_CONDITIONS {
+            return Err(malformed("at most 256 conditions or commands", program));
+        }
+        programs.push(hex::decode(code).map_err(|_| malformed("hexadecimal bytecode", code))?);
+        *text = rest;
+    }
+    Ok(programs)
 }
 
 #[cfg(test)]
@@ -499,7 +513,7 @@ mod tests {
 
     const SAMPLES: [&str; 16] = [
         "vCont;r1000,1010:p2a.2b;C0b:p2a.-1;c",
-        "Z0,7f00,1;X3,220127X3,220027",
+        "Z0,7f00,1;X3,220127X3,220027;cmds:1,X1,27",
         "z2,1000,4",
         "Hgp2a.0",
         "qXfer:threads:read::0,1000",

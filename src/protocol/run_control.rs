@@ -83,9 +83,12 @@ impl Session<'_> {
         let id = self.thread()?;
         match watch(point) {
             Some(watch) => self.view.insert_watch(id, watch)?,
-            None => self
-                .view
-                .insert_breakpoint(id.pid, point.address, &point.conditions)?,
+            None => self.view.insert_breakpoint(
+                id.pid,
+                point.address,
+                &point.conditions,
+                &point.commands,
+            )?,
         }
         reply("OK")
     }

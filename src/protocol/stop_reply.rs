@@ -22,6 +22,9 @@ impl Session<'_> {
         if !self.view.is_running() {
             return;
         }
+        if std::mem::take(&mut self.features.lacks_xml) {
+            self.print(super::NO_XML);
+        }
         let polled = self.view.poll();
         for notice in self.debuggee().take_notices() {
             self.print(&notice);

@@ -162,6 +162,7 @@ fn thread_groups(process: &Process, faulted: Option<(Tid, Fault)>) -> Vec<Group>
         };
         let member = HostThread {
             tid: tid.0,
+            stuck_in: process.host().stuck_in(tid),
             name: thread_name(process, tid),
         };
         folder.add(member, state, fault, &calls);

@@ -80,6 +80,9 @@ struct Wave {
 struct HostThread {
     tid: i32,
     name: String,
+    /// Where it sleeps in the kernel, if it could not be stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stuck_in: Option<String>,
 }
 
 impl Report {

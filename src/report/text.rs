@@ -79,7 +79,14 @@ impl Display for Group {
                 }
             }
             Members::Threads(threads) => {
-                let name = |HostThread { tid, name }: &_| format!("{tid} ({})", Plain(name));
+                let name = |HostThread {
+                                tid,
+                                name,
+                                stuck_in,
+                            }: &_| {
+                    let stuck = stuck_in.as_ref().map(|place| format!(", stuck in {place}"));
+                    format!("{tid} ({}{})", Plain(name), stuck.unwrap_or_default())
+                };
                 let names: Vec<_> = threads.iter().map(name).collect();
                 writeln!(
                     f,

@@ -96,13 +96,27 @@ fn name_lacks(checks: &Checks, whose: impl Display, lacks: Vec<Lack>) {
     }
 }
 
+/// Whether this process has CAP_SYS_PTRACE, which root in a container often lacks.
+fn may_trace_anyone() -> bool {
+    const CAP_SYS_PTRACE: u32 = 19;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> CAP_SYS_PTRACE & 1 == 1)
+}
+
 fn ptrace_policy() -> Result<&'static str, &'static str> {
+    // A kernel with no Yama has no such file.
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    match (scope.trim(), nix::unistd::geteuid().is_root()) {
+    match (scope.trim(), may_trace_anyone()) {
         ("3", _) => Err("kernel.yama.ptrace_scope is 3, which forbids it: lower that and reboot"),
-        ("2", false) => Err("only root may trace: run `sysctl kernel.yama.ptrace_scope=0`"),
+        ("2", false) => Err(
+            "tracing takes CAP_SYS_PTRACE: give a container --cap-add SYS_PTRACE, or run \
+             `sysctl kernel.yama.ptrace_scope=0`",
+        ),
         ("1", false) => Ok("launching works; for --attach, snapshot and connect, run \
-             `sysctl kernel.yama.ptrace_scope=0` or have the job call prctl(PR_SET_PTRACER)"),
+             `sysctl kernel.yama.ptrace_scope=0`, give a container --cap-add SYS_PTRACE, \
+             or have the job call prctl(PR_SET_PTRACER)"),
         _ => Ok("launching and attaching are allowed"),
     }
 }

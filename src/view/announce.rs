@@ -20,6 +20,10 @@ pub const SERVED: Range<u64> = 0x4f00_0000_0000..0x5000_0000_0000;
 pub const HOOK: u64 = SERVED.start;
 /// From here up, each entry is followed by its image. No address is used twice.
 const ENTRIES: u64 = SERVED.start + 0x10_0000;
+/// From here up lie the stand-ins.
+pub const STAND_INS: u64 = SERVED.start + 0xb0_0000_0000;
+/// Each takes gdb some round trips at every `run`.
+const MOST_STAND_INS: usize = 16;
 /// From here up lie the placeholders.
 pub const PLACEHOLDERS: u64 = SERVED.start + 0xc0_0000_0000;
 const ENTRY_SIZE: u64 = 32;
@@ -60,6 +64,10 @@ pub(super) struct Announcer {
     with_watchpoints: HashMap<ObjectId, Range<u64>>,
     /// The placeholder for the object that was unregistered last.
     successor: Option<ObjectId>,
+    /// The last run's GPU code, which is listed as libraries until the program's own are loaded.
+    /// At `run`, gdb looks its breakpoints up before it reads the list of code objects, and disables
+    /// any that it does not find.
+    pub stand_ins: Vec<Rc<Image>>,
 }
 
 impl Announcer {
@@ -77,6 +85,7 @@ impl Announcer {
             with_breakpoints: HashMap::new(),
             with_watchpoints: HashMap::new(),
             successor: None,
+            stand_ins: Vec::new(),
         };
         if client == Client::Gdb {
             announcer.placeholders.add_executable(process);
@@ -91,6 +100,15 @@ impl Announcer {
         self.known.clear();
         self.entries.clear();
         self.last_change = (Change::None, 0);
+    }
+
+    /// What is to stand in for this process's code in the next run: the latest images.
+    pub fn into_stand_ins(self) -> Vec<Rc<Image>> {
+        self.entries
+            .into_values()
+            .rev()
+            .take(MOST_STAND_INS)
+            .collect()
     }
 
     pub fn follow_libraries(&mut self, process: &mut Process, libraries: &[Library]) {

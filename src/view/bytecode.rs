@@ -1,9 +1,12 @@
-//! gdb's agent bytecode, in which it sends the conditions of breakpoints (gdb manual, appendix F).
+//! gdb's agent bytecode, in which it sends breakpoints' conditions and commands (gdb manual, appendix F).
 //!
 //! A program is decoded and checked once, so that running it for each lane is cheap.
 
+use super::printf::Format;
+
 /// The deepest that a program's stack may grow.
 const DEEPEST_STACK: usize = 1024;
+const PRINTF: u8 = 0x34;
 const RBP: u16 = 6;
 const RSP: u16 = 7;
 
@@ -25,12 +28,14 @@ pub enum BytecodeError {
     Underflow,
     #[error("the bytecode's stack is deeper than {DEEPEST_STACK}")]
     Overflow,
-    #[error("the condition divides by zero")]
+    #[error("the expression divides by zero")]
     DivisionByZero,
-    #[error("the condition reads register {0}, which has no value")]
+    #[error("the expression reads register {0}, which has no value")]
     Register(u16),
-    #[error("the condition reads unreadable memory at {0:#x}")]
+    #[error("the expression reads unreadable memory at {0:#x}")]
     Memory(u64),
+    #[error("the format {0:?} is not one that can be printed here")]
+    Format(String),
 }
 
 #[derive(Clone, Copy)]
@@ -49,19 +54,33 @@ enum Op {
     Pop,
     Swap,
     Rotate,
+    /// By the format with this number, with so many arguments.
+    Print(usize, usize),
     End,
 }
 
 /// A decoded program. It only jumps forward, so it always ends.
-pub struct Bytecode(Vec<Op>);
+pub struct Bytecode {
+    ops: Vec<Op>,
+    formats: Vec<Format>,
+}
 
 impl Bytecode {
     pub fn decode(code: &[u8]) -> Result<Self, BytecodeError> {
-        let (mut ops, mut starts) = (Vec::new(), Vec::new());
+        let (mut ops, mut starts, mut formats) = (Vec::new(), Vec::new(), Vec::new());
         let mut rest = code;
         while let Some((&opcode, operands)) = rest.split_first() {
             starts.push(code.len() - rest.len());
             rest = operands;
+            if opcode == PRINTF {
+                let (&[count, high, low], after) =
+                    rest.split_first_chunk().ok_or(BytecodeError::Truncated)?;
+                rest = after;
+                let text = rest.split_off(..u16::from_be_bytes([high, low]).into());
+                formats.push(Format::parse(text.ok_or(BytecodeError::Truncated)?)?);
+                ops.push(Op::Print(formats.len() - 1, count.into()));
+                continue;
+            }
             ops.push(decode_op(opcode, |size| {
                 let bytes = rest.split_off(..size).ok_or(BytecodeError::Truncated)?;
                 Ok(bytes
@@ -86,19 +105,37 @@ impl Bytecode {
                 ops[index] = Op::ZeroExtend(0);
             }
         }
-        Ok(Self(ops))
+        Ok(Self { ops, formats })
     }
 
     /// Runs it once. `stack` is only room to work in, which the lanes of a wave share.
     pub fn run(&self, machine: &impl Machine, stack: &mut Vec<u64>) -> Result<u64, BytecodeError> {
+        self.execute(machine, stack, &mut String::new())?;
+        stack.pop().ok_or(BytecodeError::Underflow)
+    }
+
+    /// Runs it for what it prints, which is added to `text`.
+    pub fn execute(
+        &self,
+        machine: &impl Machine,
+        stack: &mut Vec<u64>,
+        text: &mut String,
+    ) -> Result<(), BytecodeError> {
         stack.clear();
         let mut next = 0;
         loop {
-            let op = *self.0.get(next).ok_or(BytecodeError::Truncated)?;
+            let op = *self.ops.get(next).ok_or(BytecodeError::Truncated)?;
             next += 1;
             let mut pop = || stack.pop().ok_or(BytecodeError::Underflow);
             let pushed = match op {
-                Op::End => return pop(),
+                Op::End => return Ok(()),
+                Op::Print(format, count) => {
+                    // A function and a stream come first, which gdb always leaves zero.
+                    let popped: Vec<u64> =
+                        (0..count + 2).map(|_| pop()).collect::<Result<_, _>>()?;
+                    self.formats[format].print(&popped[2..], machine, text)?;
+                    continue;
+                }
                 Op::Constant(value) => value,
                 Op::Register(number) => machine
                     .register(number)

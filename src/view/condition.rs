@@ -1,6 +1,7 @@
-//! gdb's conditions, run on the carrier's registers and memory for each lane.
+//! gdb's conditions and `dprintf` commands, run on the carrier's registers and memory for each lane.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::io::{self, Write};
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -13,8 +14,8 @@ use super::registers;
 use crate::debuggee::{Condition, Process, Thread, Verdict};
 use crate::gpu::Lane;
 
-/// How many seatings are remembered. A launch has at most 32 for each shape of workgroup.
-const MOST_SEATINGS: usize = 1024;
+/// How many shapes of wave are remembered. A launch has at most 32 for each shape of workgroup.
+const MOST_SHAPES: usize = 1024;
 /// How many places a condition may read for all lanes at once. An index can give each its own.
 const MOST_COLUMNS: usize = 8;
 
@@ -32,7 +33,7 @@ bitflags::bitflags! {
 pub struct BytecodeCondition {
     code: Bytecode,
     access: Rc<Accessor>,
-    /// The lanes that `threadIdx` alone rules out, in every wave that is seated alike.
+    /// The lanes that `threadIdx` alone rules out, in every wave that has the same shape.
     ruled_out: RefCell<HashMap<WaveShape, u64>>,
 }
 
@@ -49,34 +50,21 @@ impl BytecodeCondition {
 
 impl Condition for BytecodeCondition {
     fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
-        let subject = Subject {
-            access: &self.access,
-            process,
-            thread,
-            lanes,
-            coordinates: self.access.coordinates(process, thread),
-            frame: OnceCell::new(),
-            columns: RefCell::default(),
-        };
+        let subject = Subject::new(&self.access, process, thread, lanes);
         let mut ruled_out = self.ruled_out.borrow_mut();
-        if ruled_out.len() == MOST_SEATINGS {
+        if ruled_out.len() == MOST_SHAPES {
             ruled_out.clear();
         }
-        let unseated = &mut 0;
+        let unknown = &mut 0;
         let ruled_out = (subject.coordinates.as_ref())
-            .map_or(unseated, |it| ruled_out.entry(it.shape()).or_default());
+            .map_or(unknown, |it| ruled_out.entry(it.shape()).or_default());
         let mut known_false = *ruled_out;
         let mut stack = Vec::new();
         Verdict::over(lanes, |lane| {
             if known_false >> lane.0 & 1 == 1 {
                 return Ok(false);
             }
-            let machine = LaneMachine {
-                subject: &subject,
-                inputs: Cell::default(),
-                lane,
-                registers: OnceCell::new(),
-            };
+            let machine = subject.lane(lane);
             match self.code.run(&machine, &mut stack) {
                 Ok(0) => {
                     let inputs = machine.inputs.get();
@@ -95,6 +83,57 @@ impl Condition for BytecodeCondition {
     }
 }
 
+/// A breakpoint that prints, for each lane in which one of its conditions holds, and never stops.
+pub struct Dprintf {
+    conditions: Vec<Bytecode>,
+    commands: Vec<Bytecode>,
+    access: Rc<Accessor>,
+}
+
+impl Dprintf {
+    pub fn new(conditions: Vec<Bytecode>, commands: Vec<Bytecode>, access: Rc<Accessor>) -> Self {
+        Self {
+            conditions,
+            commands,
+            access,
+        }
+    }
+
+    fn run(&self, machine: &LaneMachine, text: &mut String) -> Result<(), BytecodeError> {
+        let (mut stack, mut holds) = (Vec::new(), self.conditions.is_empty());
+        for condition in &self.conditions {
+            holds = holds || condition.run(machine, &mut stack)? != 0;
+        }
+        let mut commands = self.commands.iter().filter(|_| holds);
+        commands.try_for_each(|command| command.execute(machine, &mut stack, text))
+    }
+}
+
+impl Condition for Dprintf {
+    fn test(&self, process: &Process, thread: Thread, lanes: &[Lane]) -> Verdict {
+        let subject = Subject::new(&self.access, process, thread, lanes);
+        let (mut lanes, mut text) = (lanes.to_vec(), String::new());
+        lanes.sort_unstable();
+        for lane in lanes {
+            if let Err(error) = self.run(&subject.lane(lane), &mut text) {
+                let place = thread
+                    .wave()
+                    .map(|wave| format!(" in wave {wave}, lane {lane}"));
+                log::warn!("a dprintf failed{}: {error}", place.unwrap_or_default());
+            }
+        }
+        // As under gdbserver, it goes to the daemon's output.
+        let mut output = io::stdout();
+        if let Err(error) = output
+            .write_all(text.as_bytes())
+            .and_then(|()| output.flush())
+        {
+            log::info!("cannot write a dprintf's text: {error}");
+        }
+        Verdict::False
+    }
+}
+
 /// The thread under test, and what has been worked out for all its lanes.
 struct Subject<'a> {
     access: &'a Accessor,
@@ -105,6 +144,30 @@ struct Subject<'a> {
     /// The registers of one lane, for those that place the frame in each lane's window.
     frame: OnceCell<Option<[u64; 16]>>,
     columns: RefCell<Vec<(Place, Option<Column>)>>,
+}
+
+impl<'a> Subject<'a> {
+    fn new(access: &'a Accessor, process: &'a Process, thread: Thread, lanes: &'a [Lane]) -> Self {
+        let coordinates = access.coordinates(process, thread);
+        Self {
+            access,
+            process,
+            thread,
+            lanes,
+            coordinates,
+            frame: OnceCell::new(),
+            columns: RefCell::default(),
+        }
+    }
+
+    fn lane(&'a self, lane: Lane) -> LaneMachine<'a> {
+        LaneMachine {
+            subject: self,
+            inputs: Cell::default(),
+            lane,
+            registers: OnceCell::new(),
+        }
+    }
 }
 
 /// An offset in a lane's window, and a size.
@@ -169,6 +232,7 @@ impl Machine for LaneMachine<'_> {
         }
         let bytes = match Slot::from_number(number.into())? {
             Slot::Host(place) => registers::pack(&read(true)?)[place].to_vec(),
+            Slot::Avx512(register) => register.read(&process.host().xsave(thread.host()?).ok()?)?,
             Slot::Lane => return thread.wave().map(|_| self.lane.0.into()),
             Slot::Wave(register) => process
                 .gpu()

@@ -7,10 +7,14 @@ use std::ops::Range;
 
 use wavestub_arch::{Register, Target, xml};
 
+use crate::host::Avx512Register;
+
 pub const RSP: usize = 7;
 pub const RIP: usize = 16;
 /// rbx, rbp, rsp, r12 and rip: all that a wave's frames and variables are found from.
 pub const FRAME_REGISTERS: [usize; 5] = [1, 6, RSP, 12, RIP];
+/// Those before it are in the `g` packet.
+const FIRST_AVX512: usize = 76;
 const LANE: usize = 255;
 const FIRST_WAVE_REGISTER: usize = 256;
 
@@ -19,6 +23,7 @@ const FIRST_WAVE_REGISTER: usize = 256;
 pub enum Slot {
     /// These bytes of the `g` packet.
     Host(Range<usize>),
+    Avx512(Avx512Register),
     Lane,
     Wave(Register),
 }
@@ -31,6 +36,9 @@ impl Slot {
         if number == LANE {
             return Some(Self::Lane);
         }
+        if let Some(index) = number.checked_sub(FIRST_AVX512) {
+            return Avx512Register::nth(index).map(Self::Avx512);
+        }
         let runs = HOST_FEATURES.iter().flat_map(|feature| feature.runs);
         let mut sizes = runs.flat_map(|run| run.names.split(' ').map(|_| run.bits / 8));
         let start = sizes.by_ref().take(number).sum();
@@ -40,6 +48,7 @@ impl Slot {
     pub fn size(&self) -> usize {
         match self {
             Self::Host(bytes) => bytes.len(),
+            Self::Avx512(register) => register.size(),
             Self::Lane => 4,
             Self::Wave(register) => register.size(),
         }
@@ -140,7 +149,7 @@ const HOST_FEATURES: [Feature; 5] = [
 ];
 
 /// The description for a node with GPUs of these targets, or with none.
-pub fn describe(targets: &[&'static Target]) -> String {
+pub fn describe(targets: &[&'static Target], has_avx512: bool) -> String {
     let mut text = String::from(
         "<?xml version=\"1.0\"?>\n<!DOCTYPE target SYSTEM \"gdb-target.dtd\">\n<target version=\"1.0\">\n\
          <architecture>i386:x86-64</architecture>\n<osabi>GNU/Linux</osabi>\n",
@@ -153,6 +162,28 @@ pub fn describe(targets: &[&'static Target]) -> String {
                 put_register(&mut text, name, number, run);
                 number += 1;
             }
+        }
+        text.push_str("</feature>\n");
+    }
+    debug_assert_eq!(number, FIRST_AVX512);
+    if has_avx512 {
+        text.push_str("<feature name=\"org.gnu.gdb.i386.avx512\">\n");
+        text.push_str(include_str!("x86/vec128.xml"));
+        text.push_str("<vector id=\"v2ui128\" type=\"uint128\" count=\"2\"/>\n");
+        for (register, number) in (0..).map_while(Avx512Register::nth).zip(FIRST_AVX512..) {
+            let name = register.name();
+            let kind = match register.size() {
+                8 => "uint64",
+                16 if name.starts_with('x') => "vec128",
+                16 => "uint128",
+                _ => "v2ui128",
+            };
+            put_register(
+                &mut text,
+                &name,
+                number,
+                &run("", 8 * register.size(), kind, "vector"),
+            );
         }
         text.push_str("</feature>\n");
     }

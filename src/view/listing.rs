@@ -206,6 +206,13 @@ impl View<'_> {
                 fault.unwrap_or_default()
             );
         }
+        if let Some(place) = id
+            .thread
+            .host()
+            .and_then(|tid| process.host().stuck_in(tid))
+        {
+            return format!("stuck in {place}");
+        }
         let is_main = id.thread == process.main_thread();
         let all = process
             .gpu()

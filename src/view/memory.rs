@@ -96,9 +96,9 @@ impl View<'_> {
                 .filter(|letter| "rwx".contains(*letter))
                 .collect();
             Region {
+                name: mapping.name().into(),
                 range: mapping.range,
                 permissions: Some(permissions),
-                name: mapping.path,
             }
         }));
         let next = regions

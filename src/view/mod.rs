@@ -17,6 +17,7 @@ mod non_stop;
 mod objects;
 mod placeholders;
 mod points;
+mod printf;
 mod registers;
 mod stops;
 mod xml;
@@ -27,7 +28,7 @@ use std::rc::Rc;
 pub use carrier::Dialect as Client;
 pub use description::{FRAME_REGISTERS, RIP, RSP};
 pub use listing::{thread_from_number, thread_number};
-pub use objects::process_table;
+pub use objects::{process_table, unalias};
 pub use stops::{Cause, Report};
 
 use crate::debuggee::{self, Debuggee, Process};
@@ -95,6 +96,8 @@ pub struct View<'d> {
     shown: BTreeMap<Pid, Shown>,
     /// Which waves are listed, in each process that is shown from now on.
     selection: Selection,
+    /// The GPU code of the last process that has gone.
+    last_code: Vec<Rc<carrier::Image>>,
     stops: stops::Stops,
     focus: monitor::Focus,
     commands: crate::command::State,
@@ -103,11 +106,12 @@ pub struct View<'d> {
 impl<'d> View<'d> {
     pub fn new(debuggee: &'d mut Debuggee) -> Self {
         Self {
-            description: description::describe(&debuggee.targets()),
+            description: description::describe(&debuggee.targets(), debuggee.has_avx512()),
             debuggee,
             client: Client::Gdb,
             shown: BTreeMap::new(),
             selection: Selection::default(),
+            last_code: Vec::new(),
             stops: stops::Stops::default(),
             focus: Default::default(),
             commands: Default::default(),
@@ -139,7 +143,7 @@ impl<'d> View<'d> {
         // gdb puts breakpoints in a child that it follows, but lldb counts on their being copied.
         if self.client == Client::Lldb {
             for address in self.debuggee.process(parent)?.host_breakpoints() {
-                self.insert_breakpoint(child, address, &[])?;
+                self.insert_breakpoint(child, address, &[], &[])?;
             }
         }
         Ok(())
@@ -147,7 +151,7 @@ impl<'d> View<'d> {
 
     /// After a `run` or an exec, gdb reads the list of code objects before it has found the hook
     /// library. So it is to hear of each one.
-    pub fn show_new_program(&mut self, pid: Pid) -> Result<()> {
+    fn show_new_program(&mut self, pid: Pid) -> Result<()> {
         self.forget(pid);
         if self.client == Client::Gdb {
             self.parts(pid)?.1.announcer.withdraw_all();
@@ -155,9 +159,18 @@ impl<'d> View<'d> {
         Ok(())
     }
 
+    /// Shows a process that the client has started with `run`.
+    pub fn show_new_run(&mut self, pid: Pid) -> Result<()> {
+        self.show_new_program(pid)?;
+        self.parts(pid)?.1.announcer.stand_ins = std::mem::take(&mut self.last_code);
+        Ok(())
+    }
+
     /// The process has been detached from or killed.
     pub fn forget(&mut self, pid: Pid) {
-        self.shown.remove(&pid);
+        if let Some(shown) = self.shown.remove(&pid) {
+            self.last_code = shown.announcer.into_stand_ins();
+        }
         self.stops.forget(pid);
     }
 

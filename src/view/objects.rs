@@ -1,11 +1,14 @@
 //! What a client reads whole. The auxiliary vector and the library list have the hook slipped in.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, User};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use super::xml::escape;
 use super::{Client, Result, View, announce};
@@ -15,6 +18,32 @@ use crate::host::{Pid, procfs, thread_local};
 
 /// The path at which gdb asks for the hook library.
 const HOOK_PATH: &str = "/wavestub/gpu-code-hook";
+
+/// A library whose name is not UTF-8, which XML cannot hold, is listed below this, percent-encoded.
+const ALIASES: &str = "/wavestub/encoded";
+/// The paths of [`announce::Announcer::stand_ins`] start with this.
+const STAND_INS: &str = "/wavestub/gpu-code-of-last-run-";
+
+/// The path that a client's name for a file stands for.
+pub fn unalias(path: &Path) -> PathBuf {
+    match path.as_os_str().as_bytes().strip_prefix(ALIASES.as_bytes()) {
+        Some(encoded) => OsString::from_vec(percent_decode(encoded).collect()).into(),
+        None => path.into(),
+    }
+}
+
+fn listed_name(path: &Path, client: Client) -> String {
+    const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+    match (path.to_str(), client) {
+        (None, Client::Gdb) if path.is_absolute() => {
+            format!(
+                "target:{ALIASES}{}",
+                percent_encode(path.as_os_str().as_bytes(), ENCODED)
+            )
+        }
+        _ => path.to_string_lossy().into(),
+    }
+}
 
 /// An address that no process uses.
 const NOWHERE: u64 = 0x4d00_0000_0000;
@@ -97,15 +126,26 @@ impl View<'_> {
         let (process, shown) = self.parts(pid)?;
         let mut list = libraries::loaded(process.host());
         let main = (!list.is_empty()).then(|| list.remove(0).link_map);
-        list.retain(|library| !library.name.is_empty());
+        list.retain(|library| !library.name.as_os_str().is_empty());
         if client == Client::Gdb && process.gpu().is_ok() {
             shown.announcer.follow_libraries(process, &list);
             // gdb assumes the loader only while the list is empty, and ours never is.
             if main.is_none() {
                 list.extend(libraries::loader(process.host()));
+            } else {
+                shown.announcer.stand_ins.clear();
+            }
+            for (number, image) in (0..).zip(&shown.announcer.stand_ins) {
+                let start = announce::STAND_INS + (number << 32);
+                list.push(Library {
+                    name: format!("target:{STAND_INS}{number}").into(),
+                    link_map: start,
+                    bias: start.wrapping_sub(image.range.start),
+                    dynamic: 0,
+                });
             }
             // With this prefix gdb asks us for the file, whatever its sysroot.
-            let name = format!("target:{HOOK_PATH}");
+            let name = format!("target:{HOOK_PATH}").into();
             list.push(Library {
                 name,
                 link_map: announce::HOOK,
@@ -128,7 +168,7 @@ impl View<'_> {
             dynamic,
         } in list
         {
-            let name = escape(&name);
+            let name = escape(&listed_name(&name, client));
             let _ = write!(
                 text,
                 r#"<library name="{name}" lm="{link_map:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="{namespace:#x}"/>"#
@@ -153,6 +193,10 @@ impl View<'_> {
                 .into_iter()
                 .map(|map| format!("{map}\n"));
             return Some(lines.collect::<String>().into());
+        }
+        if let Some(number) = path.strip_prefix(STAND_INS.as_bytes()) {
+            let number: usize = str::from_utf8(number).ok()?.parse().ok()?;
+            return Some(shown.announcer.stand_ins.get(number)?.elf.clone());
         }
         (path == HOOK_PATH.as_bytes()).then(|| shown.announcer.hook_file().to_vec())
     }

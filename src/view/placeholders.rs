@@ -7,13 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use nix::unistd::Pid;
 use object::Object;
 
 use super::{announce, carrier};
 use crate::debuggee::Process;
 use crate::host::{self, libraries::Library};
-use crate::linux::root;
 use crate::symbols::{Bias, Catalog, Loaded, ObjectError, ObjectId, bundle};
 
 /// gdb takes up to 20 ms for each object, so later ones wait until they are loaded.
@@ -44,11 +42,8 @@ impl Placeholders {
     }
 
     pub fn follow_libraries(&mut self, process: &mut Process, libraries: &[Library]) {
-        let is_gone = |path: &PathBuf, _: &mut _| {
-            !libraries
-                .iter()
-                .any(|library| Path::new(&library.name) == path)
-        };
+        let is_gone =
+            |path: &PathBuf, _: &mut _| !libraries.iter().any(|library| library.name == *path);
         for id in self
             .libraries
             .extract_if(.., is_gone)
@@ -56,7 +51,7 @@ impl Placeholders {
         {
             self.catalog.remove(id);
         }
-        for path in libraries.iter().map(|library| PathBuf::from(&library.name)) {
+        for path in libraries.iter().map(|library| library.name.clone()) {
             if !self.libraries.contains_key(&path) {
                 let ids = self.add_file(process, &path, true);
                 self.libraries.insert(path, ids);
@@ -78,7 +73,8 @@ impl Placeholders {
         let has_lines = |file: &[u8]| {
             object::File::parse(file).is_ok_and(|elf| elf.section_by_name(".debug_line").is_some())
         };
-        let file = host::map_file(&root::loaded_file(Pid::from_raw(process.pid().0), path))
+        let file = (process.host().locate(path))
+            .and_then(|path| host::map_file(&path))
             .ok()
             .filter(|file| !chips.is_empty() && (!only_with_lines || has_lines(file)));
         let Some(file) = file else { return Vec::new() };

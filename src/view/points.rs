@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::bytecode::{Bytecode, BytecodeError};
-use super::condition::BytecodeCondition;
+use super::condition::{BytecodeCondition, Dprintf};
 use super::{Result, View, announce, hook};
 use crate::debuggee::{Condition, ThreadId};
 use crate::host::{Pid, Watch};
@@ -14,6 +14,7 @@ impl View<'_> {
         pid: Pid,
         address: u64,
         conditions: &[Vec<u8>],
+        commands: &[Vec<u8>],
     ) -> Result<()> {
         let (process, shown) = self.parts(pid)?;
         if address == announce::HOOK + hook::FUNCTION {
@@ -24,20 +25,25 @@ impl View<'_> {
             return Ok(());
         }
         shown.announcer.note_breakpoint(process, address);
-        let condition = |code: &Vec<u8>| {
-            let (code, access) = (Bytecode::decode(code)?, shown.access.clone());
-            Ok(Rc::new(BytecodeCondition::new(code, access)) as Rc<dyn Condition>)
+        let decode = |all: &[Vec<u8>]| -> std::result::Result<Vec<_>, BytecodeError> {
+            all.iter().map(|code| Bytecode::decode(code)).collect()
         };
-        // gdb tests the condition again at each stop, so it is always safe to report every hit.
-        let conditions = conditions
-            .iter()
-            .map(condition)
-            .collect::<std::result::Result<_, BytecodeError>>();
-        let conditions =
-            conditions.inspect_err(|error| log::info!("ignoring a condition: {error}"));
-        process
-            .insert_breakpoint(address, conditions.unwrap_or_default())
-            .map_err(Into::into)
+        let access = &shown.access;
+        let conditions = match (decode(conditions), decode(commands)) {
+            (Ok(conditions), Ok(commands)) if !commands.is_empty() => {
+                vec![Rc::new(Dprintf::new(conditions, commands, access.clone()))
+                    as Rc<dyn Condition>]
+            }
+            (Ok(conditions), Ok(_)) => (conditions.into_iter())
+                .map(|code| Rc::new(BytecodeCondition::new(code, access.clone())) as _)
+                .collect(),
+            // gdb tests the condition again at each stop, so it is always safe to report every hit.
+            (Err(error), _) | (_, Err(error)) => {
+                log::info!("ignoring a breakpoint's bytecode: {error}");
+                Vec::new()
+            }
+        };
+        Ok(process.insert_breakpoint(address, conditions)?)
     }
 
     pub fn remove_breakpoint(&mut self, pid: Pid, address: u64) -> Result<()> {

@@ -98,6 +98,13 @@ impl View<'_> {
             return Ok(pack(&self.x86_registers(id, bytes.end > INTEGER_BYTES)?)[bytes].to_vec());
         }
         let process = self.debuggee.process(id.pid)?;
+        if let Slot::Avx512(register) = slot {
+            let area = id.thread.host().map(|tid| process.host().xsave(tid));
+            return area
+                .transpose()?
+                .and_then(|area| register.read(&area))
+                .ok_or(unavailable);
+        }
         let Some(wave) = id.thread.wave().and_then(|wave| process.wave(wave).ok()) else {
             return Err(unavailable);
         };
@@ -106,7 +113,7 @@ impl View<'_> {
                 .gpu()?
                 .read_register(wave.id(), register)
                 .map_err(|_| unavailable),
-            Slot::Lane | Slot::Host(_) => {
+            Slot::Lane | Slot::Host(_) | Slot::Avx512(_) => {
                 Ok(u32::from(process.focus(wave).0).to_le_bytes().to_vec())
             }
         }
@@ -132,6 +139,12 @@ impl View<'_> {
                     bytes = pack(&registers);
                 }
                 self.write_registers(id, &bytes)
+            }
+            (Slot::Avx512(register), Thread::Host(tid)) => {
+                Ok(self.parts(id.pid)?.0.set_avx512(tid, register, value)?)
+            }
+            (Slot::Avx512(_), Thread::Wave(_)) => {
+                Err(refused("only host threads have this register"))
             }
             (Slot::Lane | Slot::Wave(_), Thread::Host(_)) => {
                 Err(refused("only waves have this register"))

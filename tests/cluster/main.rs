@@ -4,19 +4,11 @@ mod launchers;
 mod slurm;
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
-use wavestub_harness::{Node, Process, Sample, binary, root, run, toolchain, wait_until};
-
-fn as_root(program: &str) -> Command {
-    let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
-    let mut command = Command::new(if is_root { "env" } else { "sudo" });
-    command.arg(program);
-    command
-}
+use wavestub_harness::{Node, Process, Sample, as_root, binary, root, run, toolchain, wait_until};
 
 /// A command's words, for another command to run.
 fn words(command: &Command) -> Vec<String> {

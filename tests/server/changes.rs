@@ -36,7 +36,7 @@ fn change_every_setting(session: &mut Session) -> String {
         "follow-lane off",
         "step-alone off",
         "max-waves 7",
-        "list-filter state running",
+        "list-filter state paused",
         "kernel-events on",
         "hip-errors print",
         "hold-new-waves on",

@@ -132,9 +132,8 @@ fn another_user_is_refused_and_the_owner_is_told_how_to_connect() {
         .stderr
         .wait_for(&format!("user and root.*target remote localhost:{port}"));
     for address in ["127.0.0.1", "::1"] {
-        let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
-        let mut stranger = Command::new(if is_root { "env" } else { "sudo" });
-        stranger.args(["setpriv", "--reuid=65534", "bash", "-c"]);
+        let mut stranger = wavestub_harness::as_root("setpriv");
+        stranger.args(["--reuid=65534", "bash", "-c"]);
         let ask = format!("exec 3<>/dev/tcp/{address}/{port}; printf '$qC#b4' >&3; cat <&3");
         assert_eq!(run(stranger.arg(ask)).stdout, "");
         let refusal = format!(r"refused a connection from host {address}.*user 65534");

@@ -1,10 +1,16 @@
 //! All that users do with gdbserver: links, several processes, non-stop, and jobs that survive.
 
 mod changes;
+mod containers;
+mod dprintf;
+mod kills;
 mod links;
+mod names;
 mod non_stop;
 mod platform;
 mod processes;
+mod signals;
+mod stuck;
 mod survival;
 
 use std::fs;
@@ -19,6 +25,10 @@ const LOCAL: &[&str] = &["-iex", "set sysroot /"];
 
 fn family() -> Sample {
     Sample::new("family.c")
+}
+
+fn troubles() -> PathBuf {
+    Sample::new("troubles.c").build()
 }
 
 fn on_host(words: &[&str]) -> Launch {
@@ -75,7 +85,7 @@ impl Job {
         fs::write(&log, "").unwrap();
         let (daemon, words) = (binary("wavestub"), words.replace("PID", &self.pid));
         self.shell.write(&format!(
-            "({} {words} & echo daemon $!; wait $!; echo status $?) >>{} 2>&1 &\n",
+            "(env --default-signal {} {words} & echo daemon $!; wait $!; echo status $?) >>{} 2>&1 &\n",
             daemon.display(),
             log.display()
         ));
@@ -100,6 +110,14 @@ impl Job {
         self.folder.path().join(name)
     }
 
+    /// Waits until nobody traces it.
+    fn await_release(&self) {
+        let status = || fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        wavestub_harness::wait_until("the job is free", || {
+            status().contains("TracerPid:\t0").then_some(())
+        });
+    }
+
     fn release(&self) {
         fs::write(self.path("end"), "").unwrap();
     }
@@ -113,8 +131,4 @@ impl Job {
             "0"
         );
     }
-}
-
-fn signal(pid: &str, name: &str) {
-    wavestub_harness::run(Command::new("kill").args(["-s", name, pid])).success();
 }

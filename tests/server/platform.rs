@@ -68,3 +68,15 @@ fn a_process_is_listed_and_attached_to() {
     session.command("detach");
     job.assert_right();
 }
+
+#[test]
+fn a_files_digest_is_the_one_that_lldb_computes() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    std::fs::write(&path, "abc").unwrap();
+    let daemon = Daemon::start(&crate::wavestub(&["--multi", ":0"]));
+    let reply = wavestub_harness::Remote::connect(&daemon)
+        .request(format!("vFile:MD5:{}", hex::encode(path.to_str().unwrap())));
+    // RFC 1321's digest of "abc", with each half as a little-endian number.
+    assert_eq!(reply, "F,b04fd23c98500190727fe1287d3f96d6");
+}

@@ -176,7 +176,7 @@ fn system_calls_are_caught() {
     );
     assert_eq!(
         session.register("rax"),
-        u64::from(session.daemon.process.pid())
+        u64::from(wavestub_harness::tracer_of(session.daemon.process.pid()).unwrap())
     );
     assert_eq!(session.resume().reason, Reason::Exited(0));
 }

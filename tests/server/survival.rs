@@ -4,10 +4,10 @@ use std::fs;
 
 use wavestub_harness::{
     Client, Daemon, Launch, Reason, Remote, Session, Watch, assert_contains, assert_matches, long,
-    scenarios,
+    scenarios, send_signal, tracer_of,
 };
 
-use crate::{Job, family, on_host, signal};
+use crate::{Job, family, on_host};
 
 /// Stops a wave, and leaves breakpoints on both sides and a watchpoint in the job.
 fn entangle(session: &mut Session) {
@@ -36,11 +36,24 @@ fn rounds(session: &mut Session) -> i64 {
 scenarios! {
     fn a_signal_to_the_daemon_leaves_nothing_in_the_job(client) {
         let mut job = Job::start("");
-        for (name, status) in client.pick([("TERM", "143"), ("INT", "130")], [("HUP", "129"), ("QUIT", "131")]) {
+        for (name, status) in client.pick([("TERM", "143"), ("INT", "130"), ("ALRM", "142")], [("HUP", "129"), ("QUIT", "131"), ("XCPU", "152")]) {
             let (mut session, daemon) = job.attach(client, "");
             entangle(&mut session);
-            signal(&daemon, name);
+            send_signal(&daemon, name);
             assert_eq!(session.daemon.process.stderr.wait_for(r"status (\d+)\n"), status);
+        }
+        job.assert_right();
+    }
+
+    fn sigkill_of_either_process_leaves_nothing_in_the_job(client) {
+        let mut job = Job::start("");
+        for kills_tracer in [false, true] {
+            let (mut session, guardian) = job.attach(client, "");
+            entangle(&mut session);
+            let tracer = tracer_of(&guardian).unwrap().to_string();
+            send_signal(if kills_tracer { tracer } else { guardian }, "KILL");
+            assert_eq!(session.daemon.process.stderr.wait_for(r"status (\d+)\n"), "137");
+            job.await_release();
         }
         job.assert_right();
     }
@@ -102,7 +115,7 @@ scenarios! {
         let mut job = Job::start("");
         let (mut session, _) = job.attach(client, "");
         entangle(&mut session);
-        signal(&job.pid, "KILL");
+        send_signal(&job.pid, "KILL");
         session.delete_all();
         session.command("bt");
         session.command("continue");
@@ -127,8 +140,9 @@ fn a_job_can_exec_while_its_waves_are_stopped() {
     assert_eq!(session.resume().reason, Reason::Exited(51));
 }
 
-/// The resident KiB and the open descriptors of a process.
-fn footprint(pid: &str) -> (u64, usize) {
+/// The resident KiB and the open descriptors of a daemon.
+fn footprint(guardian: &str) -> (u64, usize) {
+    let pid = tracer_of(guardian).unwrap();
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let memory = assert_matches(&status, r"RssAnon:\s+(\d+)")
         .parse()

@@ -17,16 +17,24 @@ use crate::gpu::{DebugControls, UserMemory};
 use crate::node::{Feature, Gpu};
 use crate::sys;
 
-/// The thread that traces the process `pid`, or 0.
-fn tracer(pid: Pid) -> nix::Result<u64> {
-    let status = fs::read(format!("/proc/{pid}/status")).map_err(|_| Errno::ESRCH)?;
+/// A field of a thread's status in `/proc`.
+fn status(thread: Pid, name: &str) -> nix::Result<String> {
+    let status = fs::read(format!("/proc/{thread}/status")).map_err(|_| Errno::ESRCH)?;
     let status = String::from_utf8_lossy(&status);
-    let field = status
-        .lines()
-        .find_map(|line| line.strip_prefix("TracerPid:"));
-    field
-        .and_then(|tid| tid.trim().parse().ok())
-        .ok_or(Errno::ESRCH)
+    let field = status.lines().find_map(|line| line.strip_prefix(name));
+    field.map(|text| text.trim().into()).ok_or(Errno::ESRCH)
+}
+
+/// The process of a thread, which must still have its memory.
+fn process_of(thread: Pid) -> nix::Result<Pid> {
+    status(thread, "VmSize:")?;
+    let pid = status(thread, "Tgid:")?.parse();
+    pid.map(Pid::from_raw).map_err(|_| Errno::ESRCH)
+}
+
+/// The thread that traces the first thread of the process `pid`, or 0.
+fn tracer(pid: Pid) -> nix::Result<u64> {
+    status(pid, "TracerPid:")?.parse().map_err(|_| Errno::ESRCH)
 }
 
 /// The caller's descriptor `fd`. Where a sandbox forbids copying it, a pipe can be reopened.
@@ -78,7 +86,7 @@ impl Driver {
         user: &UserMemory,
         request: &mut DbgTrap,
     ) -> nix::Result<u32> {
-        let (pid, op) = (Pid::from_raw(request.pid as i32), request.op);
+        let (pid, op) = (process_of(Pid::from_raw(request.pid as i32))?, request.op);
         if self.shared.hazards.interrupts_call() {
             return Err(Errno::EINTR);
         }

@@ -102,7 +102,7 @@ pub struct SpaceInfo {
 pub fn address_spaces() -> Vec<SpaceInfo> {
     let describe = |(space, depends_on, in_client): (AddressSpace, _, _)| SpaceInfo {
         name: space.to_string(),
-        dwarf: space.dwarf().into(),
+        dwarf: space.dwarf(),
         bits: 8 * space.pointer_size() as u64,
         null: Address(space.null()),
         depends_on,

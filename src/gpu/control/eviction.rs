@@ -101,7 +101,7 @@ impl Gpu {
             *wave.state(),
             wave.family().trap(BREAKPOINT_TRAP),
         );
-        let site = self.state.copy_of(queue, 0, &trap);
+        let site = self.state.copy_of(queue, None, &trap);
         let Some(site) = site.filter(|_| self.is_open(queue)) else {
             return Ok(None);
         };

@@ -14,6 +14,7 @@ use crate::gpu::device::driver::Driver;
 use crate::gpu::events::Events;
 use crate::gpu::state::Intent;
 use crate::gpu::{CodeObject, GpuState, Result, Stop, StopReason};
+use crate::linux::undo::{Bytes, Change, Key};
 
 #[derive(Default)]
 pub struct Modes {
@@ -33,8 +34,10 @@ impl Modes {
     }
 
     /// Forgets the descriptors in code that has gone.
-    pub fn forget_kernels(&mut self, range: Range<u64>) {
-        self.kernels.extract_if(range, |_, _| true).for_each(drop);
+    pub fn forget_kernels(&mut self, range: Range<u64>, gpu: &GpuState) {
+        for (descriptor, _) in self.kernels.extract_if(range, |_, _| true) {
+            gpu.memory().erase(Key::Patch(descriptor + RSRC_OFFSET));
+        }
     }
 
     /// Turns modes on or off, now or when the runtime starts. Every queue must be suspended.
@@ -76,10 +79,14 @@ impl Modes {
         if old == traps {
             return Ok(());
         }
+        // Until the waves are stored, they may have the old traps or the new.
+        gpu.memory()
+            .record(Change::ArithmeticTraps((old | traps).bits()));
         let originals = std::mem::take(&mut self.kernels);
         for (&descriptor, words) in &originals {
             gpu.memory()
                 .write(descriptor + RSRC_OFFSET, bytemuck::bytes_of(words))?;
+            gpu.memory().erase(Key::Patch(descriptor + RSRC_OFFSET));
         }
         for wave in gpu.table_mut().all_mut() {
             let original = wave
@@ -126,6 +133,13 @@ impl Modes {
                     RSRC1_DX10_CLAMP.set(&mut rsrc1, false);
                 }
                 let words = [rsrc1, rsrc2 | RSRC2_EXCP_EN.place(traps.bits())];
+                let [old, new]: [[u8; 8]; 2] =
+                    [self.kernels[&descriptor], words].map(bytemuck::cast);
+                gpu.memory().record(Change::Patch(Bytes::new(
+                    descriptor + RSRC_OFFSET,
+                    old,
+                    new,
+                )));
                 gpu.memory()
                     .write(descriptor + RSRC_OFFSET, bytemuck::bytes_of(&words))
             })

@@ -147,7 +147,7 @@ impl Gpu {
         };
         let changes = self.state.read_code_list(runtime.info.r_debug)?;
         for object in &changes.removed {
-            self.modes.forget_kernels(object.range.clone());
+            self.modes.forget_kernels(object.range.clone(), &self.state);
         }
         self.keep_vgprs(&changes.added)?;
         if !changes.added.is_empty() && self.modes.traps_arithmetic() {

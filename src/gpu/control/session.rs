@@ -12,9 +12,10 @@ use super::{Gpu, live};
 use crate::gpu::device::driver::Driver;
 use crate::gpu::device::{KNOWN_ABIS, limits};
 use crate::gpu::events::Events;
-use crate::gpu::state::{Intent, Memory, Phase, Queue, RDebug, Runtime};
+use crate::gpu::state::{Intent, Memory, NewWaves, Phase, Queue, RDebug, Runtime};
 use crate::gpu::{Error, Event, Fault, GpuState, Result};
 use crate::linux::ProcessMemory;
+use crate::linux::undo::{Change, Key};
 
 /// Failures of a queue or a device that no wave causes.
 const ERRORS: Exceptions = Exceptions::PACKET
@@ -34,6 +35,25 @@ const MOST_PAUSES: u32 = 25;
 impl Gpu {
     /// Starts debugging the GPU side of a process that this thread traces.
     pub fn attach(pid: Pid) -> Result<Self> {
+        Self::attach_after(pid, None)
+    }
+
+    /// Frees the waves of a process that this thread traces, and whose last debugger has died with
+    /// these changes in its undo log. The bytes that it changed must have been put back.
+    pub fn undo(pid: Pid, changes: &[Change]) -> Result<()> {
+        let mut gpu = Self::attach_after(pid, Some(changes))?;
+        for change in changes {
+            // Turning them on and off again leaves each wave with its kernel's own traps.
+            if let Change::ArithmeticTraps(traps) = *change {
+                gpu.refresh_code_objects()?;
+                gpu.set_arithmetic_traps(TrapMask::from_bits_retain(traps))?;
+            }
+        }
+        gpu.detach();
+        Ok(())
+    }
+
+    fn attach_after(pid: Pid, left_over: Option<&[Change]>) -> Result<Self> {
         let memory = ProcessMemory::open(pid).map_err(Error::ProcessMemory)?;
         let (driver, info) = Driver::enable(pid)?;
         let (state, events) = (
@@ -41,9 +61,30 @@ impl Gpu {
             Events::waking(driver.waker()),
         );
         let mut gpu = Self::new(state, Some(driver), events);
+        gpu.memory().record(Change::Gpus);
         gpu.list_agents()?;
-        gpu.follow_runtime(info, true);
+        gpu.is_frozen = left_over.is_some();
+        gpu.follow_runtime(info, |gpu| gpu.take_over_queues(left_over));
         Ok(gpu)
+    }
+
+    /// Reads the queues of a runtime that was running before we attached.
+    fn take_over_queues(&mut self, left_over: Option<&[Change]>) -> Result<()> {
+        self.list_queues()?;
+        self.state.queues_mut().for_each(Queue::distrust_waves);
+        if let Some(changes) = left_over {
+            let suspended = self.driver()?.suspend(self.queue_ids())?.done;
+            let new = NewWaves {
+                intent: Intent::Run,
+                are_left_over: true,
+                recorded: None,
+            };
+            let mut outcomes = self.state.scan(&suspended, new, &mut self.events);
+            self.state.reclaim_waves(changes, &mut outcomes);
+            self.judge_all(outcomes)?;
+        }
+        self.suspend_all()?;
+        self.release()
     }
 
     /// Readable whenever [`Gpu::poll`] has work to do.
@@ -119,6 +160,8 @@ impl Gpu {
             }
         }
         self.forget_runtime();
+        self.memory().erase(Key::ArithmeticTraps);
+        self.memory().erase(Key::Gpus);
         (self.events, self.driver) = (Events::default(), None);
     }
 
@@ -175,8 +218,8 @@ impl Gpu {
         Ok(())
     }
 
-    /// Acts on the runtime's state. `late` says that it was running before we attached.
-    fn follow_runtime(&mut self, info: RuntimeInfo, late: bool) {
+    /// Acts on the runtime's state. If it is up, `then` is done once its exceptions are ours.
+    fn follow_runtime(&mut self, info: RuntimeInfo, then: impl FnOnce(&mut Self) -> Result<()>) {
         let was_running = self.runtime().is_some();
         self.forget_runtime();
         let outcome = match RuntimeState::from_raw(info.runtime_state) {
@@ -184,7 +227,10 @@ impl Gpu {
                 return self.events.emit(Event::RuntimeUnloaded);
             }
             Some(RuntimeState::Disabled) => Ok(()),
-            Some(RuntimeState::Enabled) => match self.activate(info, late) {
+            Some(RuntimeState::Enabled) => match self
+                .activate(info)
+                .and_then(|r_brk| then(self).map(|()| r_brk))
+            {
                 Ok(r_brk) => return self.events.emit_first(Event::RuntimeLoaded { r_brk }),
                 Err(error) => Err(error),
             },
@@ -204,7 +250,7 @@ impl Gpu {
     }
 
     /// Takes over the runtime's exceptions, and returns its `r_brk`.
-    fn activate(&mut self, info: RuntimeInfo, late: bool) -> Result<u64> {
+    fn activate(&mut self, info: RuntimeInfo) -> Result<u64> {
         let list: RDebug = self.memory().read_pod(info.r_debug)?;
         if !KNOWN_ABIS.contains(&list.version) {
             return Err(Error::RuntimeVersion(list.version));
@@ -232,12 +278,6 @@ impl Gpu {
         for text in errors.chain(warnings.into_iter().flatten()) {
             self.events.notice(text);
         }
-        if late {
-            self.list_queues()?;
-            self.state.queues_mut().for_each(Queue::distrust_waves);
-            self.suspend_all()?;
-            self.release()?;
-        }
         Ok(list.r_brk)
     }
 
@@ -246,7 +286,7 @@ impl Gpu {
         self.faults = Default::default();
         self.launch_mode = LaunchMode::Normal;
         self.watches.forget_slots();
-        self.modes.forget_kernels(0..u64::MAX);
+        self.modes.forget_kernels(0..u64::MAX, &self.state);
     }
 
     fn serve_driver(&mut self) -> Result<()> {
@@ -315,7 +355,7 @@ impl Gpu {
             && let Some(info) = self.driver()?.take_runtime_change()?
         {
             self.handshake_owed = true;
-            self.follow_runtime(info, false);
+            self.follow_runtime(info, |_| Ok(()));
         }
         Ok(())
     }

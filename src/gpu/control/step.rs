@@ -86,7 +86,7 @@ impl Gpu {
             let touches_before_step = touches_if_lost(self, wave, next.bytes());
             let can_move = beneath && (next.is_sequential() || ends);
             let copy = can_move
-                .then(|| self.state.copy_of(queue, origin, next.bytes()))
+                .then(|| self.state.copy_of(queue, Some(origin), next.bytes()))
                 .flatten();
             if beneath && copy.is_none() {
                 let wave = &self.table()[&id];

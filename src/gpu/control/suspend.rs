@@ -63,6 +63,7 @@ impl Gpu {
             }
             let new = NewWaves {
                 intent: self.new_waves,
+                are_left_over: false,
                 recorded: None,
             };
             outcomes = self.state.scan(&done, new, &mut self.events);

@@ -1,8 +1,10 @@
 //! Reading an ELF core: its notes and its memory.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -303,7 +305,7 @@ impl CoreFile {
                     range: start..end,
                     permissions: "r--p".into(),
                     offset: pages.checked_mul(page)?,
-                    path: String::from_utf8_lossy(name).into(),
+                    path: OsStr::from_bytes(name).into(),
                     ..Map::default()
                 })
             });
@@ -316,7 +318,7 @@ impl CoreFile {
         let mut verified = None;
         let mut mapped = Vec::new();
         for map in self.named_files().filter(|_| self.missing_bytes == 0)? {
-            let path = PathBuf::from(map.path);
+            let path = map.path;
             if map.offset == 0 && self.starts_as(&path, map.range.start) {
                 verified = Some(path.clone());
             }

@@ -143,6 +143,7 @@ impl Opened {
             .map(|it| (WaveId(it.id), it.knows_dispatch()));
         let new = NewWaves {
             intent: Intent::Run,
+            are_left_over: false,
             recorded: Some(&BTreeMap::from_iter(recorded)),
         };
         self.outcomes = gpu.scan(&gpu.queue_ids(), new, &mut self.events);

@@ -1,13 +1,16 @@
 //! Writing one ELF core of a stopped process: sparse, streamed, and whole or not at all.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::{LittleEndian as LE, U16, U32, U64};
+use wavestub_arch::state::STATE_BYTES;
 use wavestub_kfd::{DEVICE_PATH, GetVersion};
 
 use super::Note;
@@ -54,12 +57,15 @@ pub fn write_core(
         file: &file,
         memory,
         gpu,
+        states: gpu.map(GpuState::states_for_core).unwrap_or_default(),
     };
     let written = writer
         .write(notes.iter().cloned())
         .and_then(|()| fs::rename(&partial, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&partial);
+    if written.is_err()
+        && let Err(error) = fs::remove_file(&partial)
+    {
+        log::warn!("cannot remove {}: {error}", partial.display());
     }
     written.map_err(failed)
 }
@@ -91,24 +97,25 @@ impl Map {
 
     fn is_anonymous(&self) -> bool {
         self.is_private()
-            && (self.path.is_empty()
-                || self.path.starts_with("[heap")
-                || self.path.starts_with("[stack")
-                || self.path.starts_with("[anon"))
+            && (self.name().is_empty()
+                || self.name().starts_with("[heap")
+                || self.name().starts_with("[stack")
+                || self.name().starts_with("[anon"))
     }
 
     /// Whether it maps a file that can be found again.
     fn is_file(&self) -> bool {
-        self.path.starts_with('/')
-            && !self.path.starts_with("/dev/")
-            && !self.path.ends_with(DELETED)
+        self.name().starts_with('/')
+            && !self.name().starts_with("/dev/")
+            && !self.name().ends_with(DELETED)
     }
 
     /// How much of it a core holds.
     fn dumped_bytes(&self) -> u64 {
         // Reading a doorbell or a register is not harmless, and the kernel's pages cannot be read.
-        let device =
-            self.path == DEVICE_PATH || self.path.starts_with("[vvar") || self.path == "[vsyscall]";
+        let device = self.name() == DEVICE_PATH
+            || self.name().starts_with("[vvar")
+            || self.name() == "[vsyscall]";
         let reserved =
             self.is_anonymous() && !self.has_own_pages && self.permissions.starts_with("---");
         match self.is_file() && self.is_private() && !self.has_own_pages {
@@ -124,6 +131,8 @@ struct Writer<'a> {
     file: &'a File,
     memory: &'a ProcessMemory,
     gpu: Option<&'a GpuState>,
+    /// State words that stand in for those in memory, by address.
+    states: BTreeMap<u64, [u8; STATE_BYTES]>,
 }
 
 impl Writer<'_> {
@@ -258,6 +267,14 @@ impl Writer<'_> {
             if let Some(gpu) = self.gpu {
                 gpu.mask_breakpoints(address, chunk);
             }
+            let first = address.saturating_sub(STATE_BYTES as u64);
+            for (start, state) in self.states.range(first..address + read as u64) {
+                for (at, byte) in (*start..).zip(state) {
+                    if let Some(place) = chunk.get_mut(at.wrapping_sub(address) as usize) {
+                        *place = *byte;
+                    }
+                }
+            }
             let used: Vec<bool> = chunk
                 .chunks(PAGE_BYTES as usize)
                 .map(|page| *page != [0; PAGE_BYTES as usize][..page.len()])
@@ -310,7 +327,9 @@ fn file_note(maps: &[Map]) -> Note {
         .into_iter()
         .chain(table)
         .flat_map(u64::to_le_bytes);
-    let names = files.iter().flat_map(|map| map.path.bytes().chain([0]));
+    let names = files
+        .iter()
+        .flat_map(|map| map.path.as_os_str().as_bytes().iter().copied().chain([0]));
     Note {
         name: "CORE".into(),
         kind: elf::NT_FILE.0,

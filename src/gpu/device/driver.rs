@@ -18,6 +18,7 @@ use wavestub_kfd::{
 };
 
 use crate::gpu::{Error, Result};
+use crate::linux::threads;
 
 /// More queues or devices than any process has.
 const MAX_SNAPSHOT_ENTRIES: usize = 1 << 16;
@@ -28,6 +29,8 @@ const MAX_ATTEMPTS: usize = 3;
 pub struct Driver {
     device: File,
     pid: Pid,
+    /// The thread by which we name it. The driver refuses one that has ended, even the first.
+    thread: Cell<Pid>,
     /// The driver writes a byte to this pipe for each notification, and so do we.
     notifications: OwnedFd,
     waker: Waker,
@@ -114,6 +117,7 @@ impl Driver {
         let driver = Self {
             device,
             pid,
+            thread: Cell::new(pid),
             notifications,
             waker: Waker(wake.into()),
             is_quiet: Cell::new(false),
@@ -138,7 +142,16 @@ impl Driver {
     }
 
     fn request<T: Operation>(&self, operation: T) -> Result<T> {
-        let mut argument = DbgTrap::new(self.pid.as_raw() as u32, operation);
+        let result = self.request_once(operation);
+        let is_gone = result.as_ref().is_err_and(Error::is_process_gone);
+        match is_gone.then(|| threads::live(self.pid)).flatten() {
+            Some(other) if self.thread.replace(other) != other => self.request_once(operation),
+            _ => result,
+        }
+    }
+
+    fn request_once<T: Operation>(&self, operation: T) -> Result<T> {
+        let mut argument = DbgTrap::new(self.thread.get().as_raw() as u32, operation);
         // SAFETY: each caller in this file passes only addresses of buffers that outlive the call,
         // together with their true sizes.
         let result = unsafe { ioctl(&self.device, &mut argument) }.map(|()| argument.get::<T>());

@@ -50,7 +50,7 @@ impl Mappings {
             return Some((Obstacle::Unmapped, 0));
         };
         let obstacle = match map.permissions.as_bytes() {
-            _ if map.is_kept_from_forks || map.path.starts_with("/dev/") => return None,
+            _ if map.is_kept_from_forks || map.name().starts_with("/dev/") => return None,
             _ if has_buffer(gpu, map, address) => return None,
             [b'-', b'-', ..] => Obstacle::Reserved,
             _ if !xnack => Obstacle::HostMemory,

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use bytes::Bytes;
-use object::elf::{EM_AMDGPU, FileHeader64, PT_LOAD};
+use object::elf::{EM_AMDGPU, FileHeader64, PF_W, PT_LOAD};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSymbol, SymbolKind};
 use wavestub_arch::Target;
@@ -25,6 +25,8 @@ const MAX_OBJECTS: usize = 1 << 20;
 const MAX_URI_BYTES: usize = 16 << 10;
 /// A smaller image is not worth comparing with the others.
 const SHARED_BYTES: usize = 4 << 20;
+/// So much of each segment is compared with what is loaded. Device memory is slow to read.
+const COMPARED_BYTES: usize = 256 << 10;
 /// Enough of an image to hold its program headers.
 pub const HEADER_BYTES: u64 = 4096;
 
@@ -171,10 +173,68 @@ impl GpuState {
                 .find(|known| known.len() >= SHARED_BYTES && origin.holds(&self.memory, known))
             {
                 Some(known) => Ok(known.clone()),
-                None => origin.read(&self.memory, None).map(Bytes::from),
+                None => self.read_loaded(object, origin).map(Bytes::from),
             }
         })?;
         Ok(object.image.get_or_init(|| image).clone())
+    }
+
+    /// The image that was loaded, from wherever it can still be found.
+    fn read_loaded(&self, object: &CodeObject, origin: Origin) -> io::Result<Vec<u8>> {
+        let Ok(memory) = self.memory.live() else {
+            return origin.read(&self.memory, None);
+        };
+        let named = origin.read(&self.memory, None);
+        let is_it = |image: &Vec<u8>| self.agrees(image, object.bias, COMPARED_BYTES);
+        if named.as_ref().is_ok_and(is_it) {
+            return named;
+        }
+        let others = origin.alternatives(memory.pid());
+        if let Some(image) = others
+            .iter()
+            .find_map(|it| it.read(&self.memory, None).ok().filter(is_it))
+        {
+            return Ok(image);
+        }
+        let named = named?;
+        // A loader may relocate code, and a program may patch it.
+        if self.agrees(&named, object.bias, 0) {
+            log::warn!(
+                "the loaded code differs from {}, so its symbols may be wrong",
+                object.uri
+            );
+            return Ok(named);
+        }
+        Err(io::Error::other(
+            "it no longer holds the code that was loaded, and the process has kept no copy",
+        ))
+    }
+
+    /// Whether memory at `bias` holds an image's headers, and the first `length` bytes of each
+    /// segment that nothing writes to. Memory that cannot be read counts as agreeing.
+    fn agrees(&self, image: &[u8], bias: u64, length: usize) -> bool {
+        let holds = |address: u64, expected: &[u8]| {
+            let (at, mut found) = (bias.wrapping_add(address), vec![0; expected.len()]);
+            self.read_global(at, &mut found).is_err() || found == expected
+        };
+        let header = FileHeader64::<LE>::parse(image);
+        let Ok((header, segments)) = header.and_then(|it| Ok((it, it.program_headers(LE, image)?)))
+        else {
+            return holds(0, &image[..image.len().min(size_of::<FileHeader64<LE>>())]);
+        };
+        let mut fixed = segments
+            .iter()
+            .filter(|it| it.p_type(LE) == PT_LOAD && !it.p_flags(LE).contains(PF_W));
+        let headers = header.e_phoff(LE) as usize + size_of_val(segments);
+        fixed.all(|segment| {
+            let length = if segment.p_offset(LE) == 0 {
+                length.max(headers)
+            } else {
+                length
+            };
+            let bytes = segment.data(LE, image).unwrap_or_default();
+            holds(segment.p_vaddr(LE), &bytes[..length.min(bytes.len())])
+        })
     }
 
     fn with_origin<T>(&self, uri: &str, read: impl FnOnce(Origin) -> io::Result<T>) -> Result<T> {
@@ -225,9 +285,15 @@ impl GpuState {
         for at in order {
             if !self.code.nodes.contains_key(&at) {
                 let uri = self.read_name(nodes[&at].name);
-                let header = self
-                    .with_origin(&uri, |origin| origin.read(&self.memory, Some(HEADER_BYTES)))
-                    .or_else(|_| self.loaded_header(nodes[&at].bias));
+                let (bias, named) = (nodes[&at].bias, |it: Origin| {
+                    it.read(&self.memory, Some(HEADER_BYTES))
+                });
+                let loaded = self
+                    .loaded_header(bias)
+                    .ok()
+                    .filter(|it| layout(it, bias).is_some());
+                // With neither, the object has no addresses, and reading its image says why.
+                let header = loaded.or_else(|| self.with_origin(&uri, named).ok());
                 let object = self.code.insert(CodeObject::new(
                     uri,
                     nodes[&at].bias,

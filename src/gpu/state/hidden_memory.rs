@@ -82,7 +82,8 @@ fn page_of(address: u64) -> Range<u64> {
 
 fn has_pinning_runtime(maps: &[Map]) -> bool {
     let minor = |map: &Map| {
-        let (_, version) = map.path.rsplit_once("/libhsa-runtime64.so.1.")?;
+        let name = map.name();
+        let (_, version) = name.rsplit_once("/libhsa-runtime64.so.1.")?;
         version.split('.').next()?.parse::<u32>().ok()
     };
     (maps.iter().find_map(minor)).is_some_and(|minor| minor <= LAST_PINNING_RUNTIME)
@@ -90,7 +91,7 @@ fn has_pinning_runtime(maps: &[Map]) -> bool {
 
 impl Map {
     fn is_unnamed(&self) -> bool {
-        self.path.is_empty() && self.permissions.ends_with('p')
+        self.name().is_empty() && self.permissions.ends_with('p')
     }
 }
 

@@ -9,6 +9,7 @@ use super::read_cache::ReadCache;
 use super::{GpuState, Lane, Wave, WaveId};
 use crate::gpu::{CoreFile, Error, Result};
 use crate::linux::ProcessMemory;
+use crate::linux::undo::{self, Change, Key};
 
 /// How much of a lane's private memory is fetched at once, with the other lanes' in between.
 const PRIVATE_CHUNK_BYTES: usize = 256;
@@ -32,6 +33,20 @@ impl Memory {
         match self {
             Self::Live(memory, _) => Ok(memory),
             Self::Cores(_) => Err(Error::NotLive),
+        }
+    }
+
+    /// Notes a change in the undo log, before it is made.
+    pub fn record(&self, change: Change) {
+        if let Self::Live(memory, _) = self {
+            undo::record(memory.pid().as_raw(), change);
+        }
+    }
+
+    /// Takes a change out of the undo log.
+    pub fn erase(&self, key: Key) {
+        if let Self::Live(memory, _) = self {
+            undo::erase(memory.pid().as_raw(), key);
         }
     }
 

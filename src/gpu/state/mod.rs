@@ -9,6 +9,7 @@ mod fetch;
 mod hidden_memory;
 mod identify;
 mod inventory;
+mod leftovers;
 mod memory;
 mod queue;
 mod read_cache;
@@ -146,7 +147,7 @@ impl GpuState {
     pub(super) fn copy_of(
         &mut self,
         queue: QueueId,
-        origin: u64,
+        origin: Option<u64>,
         instruction: &[u8],
     ) -> Option<u64> {
         self.queues
@@ -193,7 +194,9 @@ impl GpuState {
     pub(super) fn set_runtime(&mut self, runtime: Option<Runtime>) {
         self.forget_code(0..u64::MAX);
         self.runtime = runtime;
-        self.queues.clear();
+        for queue in std::mem::take(&mut self.queues).into_values() {
+            queue.retire(&self.memory);
+        }
         (self.waves, self.code) = Default::default();
     }
 }

@@ -11,6 +11,7 @@ use wavestub_kfd::{QueueEntry, QueueId};
 use super::dispatch::PACKET_BYTES;
 use super::{Dispatch, Memory, WaveId};
 use crate::gpu::{Agent, Result};
+use crate::linux::undo::{Change, Key};
 
 /// In `amd_queue_t`, counted from the read index: `compute_tmpring_size`.
 const SCRATCH_SIZE_OFFSET: u64 = 12;
@@ -69,7 +70,7 @@ pub struct Queue {
     /// The start and size of the debugger's executable memory.
     debugger_memory: (u64, usize),
     /// Where each copied instruction is, by its own address and its bytes.
-    copies: HashMap<(u64, Vec<u8>), u64>,
+    copies: HashMap<(Option<u64>, Vec<u8>), u64>,
 }
 
 /// The number of the packet that is at `position` in a ring of so many `packets`.
@@ -239,10 +240,11 @@ impl Queue {
     }
 
     /// The address of a copy of `instruction` in the debugger's memory, if there is room.
+    /// `origin` is where the program has it, unless it is our own.
     pub(super) fn copy_of(
         &mut self,
         memory: &Memory,
-        origin: u64,
+        origin: Option<u64>,
         instruction: &[u8],
     ) -> Option<u64> {
         let key = (origin, instruction.to_vec());
@@ -257,14 +259,35 @@ impl Queue {
         let chunk = [instruction, &self.target.family.trap(ASSERT_TRAP)].concat();
         let address = start + (end - chunk.len()) as u64;
         memory.write(address, &chunk).ok()?;
+        if let Some(origin) = origin {
+            let size = instruction.len() as u64;
+            memory.record(Change::Copy {
+                at: address,
+                origin,
+                size,
+            });
+        }
         self.copies.insert(key, address);
         Some(address)
+    }
+
+    /// Takes its copies out of the undo log, since its waves have gone or have left them.
+    pub(super) fn retire(self, memory: &Memory) {
+        self.copies
+            .into_values()
+            .for_each(|at| memory.erase(Key::Copy(at)));
+    }
+
+    /// Where the runtime's trap handler has been seen to park a wave.
+    #[cfg(test)]
+    pub(in crate::gpu) fn handler_parking(&self) -> Option<u64> {
+        self.handler_parking
     }
 
     /// An address at which a wave can safely be halted.
     pub(super) fn parking(&mut self, memory: &Memory) -> Option<u64> {
         let trap: [u8; TRAP_BYTES] = self.target.family.trap(ASSERT_TRAP);
         self.handler_parking
-            .or_else(|| self.copy_of(memory, 0, &trap))
+            .or_else(|| self.copy_of(memory, None, &trap))
     }
 }

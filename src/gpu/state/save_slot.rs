@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use wavestub_arch::instruction::BREAKPOINT_TRAP;
+use wavestub_arch::state::{STATE_BYTES, State};
 use wavestub_kfd::QueueId;
 
 use super::queue::Slot;
@@ -131,6 +133,19 @@ impl GpuState {
         });
     }
 
+    /// The state words, by address, that a core is to have in place of the save area's. They show
+    /// which waves are at a breakpoint.
+    pub(in crate::gpu) fn states_for_core(&self) -> BTreeMap<u64, [u8; STATE_BYTES]> {
+        let at_breakpoint = |wave: &&Wave| wave.state.trap_id() == BREAKPOINT_TRAP;
+        let states = self.waves().filter(at_breakpoint).filter_map(|wave| {
+            let address = self.slot(wave).ok()?.1.record.state();
+            let mut saved = State::parse(wave.family(), &self.memory.gather(&[address]).ok()?[0]);
+            saved.set_trap_id(BREAKPOINT_TRAP);
+            Some((address, saved.to_bytes()))
+        });
+        states.collect()
+    }
+
     fn write_states(
         &self,
         queue: &Queue,
@@ -150,19 +165,30 @@ impl GpuState {
         let mut addresses = Vec::with_capacity(waves.len());
         let mut blocks = Vec::with_capacity(waves.len());
         for wave in waves {
-            let mut state = wave.state;
-            if wave.halted {
-                // With nowhere to park, the wave stays put, but in the parked form.
-                state.stop(parks.then(|| parking.unwrap_or(state.pc())));
-            } else if let Some(step) = wave.pending_step {
-                state.set_pc(step.site);
-                state.set_stepping(true);
+            let mut state = saved_form(wave, parks, parking);
+            // Its pc is back on the trap. With the trap's id, whoever finds it after our death would
+            // take it for a wave that has just trapped, and move it back again.
+            if state.trap_id() == BREAKPOINT_TRAP {
+                state.set_trap_id(0);
             }
             addresses.push(self.slot(wave)?.1.record.state());
             blocks.push(state.to_bytes());
         }
         self.memory.scatter(&addresses, &blocks)
     }
+}
+
+/// A wave's state words as the hardware is to find them.
+fn saved_form(wave: &Wave, parks: bool, parking: Option<u64>) -> State {
+    let mut state = wave.state;
+    if wave.halted {
+        // With nowhere to park, the wave stays put, but in the parked form.
+        state.stop(parks.then(|| parking.unwrap_or(state.pc())));
+    } else if let Some(step) = wave.pending_step {
+        state.set_pc(step.site);
+        state.set_stepping(true);
+    }
+    state
 }
 
 fn id_address(slot: &Slot) -> u64 {

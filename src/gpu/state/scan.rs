@@ -29,6 +29,8 @@ pub struct Outcome {
 #[derive(Clone, Copy)]
 pub struct NewWaves<'a> {
     pub(in crate::gpu) intent: Intent,
+    /// Whether a debugger has died and left them. Each that is halted is then as it left it.
+    pub are_left_over: bool,
     /// In a core of ours: the waves that had ids, each with whether its dispatch was known.
     pub recorded: Option<&'a BTreeMap<WaveId, bool>>,
 }
@@ -52,7 +54,9 @@ impl GpuState {
 
     pub(in crate::gpu) fn drop_queues(&mut self, ids: &[QueueId], events: &mut Events) {
         if !ids.is_empty() {
-            self.queues.retain(|id, _| !ids.contains(id));
+            for (_, queue) in self.queues.extract_if(.., |id, _| ids.contains(id)) {
+                queue.retire(&self.memory);
+            }
             self.drop_waves(events, |wave| ids.contains(&wave.queue));
         }
     }
@@ -238,6 +242,7 @@ impl GpuState {
         let set_up = recorded.map_or_else(
             || {
                 !queue.predates_us
+                    || (new.are_left_over && state.is_halted())
                     || self
                         .runtime
                         .is_some_and(|runtime| runtime.info.ttmp_setup != 0)
@@ -253,7 +258,7 @@ impl GpuState {
         }
         let wave = wave.unwrap_or_else(WaveId::fresh);
         state.set_wave_id(wave.0);
-        if queue.ran_with_launch_halt && !state.is_stopped() {
+        if (queue.ran_with_launch_halt || new.are_left_over) && !state.is_stopped() {
             state.set_halted(false);
         }
         let origin = state.coordinates().filter(|_| set_up).and_then(|place| {

@@ -10,6 +10,7 @@ use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
 
 use super::GpuState;
 use crate::gpu::{Error, Result};
+use crate::linux::undo::{Bytes, Change, Key};
 
 /// A trap in the code, and who wants it there.
 #[derive(Clone, Debug)]
@@ -25,6 +26,10 @@ pub struct Site {
 }
 
 impl Site {
+    fn change(&self, address: u64) -> Change {
+        Change::Trap(Bytes::new(address, self.original, self.trap))
+    }
+
     fn is_wanted(&self) -> bool {
         self.client || self.escort || self.autostep.is_some()
     }
@@ -100,15 +105,21 @@ impl GpuState {
         address: u64,
         bytes: &[u8],
     ) -> Result<()> {
-        self.traps
-            .replaced
-            .extract_if(around(address, bytes.len()), |_, _| true)
-            .for_each(drop);
+        let range = around(address, bytes.len());
+        self.write_under_traps(address, bytes)?;
+        for (at, _) in self.traps.replaced.extract_if(range, |_, _| true) {
+            self.memory.erase(Key::Patch(at));
+        }
+        Ok(())
+    }
+
+    fn write_under_traps(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let mut patched = bytes.to_vec();
         for (&at, site) in self.traps.sites.range_mut(around(address, bytes.len())) {
             for (byte, offset) in overlap(at, address, bytes.len()) {
                 site.original[byte] = std::mem::replace(&mut patched[offset], site.trap[byte]);
             }
+            self.memory.record(site.change(at));
         }
         self.memory.write(address, &patched)
     }
@@ -123,7 +134,9 @@ impl GpuState {
     ) -> Result<()> {
         let mut word = [0; TRAP_BYTES];
         if self.read_global(address, &mut word).is_ok() && word == own {
-            self.write_beneath_breakpoints(address, &new)?;
+            self.memory
+                .record(Change::Patch(Bytes::new(address, own, new)));
+            self.write_under_traps(address, &new)?;
             self.traps.replaced.insert(address, own);
         }
         Ok(())
@@ -139,14 +152,12 @@ impl GpuState {
     /// nothing is put back.
     pub(super) fn forget_code(&mut self, range: Range<u64>) {
         let traps = &mut self.traps;
-        traps
-            .sites
-            .extract_if(range.clone(), |_, _| true)
-            .for_each(drop);
-        traps
-            .replaced
-            .extract_if(range.clone(), |_, _| true)
-            .for_each(drop);
+        for (at, _) in traps.sites.extract_if(range.clone(), |_, _| true) {
+            self.memory.erase(Key::Trap(at));
+        }
+        for (at, _) in traps.replaced.extract_if(range.clone(), |_, _| true) {
+            self.memory.erase(Key::Patch(at));
+        }
         traps.escorts.retain(|at| !range.contains(at));
         traps.lifted.retain(|at| !range.contains(at));
     }
@@ -161,15 +172,13 @@ impl GpuState {
         let was_planted = planted.is_some();
         let mut site = planted.map_or_else(|| self.new_site(address), Ok)?;
         edit(&mut site);
-        if site.is_wanted() != was_planted {
-            self.memory.write(
-                address,
-                if was_planted {
-                    &site.original
-                } else {
-                    &site.trap
-                },
-            )?;
+        if site.is_wanted() && !was_planted {
+            self.memory.record(site.change(address));
+            let planted = self.memory.write(address, &site.trap);
+            planted.inspect_err(|_| self.memory.erase(Key::Trap(address)))?;
+        } else if was_planted && !site.is_wanted() {
+            self.memory.write(address, &site.original)?;
+            self.memory.erase(Key::Trap(address));
         }
         match site.escort {
             true => self.traps.escorts.insert(address),

@@ -1,7 +1,7 @@
 //! The URIs by which the runtime names code objects, and the bytes behind them.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use super::memory::Memory;
 use crate::linux::maps;
-use crate::linux::root::{DELETED, loaded_file, open};
+use crate::linux::root::{loaded_file, open, undeleted};
 
 /// The largest code object that is read.
 const MAX_BYTES: u64 = 2 << 30;
@@ -24,6 +24,8 @@ pub struct Origin {
     pub offset: u64,
     /// A file's URI may leave it out, to mean the rest of the file.
     pub size: Option<u64>,
+    /// Whether the path is our own name for the file, and not the process's.
+    is_ours: bool,
 }
 
 /// A C integer literal.
@@ -57,7 +59,12 @@ impl Origin {
             "memory" if size.is_some() => None,
             _ => return None,
         };
-        Some(Self { path, offset, size })
+        Some(Self {
+            path,
+            offset,
+            size,
+            is_ours: false,
+        })
     }
 
     /// Reads the image, or at most its first `limit` bytes.
@@ -68,23 +75,16 @@ impl Origin {
                 "it has {size} bytes, and the limit is 2 GiB"
             ))),
         };
-        let from_memory = |address: u64| {
-            let mut bytes = buffer(self.size.unwrap_or(0))?;
-            memory.read(address, &mut bytes).map_err(io::Error::other)?;
-            Ok(bytes)
-        };
         let Some(path) = &self.path else {
-            return from_memory(self.offset);
+            let mut bytes = buffer(self.size.unwrap_or(0))?;
+            memory
+                .read(self.offset, &mut bytes)
+                .map_err(io::Error::other)?;
+            return Ok(bytes);
         };
-        let pid = memory.live().ok().map(|memory| memory.pid());
-        // A file that was deleted or replaced lives on in the process.
-        if let Some(address) = pid.and_then(|pid| self.deleted_mapping(pid, path)) {
-            return from_memory(address);
-        }
-        let file = match pid {
-            Some(pid) => open(&loaded_file(pid, path))
-                .or_else(|error| deleted_descriptor(pid, path).ok_or(error))?,
-            None => open(path)?,
+        let file = match memory.live() {
+            Ok(memory) if !self.is_ours => open(&loaded_file(memory.pid(), path)?)?,
+            _ => open(path)?,
         };
         let rest = file.metadata()?.len().saturating_sub(self.offset);
         if self.size.is_some_and(|size| size > rest) {
@@ -102,39 +102,43 @@ impl Origin {
         self.size == Some(known.len() as u64)
             && pieces.all(|(start, piece)| {
                 let there = Self {
-                    path: self.path.clone(),
                     offset: self.offset.saturating_add(start),
                     size: Some(piece.len() as u64),
+                    ..self.clone()
                 };
                 there.read(memory, None).is_ok_and(|bytes| bytes == piece)
             })
     }
 
-    /// Where the process has the image mapped, if its file is gone.
-    fn deleted_mapping(&self, pid: Pid, path: &Path) -> Option<u64> {
-        let (size, name) = (self.size?, path.to_str()?);
-        let gone = name.ends_with(DELETED) || !path.exists();
-        let maps = gone.then(|| maps::read(pid, "maps").ok())??;
-        maps.iter()
-            .filter(|map| map.path.strip_suffix(DELETED) == Some(name.trim_end_matches(DELETED)))
-            .find_map(|map| {
-                let address = map
-                    .range
-                    .start
-                    .checked_add(self.offset.checked_sub(map.offset)?)?;
-                (address.checked_add(size)? <= map.range.end).then_some(address)
+    /// Where else a process may have the image, if the file no longer holds it or never did: the
+    /// runtime also names the file for an image in that file's writable data.
+    pub fn alternatives(&self, pid: Pid) -> Vec<Self> {
+        let Some(path) = &self.path else {
+            return Vec::new();
+        };
+        let is_it = |other: &Path| undeleted(other) == undeleted(path);
+        let maps = maps::read(pid, "maps").unwrap_or_default().into_iter();
+        let in_memory = maps.rev().filter(|map| is_it(&map.path)).filter_map(|map| {
+            let offset = (map.range.start).checked_add(self.offset.checked_sub(map.offset)?)?;
+            Some(Self {
+                path: None,
+                offset,
+                ..self.clone()
             })
+        });
+        let links = fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let still_open = (links.map(|entry| entry.path()))
+            .filter(|link| link.read_link().is_ok_and(|target| is_it(&target)))
+            .map(|link| Self {
+                path: Some(link),
+                is_ours: true,
+                ..self.clone()
+            });
+        still_open.chain(in_memory).collect()
     }
-}
-
-fn deleted_descriptor(pid: Pid, path: &Path) -> Option<File> {
-    let name = format!("{}{DELETED}", path.to_str()?.trim_end_matches(DELETED));
-    let mut links = fs::read_dir(format!("/proc/{pid}/fd"))
-        .ok()?
-        .flatten()
-        .map(|entry| entry.path());
-    open(&links.find(|link| fs::read_link(link).is_ok_and(|target| target == Path::new(&name)))?)
-        .ok()
 }
 
 #[cfg(test)]
@@ -148,6 +152,7 @@ mod tests {
                 path: path.map(PathBuf::from),
                 offset,
                 size,
+                is_ours: false,
             })
         };
         assert_eq!(

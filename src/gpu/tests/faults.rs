@@ -5,7 +5,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use wavestub_arch::access::Kind;
 use wavestub_arch::instruction::{Flow, Instruction};
 use wavestub_harness::rocm;
-use wavestub_kfd::TrapMask;
+use wavestub_kfd::{DebugFlags, TrapMask};
 
 use super::{Rig, families, on, small_gpu, small_gpu_that_survives_faults};
 use crate::gpu::{Action, Error, Lane, Others, Stop, StopReason, Watch, WatchKind, WatchScope};
@@ -27,12 +27,8 @@ pub fn assert_stray(stop: &Stop) {
 }
 
 /// Makes a kernel's stops exact: by the hardware if it can, or else by stepping.
-fn make_exact(
-    rig: &mut Rig,
-    kernel: &str,
-    by_hardware: fn(&mut crate::gpu::Gpu, bool) -> Result<(), Error>,
-) {
-    if let Err(error) = by_hardware(&mut rig.gpu, true) {
+fn make_exact(rig: &mut Rig, kernel: &str, mode: DebugFlags) {
+    if let Err(error) = rig.gpu.set_mode(mode, true) {
         assert!(error.to_string().contains("autostep"), "{error}");
         rig.gpu
             .add_autostep(rig.address(kernel), 0..u64::MAX)
@@ -44,7 +40,7 @@ fn make_exact(
 fn an_exact_fault_is_shown_at_its_instruction_and_can_be_handed_to_the_runtime() {
     on(families(), |rig| {
         let mut rig = rig.loaded();
-        make_exact(&mut rig, "stray", crate::gpu::Gpu::set_precise_memory);
+        make_exact(&mut rig, "stray", DebugFlags::PRECISE_MEMORY);
         rig.start("stray 1 32");
         let (wave, stop) = rig.stop();
         assert_stray(&stop);
@@ -96,7 +92,7 @@ fn the_first_nan_stops_its_lane_despite_the_clamp_mode_and_a_refused_override() 
         |rig| {
             let mut rig = rig.loaded();
             rig.gpu.set_arithmetic_traps(TrapMask::FP_INVALID).unwrap();
-            make_exact(&mut rig, "not_a_number", crate::gpu::Gpu::set_precise_alu);
+            make_exact(&mut rig, "not_a_number", DebugFlags::PRECISE_ALU);
             rig.start("not_a_number 1 32");
             let (_, stop) = rig.stop();
             assert_eq!(
@@ -129,7 +125,7 @@ fn a_watchpoint_ignores_its_neighbours_and_names_the_lane() {
         rig.gpu.insert_watch(cell(3)).unwrap();
         for exact in [false, true] {
             if exact {
-                make_exact(&mut rig, "neighbours", crate::gpu::Gpu::set_precise_memory);
+                make_exact(&mut rig, "neighbours", DebugFlags::PRECISE_MEMORY);
             }
             rig.start("neighbours 1 128");
             let (_, stop) = rig.stop();
@@ -229,9 +225,8 @@ fn an_abort_is_at_its_trap_whether_the_handler_moves_the_pc_or_not() {
         let leaves_pc = rig.gpu.agents()[0].device.simd_count == 2 * 4;
         let parking = rig
             .gpu
-            .queues
-            .values()
-            .find_map(|it| it.handler_parking)
+            .queues()
+            .find_map(|it| it.handler_parking())
             .unwrap();
         let is_the_add = |at: &u64| rig.gpu.memory().read_pod(*at).ok() == Some(MOVES_PC[0]);
         let adds: Vec<u64> = (parking - 1024..parking + 1024)
@@ -248,7 +243,7 @@ fn an_abort_is_at_its_trap_whether_the_handler_moves_the_pc_or_not() {
         let stop = rig.stop().1;
         let is_trap = |(_, decoded): &(u64, Instruction)| decoded.flow == Flow::Trap(2);
         let (trap, _) = rig.listing("aborts").into_iter().find(is_trap).unwrap();
-        assert_eq!(rig.gpu.wave(wave).unwrap().state.pc() == trap, leaves_pc);
+        assert_eq!(rig.gpu.wave(wave).unwrap().state().pc() == trap, leaves_pc);
         assert_eq!(
             (stop.reason, stop.instruction),
             (StopReason::Assert, Some(trap))

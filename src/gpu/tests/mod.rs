@@ -10,7 +10,6 @@ mod nodes;
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::process::Command;
-use std::{env, thread};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::ptrace;
@@ -18,12 +17,9 @@ use nix::unistd::Pid;
 use object::{Object, ObjectSymbol};
 use wavestub_arch::Target;
 use wavestub_arch::instruction::{self, Instruction};
-use wavestub_harness::{Node, Process, Sample, known_relative, long, run, wait_until};
+use wavestub_harness::{Node, Process, Sample, enclosing_gpus, known_relative, long, wait_until};
 
 use super::{Action, Event, Gpu, Others, Stop, WaveId};
-
-/// Holds wavesim's `--gpu` in the inner run of a test.
-const INNER: &str = "WAVESTUB_TEST_NODE";
 
 /// The default GPU, with few compute units so that its save areas are small.
 fn small_gpu() -> Vec<String> {
@@ -63,7 +59,7 @@ fn puppet(node: &str) -> std::path::PathBuf {
 
 /// Runs `test` on each of these nodes. More of wavesim's flags can follow a node's GPUs.
 fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
-    if let Ok(node) = env::var(INNER) {
+    if let Some(node) = enclosing_gpus() {
         let _ = env_logger::try_init();
         let process = Process::spawn(&Command::new(puppet(&node)));
         process.stdout.wait_for("(started)");
@@ -78,19 +74,11 @@ fn on(nodes: Vec<String>, test: impl Fn(Rig)) {
         });
         return;
     }
-    let name = thread::current().name().unwrap().to_owned();
     for node in nodes {
         let mut words = node.split(' ');
         let node = words.next().unwrap();
         puppet(node);
-        let mut command = Node::with(node)
-            .flags(words)
-            .command(env::current_exe().unwrap());
-        let finished = run(command
-            .args(["--exact", &name, "--nocapture"])
-            .env(INNER, node));
-        let passed = finished.status == 0 && finished.stdout.contains("1 passed");
-        assert!(passed, "on {node}:\n{}{}", finished.stdout, finished.stderr);
+        Node::with(node).flags(words).rerun_test();
     }
 }
 

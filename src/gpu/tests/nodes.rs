@@ -36,13 +36,15 @@ fn each_gpu_of_a_mixed_node_has_its_own_code_waves_and_watch_slots() {
             rig.start(&format!("not_a_number 1 32 {gpu}"));
             let (wave, stop) = rig.stop();
             let wave = rig.gpu.wave(wave).unwrap();
+            let agent = rig.gpu.agents().iter().find(|it| it.id == wave.agent());
+            let target = agent.unwrap().target.unwrap();
             assert_eq!(
-                (stop.reason, wave.target.name, wave.lanes()),
+                (stop.reason, target.name, wave.lanes()),
                 (StopReason::Watchpoint(watch), name, lanes)
             );
             assert_eq!(
                 rig.gpu.code_object_at(wave.pc()).unwrap().target,
-                Some(wave.target)
+                Some(target)
             );
             rig.continue_to_finish();
         }

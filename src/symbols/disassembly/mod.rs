@@ -18,6 +18,14 @@ const OVERRIDE: &str = "WAVESTUB_LLVM";
 /// The child is ended after this many seconds.
 const TIME_LIMIT: u32 = 30;
 
+/// Names the folder where ROCm is installed.
+pub const ROCM_PATH: &str = "ROCM_PATH";
+
+/// The names that comgr can have in a folder. PyTorch's wheels give it no version.
+pub fn comgr_in(folder: &Path) -> [PathBuf; 3] {
+    [".3", ".2", ""].map(|version| folder.join(format!("libamd_comgr.so{version}")))
+}
+
 /// Why there is no text.
 #[derive(Debug, thiserror::Error)]
 pub enum DisassemblyError {
@@ -31,16 +39,20 @@ pub enum DisassemblyError {
 
 /// The text of each instruction; empty for one that LLVM does not know.
 ///
-/// `runtime` is the folder of the debuggee's ROCm libraries, where a fitting comgr is likely.
+/// `preferred` are libraries to try first: the debuggee's own comgr is the likeliest to fit.
 pub fn disassemble(
     target: &'static Target,
     lanes: u32,
-    runtime: Option<&Path>,
+    preferred: &[PathBuf],
     instructions: &[&[u8]],
 ) -> Result<Vec<String>, DisassemblyError> {
+    log::debug!(
+        "disassembling for {}, first with {preferred:?}",
+        target.name
+    );
     let mut child = Command::new("/proc/self/exe")
         .args([SUBCOMMAND, target.name, &lanes.to_string()])
-        .args(runtime)
+        .args(preferred)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -64,12 +76,14 @@ pub fn disassemble(
 pub struct Decode {
     target: String,
     lanes: u32,
-    runtime: Option<PathBuf>,
+    preferred: Vec<PathBuf>,
 }
 
 impl Decode {
     /// The child's side of [`disassemble`].
     pub fn execute(self) -> Result<(), Box<dyn std::error::Error>> {
+        // The daemon has blocked the alarm.
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
         nix::unistd::alarm::set(TIME_LIMIT);
         let input: Vec<String> = io::stdin().lock().lines().collect::<Result<_, _>>()?;
         let target = Target::from_name(&self.target).ok_or("no such target")?;
@@ -88,17 +102,22 @@ impl Decode {
         if let Some(path) = std::env::var_os(OVERRIDE) {
             return vec![path.into()];
         }
-        let folders =
-            (self.runtime.as_deref().into_iter()).chain(["", "/opt/rocm/lib"].map(Path::new));
-        let comgr = folders.flat_map(|folder| {
-            [3, 2].map(|version| folder.join(format!("libamd_comgr.so.{version}")))
-        });
+        let chosen = std::env::var_os(ROCM_PATH).map(|root| Path::new(&root).join("lib"));
+        let folders = chosen
+            .into_iter()
+            .chain(["", "/opt/rocm/lib"].map(PathBuf::from));
+        let comgr = folders.flat_map(|folder| comgr_in(&folder));
         let llvm = (15..=30).rev().flat_map(|version| {
             [
                 format!("libLLVM.so.{version}.1").into(),
                 format!("libLLVM-{version}.so").into(),
             ]
         });
-        comgr.chain(llvm).collect()
+        self.preferred
+            .iter()
+            .cloned()
+            .chain(comgr)
+            .chain(llvm)
+            .collect()
     }
 }

@@ -4,7 +4,8 @@ mod frame;
 mod unwind;
 
 use std::collections::HashSet;
-use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use object::{LittleEndian, elf};
 use super::{Bias, Catalog, CodeObject, Loaded, ObjectId};
 use crate::host::{HostState, Tid};
 use crate::linux::maps::Map;
+use crate::linux::root;
 
 pub use frame::HostFrame;
 
@@ -47,7 +49,7 @@ impl<'a> Modules<'a> {
             .copied()
             .unwrap_or(process.host().pid().leader());
         let mut code = process.host().mappings().unwrap_or_default();
-        code.retain(|mapping| mapping.permissions.contains('x') && !mapping.path.is_empty());
+        code.retain(|mapping| mapping.permissions.contains('x') && !mapping.name().is_empty());
         Self {
             process,
             live_thread,
@@ -80,43 +82,39 @@ impl<'a> Modules<'a> {
         let bytes = self.contents(mapping)?;
         let bias = bias(&bytes, mapping).ok_or("it has no code where it is mapped")?;
         Ok(Loaded {
-            name: mapping.path.as_str().into(),
-            object: Rc::new(CodeObject::parse_host(&*mapping.path, bytes)?),
+            name: mapping.name().into(),
+            object: Rc::new(CodeObject::parse_host(mapping.name(), bytes)?),
             bias,
         })
     }
 
     fn contents(&self, mapping: &Map) -> Result<Bytes, Box<dyn std::error::Error>> {
-        let (
-            Map {
-                range, path: name, ..
-            },
-            tid,
-        ) = (mapping, self.live_thread);
+        let (range, name, tid) = (&mapping.range, mapping.name(), self.live_thread);
         if name == "[vdso]" {
             let mut image = vec![0; (range.end - range.start) as usize];
             let is_whole = self.process.read_all(range.start, &mut image);
             return Ok(is_whole.then_some(image).ok_or("it cannot be read")?.into());
         }
         // A rebuilt program is still open to us as `exe`; a deleted library only to root.
-        let path = if self.process.is_dumped() {
-            name.clone()
-        } else if self
-            .process
-            .host()
-            .executable()
-            .is_ok_and(|program| program.as_os_str() == name.as_str())
+        let (host, is_live) = (self.process.host(), !self.process.is_dumped());
+        let path = if is_live
+            && host
+                .executable()
+                .is_ok_and(|program| program == mapping.path)
         {
-            format!("/proc/{tid}/exe")
-        } else if name.ends_with(" (deleted)") {
-            format!("/proc/{tid}/map_files/{:x}-{:x}", range.start, range.end)
+            PathBuf::from(format!("/proc/{tid}/exe")).into()
+        } else if is_live && name.ends_with(root::DELETED) {
+            PathBuf::from(format!(
+                "/proc/{tid}/map_files/{:x}-{:x}",
+                range.start, range.end
+            ))
+            .into()
         } else {
-            format!("/proc/{tid}/root{name}")
+            host.locate(&mapping.path)?
         };
-        if !fs::metadata(&path)?.is_file() {
-            return Err("it is not a regular file".into());
-        }
-        Ok(fs::read(path)?.into())
+        let mut bytes = Vec::new();
+        root::open(&path)?.read_to_end(&mut bytes)?;
+        Ok(bytes.into())
     }
 }
 

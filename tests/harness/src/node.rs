@@ -58,6 +58,39 @@ impl Node {
         command.envs(version.map(|version| ("HSA_OVERRIDE_GFX_VERSION", version)));
         command
     }
+
+    /// Runs the calling test again, alone on this node, and requires it to pass. There it can start
+    /// processes that share the node's GPUs; see [`enclosing_gpus`].
+    #[track_caller]
+    pub fn rerun_test(&self) {
+        let flags = self.wavesim.as_ref().expect("the node runs wavesim");
+        let test = std::thread::current();
+        let mut command = self.command(env::current_exe().expect("the test has a path"));
+        command.args([
+            "--exact",
+            test.name().expect("a test's thread"),
+            "--nocapture",
+        ]);
+        // It is not `run`, since the waits inside have limits of their own.
+        let output = command
+            .env(ENCLOSING_GPUS, &flags[1])
+            .output()
+            .expect("wavesim runs");
+        let said = [output.stdout, output.stderr].concat();
+        let said = String::from_utf8_lossy(&said);
+        assert!(
+            output.status.success() && said.contains("1 passed"),
+            "on {flags:?}:\n{said}"
+        );
+        print!("{said}");
+    }
+}
+
+const ENCLOSING_GPUS: &str = "WAVESTUB_TEST_NODE";
+
+/// wavesim's `--gpu`, in a test that [`Node::rerun_test`] has started.
+pub fn enclosing_gpus() -> Option<String> {
+    env::var(ENCLOSING_GPUS).ok()
 }
 
 /// A command line of the daemon: `wavestub FLAGS… localhost:0 PROGRAM ARGS…`.

@@ -1,11 +1,12 @@
 //! Child processes whose output is kept, whose waits are limited and who leave nothing behind.
 
 use std::io::{self, PipeReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -135,6 +136,41 @@ pub fn run(command: &Command) -> Finished {
     Process::spawn(command).finish()
 }
 
+/// A command that runs `program` as root. Only `scripts/test` lets it use sudo.
+#[track_caller]
+pub fn as_root(program: &str) -> Command {
+    if fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0) {
+        return Command::new(program);
+    }
+    let may_use_sudo = env::var_os("WAVESTUB_SUDO").is_some_and(|value| value == "1");
+    assert!(
+        may_use_sudo,
+        "this test needs root: run scripts/test, or set WAVESTUB_SUDO=1"
+    );
+    let mut command = Command::new("sudo");
+    command.arg(program);
+    command
+}
+
+/// Sends a signal, by its name or number, to a process or to the group `-PID`.
+#[track_caller]
+pub fn send_signal(target: impl ToString, name: &str) {
+    let mut kill = Command::new("kill");
+    let status = kill.args(["-s", name, "--", &target.to_string()]).status();
+    assert!(status.expect("kill runs").success());
+}
+
+/// The second of a daemon's two processes, from the id of the first. It may not be there yet.
+pub fn tracer_of(guardian: impl ToString) -> Option<u32> {
+    let path = format!("/proc/{0}/task/{0}/children", guardian.to_string());
+    fs::read_to_string(path)
+        .ok()?
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()
+}
+
 /// A running command. Dropping it kills it and all its descendants.
 pub struct Process {
     /// Its standard output.
@@ -159,7 +195,9 @@ impl Process {
     }
 
     fn start(command: &Command, merged: bool) -> Self {
-        let mut leader = Command::new("setsid");
+        // Whoever started the tests may have left some signals ignored.
+        let mut leader = Command::new("env");
+        leader.args(["--default-signal", "setsid"]);
         leader.arg(command.get_program()).args(command.get_args());
         for (name, value) in command.get_envs() {
             match value {
@@ -208,6 +246,11 @@ impl Process {
         input
             .write_all(text.as_bytes())
             .expect("the process reads its input");
+    }
+
+    /// Whether it has exited.
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().expect("it is our child").is_some()
     }
 
     /// Sends it a signal, such as `SIGINT`.
