@@ -17,6 +17,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "host": host.beside_other_servers,
     "loading": loading.start_up,
     "run": throughput.cost_of_run,
+    "threads": throughput.idle_threads,
     "merge": merging.many_ranks,
     "wavesim": throughput.simulator,
     "libraries": libraries.inside_rccl,

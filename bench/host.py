@@ -92,8 +92,8 @@ class Remote:
 
 
 @contextmanager
-def serving(server: Words, program: Path) -> Iterator[tuple[Remote, int]]:
-    """A connection to a new server, and the server's process id."""
+def serving(server: Words, program: Path) -> Iterator[tuple[Remote, int, int]]:
+    """A connection to a new server, the process that was started, and the one that serves."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with started([*server, f"127.0.0.1:{port}", program]) as job:
@@ -105,19 +105,19 @@ def serving(server: Words, program: Path) -> Iterator[tuple[Remote, int]]:
 
         with until("the server to listen", connect) as link:
             remote = Remote(link)
-            yield remote, job.debugger
+            yield remote, job.process.pid, job.debugger
 
 
 def measure(server: Words, program: Path, symbols: dict[str, int]) -> dict[str, float]:
     """The server's CPU time for each kind of work, and its peak memory."""
-    with serving(server, program) as (remote, pid):
+    with serving(server, program) as (remote, first, pid):
 
         def spent(work: Callable[[], object]) -> float:
             start = cpu_ms(pid)
             work()
             return cpu_ms(pid) - start
 
-        costs = {"start": cpu_ms(pid)}
+        costs = {"start": sum(map(cpu_ms, {first, pid}))}
         remote.request(f"Z0,{symbols['filled']:x},1", "OK")
         remote.request("vCont;c", "T05")
         remote.request(f"z0,{symbols['filled']:x},1", "OK")

@@ -99,11 +99,11 @@ class Job:
 
     @property
     def debugger(self) -> int:
-        """The process id of the command, or of what it runs if it is wavesim."""
+        """The process id of the command, past wavesim and the daemon's guardian."""
         pid = self.process.pid
-        if Path(f"/proc/{pid}/comm").read_text() != "wavesim\n":
-            return pid
-        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+        while Path(f"/proc/{pid}/comm").read_text() in ("wavesim\n", "wavestub\n"):
+            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+        return pid
 
     def requests(self, kind: str = "") -> int:
         """How many debug requests, of one kind or of any, wavesim has answered."""

@@ -23,7 +23,7 @@ def seconds(command: Words, output: int | None = None) -> tuple[float, float]:
         return used.ru_utime + used.ru_stime, time.perf_counter()
 
     start = clocks()
-    subprocess.run(command, check=True, stdout=output)
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=output)
     end = clocks()
     return end[0] - start[0], end[1] - start[1]
 
@@ -39,6 +39,18 @@ def cost_of_run() -> Iterator[Row]:
     for clock, unit in enumerate(["s, wavesim's too", "s elapsed"]):
         ours, alone = (statistics.median(pair[side][clock] for pair in rounds) for side in (0, 1))
         yield Row(f"{LAUNCHES:,} launches under `wavestub run`", unit, ours, "no debugger", alone)
+
+
+def idle_threads() -> Iterator[Row]:
+    """A program that starts threads and ends, under `wavestub run`, at two sizes."""
+    program = build("clang-22", ROOT / "tests/kernels/troubles.c", "-pthread")
+
+    def cost(threads: int) -> float:
+        command: Words = [WAVESTUB, "run", "--", program, "idle", str(threads)]
+        return statistics.median(seconds(command, subprocess.DEVNULL)[0] for _ in range(5))
+
+    name = "4,000 idle host threads under `wavestub run`"
+    yield Row(name, "s, the program's too", cost(4000), "1,000 threads", cost(1000))
 
 
 def simulator() -> Iterator[Row]:
