@@ -299,6 +299,22 @@ fn assert_shown<'a>(output: &str, shown: impl IntoIterator<Item = &'a str>) {
     }
 }
 
+/// Starts `daemon`, types a page's commands at gdb, and requires what the page shows.
+#[track_caller]
+fn assert_session(page: &str, daemon: &Command, program: &str) {
+    let (mut gdb, session) = (Client::Gdb.command(), typed(page, "(gdb) "));
+    gdb.args(["-batch", program])
+        .current_dir(daemon.get_current_dir().unwrap());
+    let daemon = Daemon::start(daemon);
+    for (command, _) in &session {
+        gdb.args(["-ex", &command.replace("PORT", &daemon.port.to_string())]);
+    }
+    let output = wavestub_harness::Process::spawn_merged(&gdb)
+        .finish()
+        .success();
+    assert_shown(&output, session.into_iter().flat_map(|(_, shown)| shown));
+}
+
 #[test]
 fn the_tutorials_commands_give_what_it_shows() {
     let page = fs::read_to_string(root().join("docs/tutorial.md")).unwrap();
@@ -333,15 +349,45 @@ fn the_tutorials_commands_give_what_it_shows() {
             assert_shown(&(finished.stderr + &finished.stdout), shown);
             continue;
         }
-        let daemon = Daemon::start(&shell);
-        let (mut gdb, session) = (Client::Gdb.command(), typed(&page, "(gdb) "));
-        gdb.args(["-batch", "./smooth"]).current_dir(&folder);
-        for (command, _) in &session {
-            gdb.args(["-ex", &command.replace("2345", &daemon.port.to_string())]);
-        }
-        let output = wavestub_harness::Process::spawn_merged(&gdb)
-            .finish()
-            .success();
-        assert_shown(&output, session.into_iter().flat_map(|(_, shown)| shown));
+        assert_session(&page.replace(":2345", ":PORT"), &shell, "./smooth");
     }
+}
+
+#[test]
+fn the_readmes_session_can_be_pasted() {
+    let page = fs::read_to_string(root().join("README.md")).unwrap();
+    let (shell, session) = page.split_once("\n(gdb) ").unwrap();
+    let commands = captures(shell, r"^\$ (.*)");
+    let (gdb_line, others) = commands.split_last().unwrap();
+    // The top of a checkout in which the demo has run.
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("target")).unwrap();
+    let built = binary("wavesim").with_file_name("");
+    for (real, name) in [
+        (root().join("scripts"), "scripts"),
+        (root().join("tests"), "tests"),
+        (built, "target/debug"),
+    ] {
+        std::os::unix::fs::symlink(real, folder.path().join(name)).unwrap();
+    }
+    let script = others.join("\n").replace(":1234", ":0") + "\nwait";
+    let mut bash = Command::new("bash");
+    bash.args(["-c", &script]).current_dir(&folder);
+    let block = format!("```\n(gdb) {}", session.replace(":1234", ":PORT"));
+    assert_session(&block, &bash, gdb_line.strip_prefix("gdb ").unwrap());
+}
+
+#[test]
+fn a_plain_cargo_test_installs_nothing_and_names_the_script_that_does() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("scripts")).unwrap();
+    let setup = folder.path().join("scripts/setup");
+    fs::copy(root().join("scripts/setup"), &setup).unwrap();
+    let mut bash = Command::new("bash");
+    let refusal = run(bash
+        .arg(setup)
+        .env_remove("WAVESTUB_SUDO")
+        .env("CARGO_MANIFEST_DIR", root()));
+    assert_matches(&refusal.stderr, "is missing: run `.*scripts/setup`");
+    assert_eq!(refusal.status, 1);
 }

@@ -11,7 +11,8 @@ use std::collections::BTreeMap;
 use listing::{Listing, Place};
 use model::{Call, Values};
 use wavestub_harness::{
-    Client, Frame, Launch, Node, Sample, Session, assert_contains, capture, captures, gpu, long,
+    Client, Frame, Launch, Node, Sample, Session, assert_contains, assert_matches, capture,
+    captures, gpu, long, rocm,
 };
 
 const SOURCE: &str = include_str!("../kernels/sweep.hip");
@@ -212,10 +213,29 @@ fn sweep(client: Client, compiler: &str, level: &str, target: &str) {
         "{}",
         faults.collect::<Vec<_>>().join("\n")
     );
-    assert!(
-        share > if level == "-O0" { 60.0 } else { 15.0 },
-        "too little is available"
-    );
+    let published = published_share(compiler, level);
+    if (client, target, rocm().as_str()) == (Client::Gdb, "gfx90a", "6.3.3") {
+        assert_eq!(
+            share.round(),
+            published,
+            "docs/source-level.md has another share"
+        );
+    }
+    // Other targets and headers give other code, and lldb shows fewer parts of structs.
+    assert!(share > published * 0.75, "too little is available");
+}
+
+/// The percentage of right values that the manual gives.
+fn published_share(compiler: &str, level: &str) -> f64 {
+    let name = match compiler {
+        UPSTREAM => "Upstream clang",
+        AMD => "AMD's back end",
+        _ => "ROCm 10's back end",
+    };
+    let row = format!(r"^\| {name} \| {level} \|.*?(\d+)%");
+    assert_matches(include_str!("../../docs/source-level.md"), &row)
+        .parse()
+        .unwrap()
 }
 
 /// gdb on the default target; in a long run, both clients and one target of each family.
