@@ -210,7 +210,7 @@ impl GpuState {
         ))
     }
 
-    /// Whether memory at `bias` holds an image's headers, and the first `length` bytes of each
+    /// Whether memory at `bias` holds an image's program headers, and the first `length` bytes of each
     /// segment that nothing writes to. Memory that cannot be read counts as agreeing.
     fn agrees(&self, image: &[u8], bias: u64, length: usize) -> bool {
         let holds = |address: u64, expected: &[u8]| {
@@ -227,13 +227,14 @@ impl GpuState {
             .filter(|it| it.p_type(LE) == PT_LOAD && !it.p_flags(LE).contains(PF_W));
         let headers = header.e_phoff(LE) as usize + size_of_val(segments);
         fixed.all(|segment| {
-            let length = if segment.p_offset(LE) == 0 {
-                length.max(headers)
-            } else {
-                length
-            };
             let bytes = segment.data(LE, image).unwrap_or_default();
-            holds(segment.p_vaddr(LE), &bytes[..length.min(bytes.len())])
+            // The ELF header is left out: a program may edit it to get past the loader's checks.
+            let (start, end) = match segment.p_offset(LE) {
+                0 => (size_of::<FileHeader64<LE>>(), length.max(headers)),
+                _ => (0, length),
+            };
+            let compared = bytes.get(start..end.min(bytes.len())).unwrap_or_default();
+            holds(segment.p_vaddr(LE).wrapping_add(start as u64), compared)
         })
     }
 
@@ -285,25 +286,26 @@ impl GpuState {
         for at in order {
             if !self.code.nodes.contains_key(&at) {
                 let uri = self.read_name(nodes[&at].name);
-                let (bias, named) = (nodes[&at].bias, |it: Origin| {
-                    it.read(&self.memory, Some(HEADER_BYTES))
-                });
-                let loaded = self
-                    .loaded_header(bias)
-                    .ok()
-                    .filter(|it| layout(it, bias).is_some());
-                // With neither, the object has no addresses, and reading its image says why.
-                let header = loaded.or_else(|| self.with_origin(&uri, named).ok());
-                let object = self.code.insert(CodeObject::new(
-                    uri,
-                    nodes[&at].bias,
-                    &header.unwrap_or_default(),
-                ));
+                let bias = nodes[&at].bias;
+                let header = self.header_of(&uri, bias);
+                let object = self.code.insert(CodeObject::new(uri, bias, &header));
                 self.code.nodes.insert(at, Arc::clone(&object));
                 changes.added.push(object);
             }
         }
         Ok(changes)
+    }
+
+    /// The start of the image that `uri` names, unless one with another layout is loaded. With
+    /// neither, the object has no addresses, and reading its image says why.
+    fn header_of(&self, uri: &str, bias: u64) -> Vec<u8> {
+        let named = self.with_origin(uri, |it| it.read(&self.memory, Some(HEADER_BYTES)));
+        let [named, loaded] = [named, self.loaded_header(bias)].map(Result::unwrap_or_default);
+        let range = |header| layout(header, bias).map(|(_, range)| range);
+        match range(&loaded).is_none_or(|it| Some(it) == range(&named)) {
+            true => named,
+            false => loaded,
+        }
     }
 
     /// An image's first segment holds its headers, and is loaded at the bias.
