@@ -5,7 +5,7 @@ use fish_printf::{Arg, printf_c_locale};
 use super::bytecode::{BytecodeError, Machine};
 
 /// The most bytes that `%s` prints.
-const LONGEST_STRING: u64 = 4096;
+const LONGEST_STRING: usize = 4096;
 /// The most digits in a width or a precision.
 const MOST_DIGITS: usize = 4;
 
@@ -13,8 +13,14 @@ const MOST_DIGITS: usize = 4;
 pub struct Format {
     /// With its escapes resolved and no length modifiers.
     text: String,
-    /// For each conversion, its letter and the bits of its argument.
-    conversions: Vec<(char, u32)>,
+    conversions: Vec<Conversion>,
+}
+
+struct Conversion {
+    letter: char,
+    /// The width of its argument.
+    bits: u32,
+    precision: Option<usize>,
 }
 
 impl Format {
@@ -54,7 +60,11 @@ impl Format {
                 _ => 64,
             };
             text = format!("{text}{layout}{conversion}");
-            conversions.extend((conversion != '%').then_some((conversion, bits)));
+            conversions.extend((conversion != '%').then_some(Conversion {
+                letter: conversion,
+                bits,
+                precision: (layout.split_once('.')).map(|(_, digits)| digits.parse().unwrap_or(0)),
+            }));
         }
         Some(Self { text, conversions })
     }
@@ -65,12 +75,13 @@ impl Format {
         machine: &impl Machine,
         text: &mut String,
     ) -> Result<(), BytecodeError> {
-        let argument = |(&(conversion, bits), &value): (&(char, u32), &u64)| {
-            let spare = 64 - bits;
-            Ok(match conversion {
+        let argument = |(conversion, &value): (&Conversion, &u64)| {
+            let spare = 64 - conversion.bits;
+            let longest = conversion.precision.unwrap_or(usize::MAX);
+            Ok(match conversion.letter {
                 'd' | 'i' => Arg::SInt((value << spare) as i64 >> spare, 64),
-                'c' => Arg::String(char::from(value as u8).into()),
-                's' => Arg::String(string_at(value, machine)?),
+                'c' => Arg::UInt(value & 0xff),
+                's' => Arg::String(string_at(value, longest.min(LONGEST_STRING), machine)?),
                 _ => Arg::UInt(value << spare >> spare),
             })
         };
@@ -89,12 +100,12 @@ fn unescape(letter: char) -> Option<char> {
     "\\\"\x07\x08\x0c\n\r\t\x0b\x1b".chars().nth(place)
 }
 
-fn string_at(start: u64, machine: &impl Machine) -> Result<String, BytecodeError> {
+fn string_at(start: u64, longest: usize, machine: &impl Machine) -> Result<String, BytecodeError> {
     if start == 0 {
         return Ok("(null)".into());
     }
     let mut bytes = Vec::new();
-    for address in start..start.saturating_add(LONGEST_STRING) {
+    for address in start..start.saturating_add(longest as u64) {
         let mut byte = [0];
         machine
             .read(address, &mut byte)
@@ -106,7 +117,10 @@ fn string_at(start: u64, machine: &impl Machine) -> Result<String, BytecodeError
     }
     // The debuggee's text must not steer a terminal.
     let is_control = |it: char| it.is_control() && !"\n\t".contains(it);
-    Ok(String::from_utf8_lossy(&bytes).replace(is_control, "?"))
+    let mut text = String::from_utf8_lossy(&bytes).replace(is_control, "?");
+    // The formatter would panic if it had to cut a character.
+    text.truncate(text.floor_char_boundary(longest));
+    Ok(text)
 }
 
 #[cfg(test)]
@@ -129,7 +143,11 @@ mod tests {
 
     fn print(format: &str, values: &[u64]) -> Result<String, BytecodeError> {
         let mut text = String::new();
-        Format::parse(format.as_bytes())?.print(values, &Text(b"a\x1bc\0"), &mut text)?;
+        Format::parse(format.as_bytes())?.print(
+            values,
+            &Text(b"a\x1bc\0x\xc3\xa9\0"),
+            &mut text,
+        )?;
         Ok(text)
     }
 
@@ -142,6 +160,7 @@ mod tests {
         );
         let text = print(r"%-4s|%s|%03d%%\t%c%p\n", &[1, 0, 7, 65, 16]);
         assert_eq!(text.unwrap(), "a?c |(null)|007%\tA0x10\n");
+        assert_eq!(print("%.2s %.3s", &[5, 5]).unwrap(), "x xé");
         assert_eq!(print("%s", &[9]), Err(BytecodeError::Memory(9)));
         for bad in ["%n", "%f", "%", "%99999d", r"\q", "%d"] {
             assert!(
