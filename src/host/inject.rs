@@ -5,9 +5,24 @@ use std::io;
 use super::ptrace::{self, Restart, Status};
 use super::registers::{self, slot};
 use super::{HostError, HostEvent, HostState, SavedRegisters, Signal, Tid, Tracee, failed_to};
+use crate::linux::ProcessMemory;
 use crate::linux::undo::{self, Bytes, Change, Key};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
+/// The results of an interrupted call that the kernel will make again (`include/linux/errno.h`).
+const RESTARTS: [i64; 4] = [-512, -513, -514, -516];
+
+/// Whether the next instruction that a stopped thread runs is a system call.
+pub(super) fn is_before_system_call(tid: Tid, memory: &ProcessMemory) -> bool {
+    registers::read_general(tid).is_ok_and(|general| {
+        let [number, result] = [slot::ORIG_RAX, slot::RAX].map(|slot| general[slot] as i64);
+        // With this result it is still inside a call, as at the event of a fork.
+        let is_inside = number >= 0 && result == -i64::from(libc::ENOSYS);
+        let mut code = [0; 2];
+        (number >= 0 && RESTARTS.contains(&result))
+            || (!is_inside && memory.read(general[slot::RIP], &mut code).is_ok() && code == SYSCALL)
+    })
+}
 
 impl Tracee {
     /// Maps `size` bytes of anonymous memory with the given `PROT_*` bits.

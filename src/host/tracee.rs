@@ -12,7 +12,7 @@ use super::ptrace::{self, Restart};
 use super::registers::{self, slot};
 use super::{
     Avx512Register, Exit, Fork, HostError, HostRegisters, Launch, Pid, SavedRegisters, Signal, Tid,
-    Watch, failed_to, hardware_breakpoints, procfs,
+    Watch, failed_to, hardware_breakpoints, inject, procfs,
 };
 use crate::linux::ProcessMemory;
 use crate::linux::undo::{self, Change, Key};
@@ -90,6 +90,8 @@ pub(super) struct Thread {
     pub watches: DebugRegisters,
     /// Between the stop at a system call's entry and the one at its return.
     pub in_call: bool,
+    /// Its step goes through a system call, and ends at that call's return.
+    pub steps_call: bool,
     /// The exec call at whose return it stands. A client that catches it hears of the exec first.
     pub unreported_return: Option<u64>,
     /// It cannot be stopped before its adopted vfork child has execed or ended.
@@ -264,6 +266,15 @@ impl Tracee {
                 self.events.push(HostEvent::SystemCall(tid, call));
                 continue;
             }
+            // A step's SIGTRAP would kill the job if we died during the call, which can be long.
+            thread.steps_call = thread.intent == Some(Motion::Step)
+                && thread.signal.is_none()
+                && !thread.in_call
+                && inject::is_before_system_call(tid, &self.memory);
+            let how = match thread.steps_call {
+                true => Restart::ToSystemCall,
+                false => how,
+            };
             thread.in_call &= matches!(how, Restart::ToSystemCall);
             let may_trap =
                 matches!(how, Restart::Step) || self.watches != DebugRegisters::default();

@@ -191,6 +191,12 @@ impl Tracee {
         // The kernel presets this result, but a call can also return it.
         let is_entry = !thread.in_call && general[slot::RAX] as i64 == -i64::from(libc::ENOSYS);
         thread.in_call = is_entry;
+        if thread.steps_call {
+            if is_entry {
+                self.let_go(tid, Restart::ToSystemCall);
+            }
+            return (!is_entry).then_some(HostEvent::Stepped(tid));
+        }
         let number = general[slot::ORIG_RAX];
         self.catches
             .has_system_call(number)

@@ -228,3 +228,19 @@ fn a_client_can_do_without_the_thread_packets() {
     session.command("set debug remote 0");
     session.run_to_exit(51);
 }
+
+scenarios! {
+    fn a_step_goes_through_one_system_call(client) {
+        let mut session = on_host(&["call"]).debug(client);
+        let parent = wavestub_harness::tracer_of(session.daemon.process.pid()).unwrap();
+        session.run_to("main");
+        session.run_to("getppid");
+        let length = (0..4).find_map(|_| {
+            let before = session.pc();
+            session.stepi();
+            (session.register("rax") == u64::from(parent)).then(|| session.pc() - before)
+        });
+        assert_eq!(length, Some(2));
+        assert_eq!(session.resume().reason, Reason::Exited(0));
+    }
+}
