@@ -1,6 +1,7 @@
 // A job that checks all it does, and exits with 1 at a wrong result. It obeys the letters of its
 // input, and answers each with "done COUNT". With `busy`, it also does rounds while it waits.
-// Usage: rounds MODULE idle|busy [COUNT]
+// With `late`, it reads one letter before it starts the runtime.
+// Usage: rounds MODULE idle|busy|late [COUNT]
 //   r  a round on the GPU     l  load MODULE, run it and unload it     f  fork a child
 //   s  raise a signal         x  exec itself
 #include "sample.h"
@@ -74,6 +75,7 @@ int main(int argc, char **argv) {
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   setlinebuf(stdout);
   std::printf("job %d starts\n", getpid());
+  if (char letter; !std::strcmp(argv[2], "late")) require(read(0, &letter, 1) == 1, "start");
   cells = pinned<int>(CELLS), total = pinned<int>(1), site = pinned<unsigned long>(1);
   do_round();
   int count = argc > 3 ? std::atoi(argv[3]) : 0;

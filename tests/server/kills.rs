@@ -281,6 +281,27 @@ fn a_job_survives_nearly_every_kill_of_the_tracer() {
 }
 
 #[test]
+fn a_runtime_that_waits_for_the_tracer_is_answered_after_its_death() {
+    if enclosing_gpus().is_none() {
+        return Node::default().rerun_test();
+    }
+    let daemon = binary("wavestub");
+    let mut job = Rounds::start(&[daemon.to_str().unwrap(), "run", "--"], "late");
+    let tracer = tracer_of(job.process.pid()).unwrap();
+    wavestub_harness::send_signal(tracer, "STOP");
+    job.process.write("g");
+    // It is then in the same system call at each look.
+    let call = || std::fs::read_to_string(format!("/proc/{}/syscall", job.pid)).unwrap();
+    wait_until("the runtime waits", || {
+        let before = call();
+        sleep(Duration::from_millis(200));
+        (before == call() && !before.starts_with(['0', 'r'])).then_some(())
+    });
+    wavestub_harness::send_signal(tracer, "KILL");
+    assert!(answers(&job) && !job.has_ended());
+}
+
+#[test]
 fn a_program_launched_for_a_debugger_ends_with_either_process() {
     for victim in [Victim::Guardian, Victim::Tracer] {
         let mut daemon = on_host(&["threads"]).start().process;

@@ -49,6 +49,10 @@ impl Gpu {
                 gpu.set_arithmetic_traps(TrapMask::from_bits_retain(traps))?;
             }
         }
+        // A runtime with no queue may be waiting for an answer to its start or its end. A spare
+        // answer only lets it past the next such wait.
+        let may_wait = gpu.queues().next().is_none();
+        gpu.handshake_owed |= may_wait;
         gpu.detach();
         Ok(())
     }

@@ -30,7 +30,7 @@ impl Rounds {
     /// The waves in a round. Each is a workgroup.
     pub const WAVES: u32 = 6;
 
-    /// Starts it on the node that the test is on, through `launcher`, in the mode `idle` or `busy`.
+    /// Starts it on the node that the test is on, through `launcher`, in one of the sample's modes.
     #[track_caller]
     pub fn start(launcher: &[&str], mode: &str) -> Self {
         let module = Sample::new("module.hip").flags(["--genco", "-DNAME=first", "-DAMOUNT=1"]);
