@@ -12,6 +12,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::OnceLock;
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SIGTTOU, SigSet};
@@ -50,7 +51,11 @@ impl Guardian {
         // If the tracer dies, its children become ours.
         prctl::set_child_subreaper(true).map_err(failed_to("adopt orphans"))?;
         // SAFETY: there is no other thread, so the child may do anything.
-        match unsafe { unistd::fork() }.map_err(failed_to("fork"))? {
+        let forked = unsafe { unistd::fork() }.map_err(failed_to("fork"))?;
+        if let Err(error) = wake_promptly() {
+            log::debug!("cannot shorten the time slice: {error}");
+        }
+        match forked {
             ForkResult::Parent { child } => {
                 let tracer = Pid(child.as_raw());
                 if let Err(error) = ptrace::seize_until_exit(tracer.leader()) {
@@ -143,4 +148,36 @@ fn become_tracer(reads_terminal: bool) -> nix::Result<()> {
         inherited::leave_group()?;
     }
     Ok(())
+}
+
+/// Asks for the shortest time slice, with which Linux 6.12 and later run a process as soon as it
+/// wakes. A job that spins on every core would otherwise widen the window in which it meets a trap
+/// with no tracer. The share of the processor stays the same, and children do not inherit this.
+fn wake_promptly() -> nix::Result<()> {
+    const SLICE_NANOSECONDS: u64 = 100_000;
+    // SAFETY: zeros are a valid `sched_attr`, and both calls get a whole one with its size.
+    unsafe {
+        let mut wanted: libc::sched_attr = std::mem::zeroed();
+        let size = size_of_val(&wanted);
+        Errno::result(libc::syscall(
+            libc::SYS_sched_getattr,
+            0,
+            &raw mut wanted,
+            size,
+            0,
+        ))?;
+        // The reset would take a higher priority from the job as well.
+        if wanted.sched_policy != libc::SCHED_OTHER as u32 || wanted.sched_nice < 0 {
+            return Ok(());
+        }
+        wanted.sched_runtime = SLICE_NANOSECONDS;
+        wanted.sched_flags |= libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        Errno::result(libc::syscall(
+            libc::SYS_sched_setattr,
+            0,
+            &raw const wanted,
+            0,
+        ))
+        .map(drop)
+    }
 }
