@@ -145,12 +145,12 @@ impl Debugger {
             condition: None,
             text: place.into(),
         };
-        Ok(self.process_mut()?.add_source_breakpoint(breakpoint))
+        Ok(self.process_mut()?.places().add_breakpoint(breakpoint))
     }
 
     /// Deletes a breakpoint, and any hits of it that were yet to be reported.
     pub fn delete_breakpoint(&mut self, number: usize) -> Result<()> {
-        let existed = self.process_mut()?.delete_source_breakpoint(number);
+        let existed = self.process_mut()?.places().delete_breakpoint(number);
         existed
             .then_some(())
             .ok_or_else(|| ErrorKind::NotFound.with(format!("there is no breakpoint {number}")))
@@ -244,7 +244,10 @@ impl Debugger {
             Reason::Signal(signal) => (signal.0, signal.to_string()),
             Reason::GpuException(signal, cause) => (
                 signal.0,
-                self.process().ok()?.explain(stop.id.thread, cause),
+                self.process()
+                    .ok()?
+                    .describe()
+                    .explain(stop.id.thread, cause),
             ),
             _ => return None,
         };

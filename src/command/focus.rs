@@ -50,7 +50,10 @@ impl Context<'_> {
                 needs_stop,
             }));
         }
-        let (name, item) = (self.process.wave_name(wave), self.process.focus_name(wave));
+        let (name, item) = (
+            self.process.describe().wave_name(wave),
+            self.process.describe().focus_name(wave),
+        );
         Ok(Reply::Text(format!("{name}, {item}\n{text}")))
     }
 }

@@ -34,7 +34,7 @@ impl Context<'_> {
 
     fn plant(&mut self, breakpoint: SourceBreakpoint) -> Outcome {
         self.process.gpu()?;
-        let added = self.process.add_source_breakpoint(breakpoint);
+        let added = self.process.places().add_breakpoint(breakpoint);
         Ok(self.breakpoints(|number| number == added))
     }
 
@@ -61,18 +61,18 @@ impl Context<'_> {
 
     pub(super) fn delete(&mut self, number: Option<usize>) -> Outcome<String> {
         match number {
-            Some(number) if !self.process.delete_source_breakpoint(number) => {
+            Some(number) if !self.process.places().delete_breakpoint(number) => {
                 return Err(format!("there is no monitor breakpoint {number}").into());
             }
             Some(_) => {}
-            None => self.process.delete_source_breakpoints(),
+            None => self.process.places().delete_breakpoints(),
         }
         Ok(String::new())
     }
 
     pub(super) fn autostep(&mut self, place: &str) -> Outcome<String> {
         if place == "off" {
-            self.process.clear_autosteps()?;
+            self.process.places().clear_autosteps()?;
             return Ok("waves run freely\n".into());
         }
         let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
@@ -85,7 +85,7 @@ impl Context<'_> {
                 format!("from {place} to their end"),
             ),
         };
-        self.process.add_autostep(autostep)?;
+        self.process.places().add_autostep(autostep)?;
         Ok(format!(
             "waves are stepped {extent}, which is slow but exact\n"
         ))

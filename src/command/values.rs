@@ -40,7 +40,7 @@ impl Context<'_> {
         let texts = values
             .iter()
             .map(|(lane, value)| (*lane, value.to_string()));
-        let mut text = self.process.wave_name(wave) + "\n";
+        let mut text = self.process.describe().wave_name(wave) + "\n";
         for like in group_by(texts, |(lane, value)| (is_active(*lane), value.clone())) {
             let (first, value) = &like[0];
             let noun = if like.len() == 1 { "lane" } else { "lanes" };

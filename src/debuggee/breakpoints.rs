@@ -1,4 +1,4 @@
-//! Planting traps for their owners, and whether a thread that meets a breakpoint has hit it.
+//! The client's breakpoints, and whether a thread that meets a breakpoint has hit it.
 
 use std::rc::Rc;
 
@@ -6,56 +6,18 @@ use wavestub_arch::instruction::{Flow, Instruction};
 
 use super::sites::Owner;
 use super::stops::{Hit, Pending};
-use super::{Condition, Error, Process, Reason, Thread, Verdict};
+use super::{Condition, Error, Process, Reason, SourceBreakpoint, Thread, Verdict};
 use crate::gpu::{Lane, Wave, WaveId};
 
 impl Process {
-    /// Plants a trap in host code or in GPU code.
-    pub(super) fn plant(&mut self, owner: Owner, address: u64) -> Result<(), Error> {
-        if self.is_gpu_code(address) {
-            self.gpu_mut()?.0.insert_breakpoints(&[address])?;
-        } else {
-            self.tracee()?.insert_breakpoint(address)?;
-        }
-        self.image.sites.claim(address, owner);
-        Ok(())
-    }
-
-    /// Plants traps in GPU code with one suspension. Returns whether it could, and else tells why not.
-    pub(super) fn plant_in_gpu(&mut self, owner: Owner, addresses: &[u64]) -> bool {
-        let is_whole = addresses.is_empty()
-            || self
-                .with_gpu(|gpu| gpu.insert_breakpoints(addresses))
-                .is_some();
-        if let Some(gpu) = &self.image.gpu {
-            for &address in addresses.iter().filter(|at| gpu.has_breakpoint(**at)) {
-                self.image.sites.claim(address, owner);
-            }
-        }
-        is_whole
-    }
-
-    /// Takes an owner off some sites, and removes the traps that then have none.
-    pub(super) fn unplant(&mut self, owner: Owner, mut addresses: Vec<u64>) {
-        addresses.retain(|address| self.image.sites.release(*address, owner));
-        let (on_gpu, on_host): (Vec<u64>, _) =
-            addresses.into_iter().partition(|at| self.is_gpu_code(*at));
-        if !on_gpu.is_empty() {
-            self.with_gpu(|gpu| gpu.remove_breakpoints(&on_gpu));
-        }
-        for address in on_host {
-            self.host
-                .control(|tracee| tracee.remove_breakpoint(address));
-        }
-    }
-
-    pub(super) fn unplant_all(&mut self, owner: Owner) {
-        self.unplant(owner, self.image.sites.of(owner).collect());
-    }
-
     /// Whether the client has a breakpoint here.
     pub fn has_breakpoint(&self, address: u64) -> bool {
         self.image.sites.has(address, Owner::Client)
+    }
+
+    /// Each source breakpoint with its number, and how many addresses it is planted at.
+    pub fn source_breakpoints(&self) -> impl Iterator<Item = (usize, &SourceBreakpoint, usize)> {
+        self.places.list(&self.image.sites)
     }
 
     /// The client's breakpoints in host code.
@@ -70,14 +32,14 @@ impl Process {
         address: u64,
         conditions: Vec<Rc<dyn Condition>>,
     ) -> Result<(), Error> {
-        self.plant(Owner::Client, address)?;
+        self.planter().plant(Owner::Client, address)?;
         self.image.conditions.insert(address, conditions);
         Ok(())
     }
 
     pub fn remove_breakpoint(&mut self, address: u64) {
         self.image.conditions.remove(&address);
-        self.unplant(Owner::Client, vec![address]);
+        self.planter().unplant(Owner::Client, vec![address]);
     }
 
     fn client_conditions(&self, address: u64) -> Vec<Rc<dyn Condition>> {

@@ -5,7 +5,7 @@ use std::error::Error;
 use super::{Process, Thread};
 use crate::gpu::{Lane, WaveId};
 use crate::symbols::value::Expression;
-use crate::symbols::{Frame, Stopped, unwind};
+use crate::symbols::{Stopped, unwind};
 
 /// A test of a stopped wave's lanes. A host thread has the one lane 0.
 pub trait Condition {
@@ -36,30 +36,22 @@ impl Verdict {
     }
 }
 
-impl Process {
-    fn test(
-        &self,
-        expression: &Expression,
-        wave: WaveId,
-        lanes: &[Lane],
-    ) -> Result<Verdict, Box<dyn Error>> {
-        let (wave, frame) = self.innermost_frame(wave)?;
-        let bound = expression.bind(&wave, &self.image.catalog, &frame)?;
-        Ok(Verdict::over(lanes, |lane| {
-            bound
-                .holds(lane.0.into())
-                .map_err(|error| error.to_string())
-        }))
-    }
-
-    fn innermost_frame(&self, wave: WaveId) -> Result<(Stopped<'_>, Frame), Box<dyn Error>> {
-        let wave = Stopped::new(self.gpu()?, wave)?;
-        let frame = unwind::frames(&wave, &self.image.catalog)?
-            .into_iter()
-            .next()
-            .ok_or("the wave has no frame")?;
-        Ok((wave, frame))
-    }
+/// Tests an expression in a wave's innermost frame.
+fn evaluate(
+    expression: &Expression,
+    process: &Process,
+    wave: WaveId,
+    lanes: &[Lane],
+) -> Result<Verdict, Box<dyn Error>> {
+    let wave = Stopped::new(process.gpu()?, wave)?;
+    let frames = unwind::frames(&wave, process.catalog())?;
+    let frame = frames.first().ok_or("the wave has no frame")?;
+    let bound = expression.bind(&wave, process.catalog(), frame)?;
+    Ok(Verdict::over(lanes, |lane| {
+        bound
+            .holds(lane.0.into())
+            .map_err(|error| error.to_string())
+    }))
 }
 
 impl Condition for Expression {
@@ -67,8 +59,7 @@ impl Condition for Expression {
         let (Thread::Wave(wave), Some(first)) = (thread, lanes.first()) else {
             return Verdict::False;
         };
-        process
-            .test(self, wave, lanes)
+        evaluate(self, process, wave, lanes)
             .unwrap_or_else(|error| Verdict::Untestable(*first, error.to_string()))
     }
 }

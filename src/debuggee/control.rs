@@ -36,7 +36,9 @@ impl Process {
         if self.scheduler.resumes_all() {
             self.drop_void_hits();
         }
-        self.recognise_calls();
+        let is_resumed = |tid| self.scheduler.action(Thread::Host(tid)).is_ok();
+        self.calls
+            .recognise(self.host.state(), &self.image.sites, is_resumed);
         self.judge_announced_waves();
         let image = &self.image;
         self.scheduler.choose_lead(Scene {
@@ -209,7 +211,7 @@ impl Process {
         self.take_events();
         if self.stops.exit().is_none() {
             self.freeze_gpu();
-            self.count_out_ended_waves();
+            self.dispatches().count_out_ended_waves();
         }
     }
 

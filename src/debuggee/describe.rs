@@ -2,23 +2,26 @@
 
 use std::fmt::Write;
 
-use super::{Process, Reason, Stop, Thread};
+use super::Thread;
+use super::image::Image;
 use crate::gpu::Wave;
 
-impl Process {
+pub struct Describer<'a>(pub(super) &'a Image);
+
+impl Describer<'_> {
     /// Its id, kernel, workgroup and position in that, as in `wave 7 saxpy (1,0,0)/2`.
     pub fn wave_name(&self, wave: &Wave) -> String {
         let mut name = format!("wave {}", wave.id().0);
         if let Some(kernel) = wave
             .dispatch()
-            .and_then(|dispatch| self.image.catalog.function_name(dispatch.entry))
+            .and_then(|dispatch| self.0.catalog.function_name(dispatch.entry))
         {
             let _ = write!(name, " {kernel}");
         }
         if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
             let _ = write!(name, " ({x},{y},{z})/{position}");
         }
-        let agents = self.gpu().map_or(&[][..], |gpu| gpu.agents());
+        let agents = self.0.gpu.as_ref().map_or(&[][..], |gpu| gpu.agents());
         if let (Some(agent), [_, _, ..]) = (agents.iter().find(|a| a.id == wave.agent()), agents) {
             let _ = write!(name, " on GPU {}", agent.index);
         }
@@ -27,7 +30,7 @@ impl Process {
 
     /// The lane in focus, as in `lane 5, work-item (69,0,0)`.
     pub fn focus_name(&self, wave: &Wave) -> String {
-        let lane = self.focus(wave);
+        let lane = self.0.focus_of(wave);
         let work_item = wave
             .work_item(lane)
             .map(|[x, y, z]| format!(", work-item ({x},{y},{z})"));
@@ -36,7 +39,7 @@ impl Process {
 
     /// ` in`, the wave and its focus lane; nothing for a host thread.
     pub fn whereabouts(&self, thread: Thread) -> String {
-        match thread.wave().and_then(|wave| self.wave(wave).ok()) {
+        match thread.wave().and_then(|wave| self.0.wave(wave)) {
             Some(wave) => format!(" in {}, {}", self.wave_name(wave), self.focus_name(wave)),
             None => String::new(),
         }
@@ -49,7 +52,7 @@ impl Process {
             .instruction
             .filter(|address| *address != wave.pc())?;
         let line = self
-            .image
+            .0
             .catalog
             .places(instruction)
             .into_iter()
@@ -64,25 +67,13 @@ impl Process {
         Some(format!(", {hedge}at {}", self.cause_line(wave)?))
     }
 
-    /// Writes the GPU exception that the process is stopped at, if any, to the daemon's log, since
-    /// gdb shows no text with the stop that it finds on connecting.
-    pub fn log_exception(&self) {
-        if let Stop {
-            id,
-            reason: Reason::GpuException(signal, cause),
-        } = self.current_stop()
-        {
-            log::warn!("stopped by {signal}: {}", self.explain(id.thread, &cause));
-        }
-    }
-
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
     pub fn explain(&self, thread: Thread, cause: &str) -> String {
         let advice = thread
             .wave()
-            .and_then(|wave| self.gpu().ok()?.precision_advice(wave));
+            .and_then(|wave| self.0.gpu.as_ref()?.precision_advice(wave));
         let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
-        let wave = thread.wave().and_then(|wave| self.wave(wave).ok());
+        let wave = thread.wave().and_then(|wave| self.0.wave(wave));
         let origin = wave.and_then(|wave| self.origin(wave)).unwrap_or_default();
         let advice = origin + &advice;
         // Naming the lane in focus would blame it.

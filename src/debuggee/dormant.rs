@@ -10,16 +10,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Settings;
+use super::planter::Planting;
 use super::sites::Owner;
-use super::{Process, Reason, Thread};
-use crate::gpu::WaveId;
 use crate::symbols::{Loaded, ObjectId, Part, Stopped, Symbol, unwind};
 
 /// So many objects are announced as they load. Each takes gdb some 80 round trips.
 const EAGER: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Dormant {
+pub struct Dormant {
     objects: BTreeSet<ObjectId>,
     /// The parts of each large object that have woken, in that order.
     parts: BTreeMap<ObjectId, Vec<Part>>,
@@ -31,64 +31,59 @@ impl Dormant {
         let has_parts = self.parts.remove(&id).is_some();
         !self.objects.remove(&id) || has_parts
     }
-}
 
-impl Process {
-    pub fn is_dormant(&self, id: ObjectId) -> bool {
-        self.image.dormant.objects.contains(&id)
+    pub fn has(&self, id: ObjectId) -> bool {
+        self.objects.contains(&id)
     }
 
     /// Each part of a large object that a client is to know, as its object and its number.
     pub fn parts(&self) -> impl Iterator<Item = (ObjectId, usize)> {
-        let all = self.image.dormant.parts.iter();
-        all.flat_map(|(id, parts)| (0..parts.len()).map(|number| (*id, number)))
+        (self.parts.iter()).flat_map(|(id, parts)| (0..parts.len()).map(|number| (*id, number)))
     }
 
     pub fn part(&self, id: ObjectId, number: usize) -> Option<&Part> {
-        self.image.dormant.parts.get(&id)?.get(number)
+        self.parts.get(&id)?.get(number)
     }
+}
 
-    /// Whether the wave waits for the client to hear of its code.
-    pub fn awaits_announcement(&self, wave: WaveId) -> bool {
-        self.scheduler.is_unannounced(wave)
-    }
-
+impl Planting<'_, Dormant> {
     /// For a client that has just come: of many objects, it need hear only of those that run.
-    pub fn defer_idle_objects(&mut self) {
+    pub fn defer_idle(&mut self, settings: &Settings) {
         let entries = self
+            .planter
             .waves()
             .flat_map(|wave| [Some(wave.pc()), wave.dispatch().map(|it| it.entry)]);
         let busy: BTreeSet<_> = entries.flatten().collect();
         let later = self
-            .image
+            .planter
             .catalog
             .iter()
             .skip(EAGER)
-            .filter(|_| !self.is_dumped());
+            .filter(|_| !self.planter.is_dumped());
         let idle = later.filter(|(_, loaded)| busy.range(loaded.range()).next().is_none());
         let large = self
-            .image
+            .planter
             .catalog
             .iter()
             .filter(|(_, it)| it.object.is_large());
         for id in idle.chain(large).map(|(id, _)| id).collect::<BTreeSet<_>>() {
-            self.make_dormant(id);
+            self.make_dormant(id, settings);
         }
     }
 
     /// Makes a new object dormant, if it is large or there are many. Returns whether it did.
-    pub(super) fn defer(&mut self, id: ObjectId) -> bool {
-        let is_crowded = self.image.catalog.iter().nth(EAGER).is_some();
+    pub fn defer(&mut self, id: ObjectId, settings: &Settings) -> bool {
+        let is_crowded = self.planter.catalog.iter().nth(EAGER).is_some();
         let is_large = self
-            .image
+            .planter
             .catalog
             .get(id)
             .is_some_and(|it| it.object.is_large());
-        (is_crowded || is_large) && self.settings.stop_at_code_changes && self.make_dormant(id)
+        (is_crowded || is_large) && settings.stop_at_code_changes && self.make_dormant(id, settings)
     }
 
-    fn make_dormant(&mut self, id: ObjectId) -> bool {
-        let Some(loaded) = self.image.catalog.get(id).cloned() else {
+    fn make_dormant(&mut self, id: ObjectId, settings: &Settings) -> bool {
+        let Some(loaded) = self.planter.catalog.get(id).cloned() else {
             return false;
         };
         if loaded.object.is_large() {
@@ -97,7 +92,7 @@ impl Process {
         }
         // In non-stop mode there may be no host thread to carry the news. And a user who has built
         // an object for debugging may ask about it at any time.
-        if self.settings.non_stop || loaded.object.has_section(".debug_line") {
+        if settings.non_stop || loaded.object.has_section(".debug_line") {
             return false;
         }
         let kernels = loaded.object.functions().iter().filter(|it| it.is_kernel);
@@ -121,94 +116,71 @@ impl Process {
                 parts.push(part);
             }
         }
-        self.image.dormant.parts.insert(id, parts);
-        if !self.is_dumped() {
+        self.own.parts.insert(id, parts);
+        if !self.planter.is_dumped() {
             self.trap_entries(id, free.into_iter().collect());
         }
     }
 
     /// Where the frames are of the waves in this object.
     fn frame_sites(&self, loaded: &Loaded) -> BTreeSet<u64> {
-        let inside = (self.waves()).filter(|wave| loaded.range().contains(&wave.pc()));
+        let inside = (self.planter.waves()).filter(|wave| loaded.range().contains(&wave.pc()));
         let stacks = inside.filter_map(|wave| {
-            let wave = Stopped::new(self.image.gpu.as_ref()?, wave.id()).ok()?;
-            unwind::frames(&wave, &self.image.catalog).ok()
+            let wave = Stopped::new(self.planter.gpu()?, wave.id()).ok()?;
+            unwind::frames(&wave, self.planter.catalog).ok()
         });
         stacks.flatten().map(|frame| frame.site()).collect()
     }
 
     fn trap_entries(&mut self, id: ObjectId, entries: Vec<u64>) -> bool {
-        let is_planted = self.plant_in_gpu(Owner::Dormant(id), &entries);
+        let is_planted = self.planter.plant_in_gpu(Owner::Dormant(id), &entries);
         if is_planted {
-            self.image.dormant.objects.insert(id);
+            self.own.objects.insert(id);
         } else {
-            self.unplant_all(Owner::Dormant(id));
+            self.planter.unplant_all(Owner::Dormant(id));
         }
         is_planted
     }
 
-    /// Takes in a wave that has met a breakpoint. Returns whether it has to wait.
-    pub(super) fn wakes_object(&mut self, wave: WaveId, address: u64) -> bool {
-        let sleeper = self
-            .image
-            .sites
-            .owners(address)
-            .find_map(|owner| match owner {
-                Owner::Dormant(id) => Some(id),
-                _ => None,
-            });
-        if let Some(id) = sleeper {
-            // A client hears of code from a host thread.
-            let mut hosts = self.host().threads().into_iter().map(Thread::Host);
-            let is_free = |it: &Thread| !self.is_pending(*it) && self.action(*it).is_some();
-            let announcer = hosts.find(is_free);
-            if self.wake_part(id, address).is_none() {
-                self.wake(id);
-            }
-            let Some(announcer) = announcer else {
-                return false;
-            };
-            self.stops.add(announcer, Reason::CodeChanged);
-        } else if !self.scheduler.has_unannounced() {
-            return false;
+    /// Wakes the object or the part that has a trap at `address`. Returns whether one had.
+    pub fn wake_at(&mut self, address: u64) -> bool {
+        let sleeper = (self.planter.sites().owners(address)).find_map(|owner| match owner {
+            Owner::Dormant(id) => Some(id),
+            _ => None,
+        });
+        if let Some(id) = sleeper
+            && self.wake_part(id, address).is_none()
+        {
+            self.wake(id);
         }
-        self.scheduler.await_announcement(wave);
-        true
+        sleeper.is_some()
     }
 
     /// Adds the part around a function, if its object is a large one.
     fn wake_part(&mut self, id: ObjectId, address: u64) -> Option<()> {
-        let (loaded, dormant) = (self.image.catalog.get(id)?, &mut self.image.dormant);
+        let (loaded, dormant) = (self.planter.catalog.get(id)?, &mut *self.own);
         let parts = dormant.parts.get_mut(&id)?;
         let entry = |function: &Symbol| loaded.bias.load(function.entry);
-        let is_free = |function: &Symbol| self.image.sites.has(entry(function), Owner::Dormant(id));
+        let is_free = |function: &Symbol| {
+            self.planter
+                .sites()
+                .has(entry(function), Owner::Dormant(id))
+        };
         let part = Part::around(&loaded.object, loaded.function_at(address)?, is_free);
         let entries: Vec<_> = part.functions().iter().map(entry).collect();
         parts.push(part);
-        self.unplant(Owner::Dormant(id), entries);
+        self.planter.unplant(Owner::Dormant(id), entries);
         Some(())
     }
 
     fn wake(&mut self, id: ObjectId) {
-        self.image.dormant.objects.remove(&id);
-        self.unplant_all(Owner::Dormant(id));
+        self.own.objects.remove(&id);
+        self.planter.unplant_all(Owner::Dormant(id));
     }
 
-    pub(super) fn wake_all(&mut self) {
-        for id in std::mem::take(&mut self.image.dormant).objects {
-            self.unplant_all(Owner::Dormant(id));
-        }
-    }
-
-    /// At a resume: finds the hits of the waves that waited, unless the client has yet to hear.
-    pub(super) fn judge_announced_waves(&mut self) {
-        if (self.stops.pending_on_hosts()).any(|(_, reason)| *reason == Reason::CodeChanged) {
-            return;
-        }
-        for wave in self.scheduler.take_unannounced() {
-            if let Some(pending) = self.on_wave_stop(wave) {
-                self.stops.add_pending(Thread::Wave(wave), pending);
-            }
+    pub fn wake_all(&mut self) {
+        for id in std::mem::take(self.own).objects {
+            self.planter.unplant_all(Owner::Dormant(id));
         }
     }
 }

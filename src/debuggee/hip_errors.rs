@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
+use super::Error;
+use super::planter::Planting;
 use super::sites::Owner;
-use super::{Error, Process, Reason};
-use crate::host::{self, Tid};
+use crate::host::{self, HostError, Tid};
 use crate::linux::maps::Map;
 use crate::symbols::demangled;
 
@@ -67,23 +68,27 @@ pub(super) struct HipCalls {
 /// The owners of this module's traps.
 const OWNERS: [Owner; 3] = [Owner::LibraryLoader, Owner::HipFunction, Owner::HipReturn];
 
-impl Process {
-    pub(super) fn follow_hip_calls(&mut self, action: OnHipError) -> Result<(), Error> {
+impl Planting<'_, HipCalls> {
+    pub fn follow(&mut self, action: OnHipError) -> Result<(), Error> {
         if action == OnHipError::Ignore {
-            self.image.hip_calls = HipCalls::default();
-            OWNERS.into_iter().for_each(|owner| self.unplant_all(owner));
+            *self.own = HipCalls::default();
+            OWNERS
+                .into_iter()
+                .for_each(|owner| self.planter.unplant_all(owner));
             return Ok(());
         }
-        self.tracee()?;
-        let base = self.host().auxv()?.get(libc::AT_BASE);
-        let maps = self.host().mappings()?;
+        if self.planter.is_dumped() {
+            return Err(Error::Dumped);
+        }
+        let base = self.planter.host().auxv()?.get(libc::AT_BASE);
+        let maps = self.planter.host().mappings()?;
         let loader = maps.iter().find(|map| Some(map.range.start) == base);
         let hook = loader.and_then(|map| {
             let mut exports = self.exports(map).into_iter();
             exports.find_map(|(address, name)| (name == LOADER_HOOK).then_some(address))
         });
         if let Some(hook) = hook {
-            self.plant(Owner::LibraryLoader, hook)?;
+            self.planter.plant(Owner::LibraryLoader, hook)?;
         }
         self.follow_hip()
     }
@@ -91,6 +96,7 @@ impl Process {
     /// The functions that a library exports, given its first mapping.
     fn exports(&self, first: &Map) -> BTreeMap<u64, String> {
         let bytes = self
+            .planter
             .host()
             .locate(&first.path)
             .and_then(|path| host::map_file(&path));
@@ -110,16 +116,16 @@ impl Process {
 
     /// Plants the breakpoints in HIP, if it has been loaded since the last look.
     fn follow_hip(&mut self) -> Result<(), Error> {
-        let mut maps = self.host().mappings()?;
+        let mut maps = self.planter.host().mappings()?;
         maps.retain(|map| map.name().contains(LIBRARY));
         let ends = maps.first().zip(maps.last());
         let library = ends.map_or(0..0, |(first, last)| first.range.start..last.range.end);
-        if library.start == self.image.hip_calls.library.start {
+        if library.start == self.own.library.start {
             return Ok(());
         }
-        self.image.hip_calls.library = library;
-        self.image.hip_calls.functions.clear();
-        self.unplant_all(Owner::HipFunction);
+        self.own.library = library;
+        self.own.functions.clear();
+        self.planter.unplant_all(Owner::HipFunction);
         let Some(first) = maps.first() else {
             return Ok(());
         };
@@ -127,46 +133,47 @@ impl Process {
             let is_api =
                 (name.strip_prefix("hip")).is_some_and(|rest| rest.starts_with(char::is_uppercase));
             if is_api && !UNCHECKED.contains(&name.as_str()) {
-                self.plant(Owner::HipFunction, address)?;
-                self.image.hip_calls.functions.insert(address, name);
+                self.planter.plant(Owner::HipFunction, address)?;
+                self.own.functions.insert(address, name);
             }
         }
-        if self.image.hip_calls.functions.is_empty() {
-            self.warn(format!("cannot find HIP's functions in {}", first.name()));
+        if self.own.functions.is_empty() {
+            self.planter
+                .notices
+                .warn(format!("cannot find HIP's functions in {}", first.name()));
         }
         Ok(())
     }
 
-    /// Follows a thread that has met a breakpoint. Gives the stop, if a call has just failed.
-    pub(super) fn check_hip_call(&mut self, tid: Tid, address: u64) -> Option<Reason> {
+    /// Follows a thread that has met a breakpoint. Says which call has just failed, if any.
+    pub fn check(&mut self, tid: Tid, address: u64) -> Option<String> {
         if !self
-            .image
-            .sites
+            .planter
+            .sites()
             .owners(address)
             .any(|it| OWNERS.contains(&it))
         {
             return None;
         }
-        let failure = self.follow_call(tid, address).unwrap_or_else(|error| {
-            self.warn(format!("cannot follow HIP's calls: {error}"));
+        self.follow_call(tid, address).unwrap_or_else(|error| {
+            self.planter
+                .notices
+                .warn(format!("cannot follow HIP's calls: {error}"));
             None
-        })?;
-        if self.options.hip_errors == OnHipError::Stop {
-            return Some(Reason::Caught(failure));
-        }
-        self.notices.add(failure);
-        None
+        })
     }
 
     fn follow_call(&mut self, tid: Tid, address: u64) -> Result<Option<String>, Error> {
-        if self.image.sites.has(address, Owner::LibraryLoader) {
+        if self.planter.sites().has(address, Owner::LibraryLoader) {
             return self.follow_hip().map(|()| None);
         }
-        let all = self.host().integer_registers(tid)?;
+        let all = self.planter.host().integer_registers(tid)?;
         let (registers, stack) = (all.core.regs, all.stack());
-        if let Some(function) = self.image.hip_calls.functions.get(&address).cloned() {
+        if let Some(function) = self.own.functions.get(&address).cloned() {
             let mut word = [0; 8];
-            self.read(stack, &mut word)?;
+            if self.planter.host().read(stack, &mut word) != word.len() {
+                return Err(HostError::Memory(stack).into());
+            }
             self.note_call(
                 tid,
                 Call {
@@ -177,7 +184,7 @@ impl Process {
             )?;
             return Ok(None);
         }
-        let calls = self.image.hip_calls.calls.entry(tid).or_default();
+        let calls = self.own.calls.entry(tid).or_default();
         calls.retain(|call| call.stack >= stack);
         let call = calls.pop_if(|call| (call.return_address, call.stack) == (address, stack));
         let code = registers[RAX] as u32;
@@ -188,11 +195,11 @@ impl Process {
 
     fn note_call(&mut self, tid: Tid, call: Call) -> Result<(), Error> {
         // What HIP calls for itself is its own affair.
-        if (self.image.hip_calls.library).contains(&call.return_address) {
+        if (self.own.library).contains(&call.return_address) {
             return Ok(());
         }
-        self.plant(Owner::HipReturn, call.return_address)?;
-        let calls = self.image.hip_calls.calls.entry(tid).or_default();
+        self.planter.plant(Owner::HipReturn, call.return_address)?;
+        let calls = self.own.calls.entry(tid).or_default();
         // Those that were left by a jump or an exception, or that this one is the tail of.
         calls.retain(|outer| outer.stack > call.stack);
         calls.push(call);

@@ -1,7 +1,7 @@
 //! Decides, for each thing that a host thread does, whether it is a stop or the thread goes on.
 
 use super::sites::Owner;
-use super::{Action, Process, Reason, Thread};
+use super::{Action, OnHipError, Process, Reason, Thread};
 use crate::host::{HostEvent, Motion, Tid};
 
 impl Process {
@@ -60,6 +60,15 @@ impl Process {
             Some(reason) => self.stops.add(Thread::Host(tid), reason),
             None => self.keep_going(Thread::Host(tid)),
         }
+    }
+
+    fn check_hip_call(&mut self, tid: Tid, address: u64) -> Option<Reason> {
+        let failure = self.hip_calls().check(tid, address)?;
+        if self.options.hip_errors == OnHipError::Stop {
+            return Some(Reason::Caught(failure));
+        }
+        self.notices.add(failure);
+        None
     }
 
     fn on_host_breakpoint(&mut self, tid: Tid, address: u64) -> Option<Reason> {

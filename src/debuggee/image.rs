@@ -24,6 +24,12 @@ pub struct Image {
     pub watches: BTreeMap<Watch, gpu::Watch>,
     /// The lane in focus, for waves where it has been chosen.
     pub focus: HashMap<WaveId, Lane>,
+    pub(super) followers: Followers,
+}
+
+/// The parts that follow a program by traps of their own.
+#[derive(Default)]
+pub(super) struct Followers {
     pub dispatches: Dispatches,
     pub dormant: Dormant,
     pub hip_calls: HipCalls,
@@ -37,6 +43,14 @@ impl Image {
 
     pub fn wave(&self, id: WaveId) -> Option<&Wave> {
         self.gpu.as_ref()?.wave(id).ok()
+    }
+
+    /// The lane whose variables the user sees.
+    pub fn focus_of(&self, wave: &Wave) -> Lane {
+        self.focus
+            .get(&wave.id())
+            .copied()
+            .unwrap_or_else(|| wave.focus())
     }
 
     /// Every wave, oldest first.

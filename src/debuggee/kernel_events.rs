@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use wavestub_kfd::QueueId;
 
+use super::planter::Planting;
 use super::sites::Owner;
 use super::{Condition, Error, Process, Thread, Verdict};
 use crate::gpu::{Dispatch, Lane, Wave, WaveId};
@@ -55,28 +56,29 @@ pub(super) struct Dispatches {
     earlier: HashSet<Key>,
 }
 
-impl Process {
+impl Planting<'_, Dispatches> {
     /// Chooses whether the start and the end of each kernel are told.
-    pub(super) fn follow_kernels(&mut self, on: bool) -> Result<(), Error> {
-        self.gpu_mut()?;
-        self.image.dispatches = Dispatches {
+    pub fn follow(&mut self, on: bool) -> Result<(), Error> {
+        self.planter.gpu().ok_or(Error::NoGpu)?;
+        *self.own = Dispatches {
             running: HashMap::new(),
-            earlier: self.waves().filter_map(key).collect(),
+            earlier: self.planter.waves().filter_map(key).collect(),
         };
         if on {
-            self.object_ids()
+            self.planter
+                .object_ids()
                 .into_iter()
                 .for_each(|id| self.trap_kernels(id));
         } else {
-            self.unplant_all(Owner::KernelEntry);
-            self.unplant_all(Owner::KernelEnd);
+            self.planter.unplant_all(Owner::KernelEntry);
+            self.planter.unplant_all(Owner::KernelEnd);
         }
         Ok(())
     }
 
     /// Plants a trap at the entry and at each end of an object's kernels.
-    pub(super) fn trap_kernels(&mut self, id: ObjectId) {
-        let Some(loaded) = self.image.catalog.get(id) else {
+    pub fn trap_kernels(&mut self, id: ObjectId) {
+        let Some(loaded) = self.planter.catalog.get(id) else {
             return;
         };
         let (mut entries, mut ends) = (Vec::new(), Vec::new());
@@ -85,16 +87,16 @@ impl Process {
             let exits = loaded.object.exits(kernel).into_iter();
             ends.extend(exits.map(|address| loaded.bias.load(address)));
         }
-        self.plant_in_gpu(Owner::KernelEntry, &entries);
-        self.plant_in_gpu(Owner::KernelEnd, &ends);
+        self.planter.plant_in_gpu(Owner::KernelEntry, &entries);
+        self.planter.plant_in_gpu(Owner::KernelEnd, &ends);
     }
 
     /// Counts a wave that has met a breakpoint.
-    pub(super) fn count_wave(&mut self, id: WaveId, address: u64) -> Option<()> {
+    pub fn count_wave(&mut self, id: WaveId, address: u64) -> Option<()> {
         let [is_entry, is_end] =
-            [Owner::KernelEntry, Owner::KernelEnd].map(|it| self.image.sites.has(address, it));
-        let events = &mut self.image.dispatches;
-        let wave = self.image.gpu.as_ref()?.wave(id).ok()?;
+            [Owner::KernelEntry, Owner::KernelEnd].map(|it| self.planter.sites().has(address, it));
+        let events = &mut *self.own;
+        let wave = self.planter.gpu()?.wave(id).ok()?;
         let (key, dispatch) = (key(wave)?, wave.dispatch()?);
         if !(is_entry || is_end) || events.earlier.contains(&key) {
             return None;
@@ -103,7 +105,7 @@ impl Process {
         if is_entry {
             let running = events.running.entry(key).or_insert_with(|| {
                 let kernel = self
-                    .image
+                    .planter
                     .catalog
                     .function_name(address)
                     .unwrap_or_default();
@@ -125,24 +127,27 @@ impl Process {
         if is_end {
             events.running.get_mut(&key)?.live.remove(&id);
         }
-        news.into_iter().for_each(|text| self.notices.add(text));
+        news.into_iter()
+            .for_each(|text| self.planter.notices.add(text));
         self.tell_ended_kernels();
         Some(())
     }
 
     /// Counts out the waves that ended in some other way, such as by a step.
-    pub(super) fn count_out_ended_waves(&mut self) {
-        let Some(gpu) = &self.image.gpu else { return };
-        for running in self.image.dispatches.running.values_mut() {
+    pub fn count_out_ended_waves(&mut self) {
+        let Some(gpu) = self.planter.gpu() else {
+            return;
+        };
+        for running in self.own.running.values_mut() {
             running.live.retain(|&id| gpu.wave(id).is_ok());
         }
         self.tell_ended_kernels();
     }
 
     fn tell_ended_kernels(&mut self) {
-        let running = &mut self.image.dispatches.running;
+        let running = &mut self.own.running;
         let ended = running.extract_if(|_, kernel| kernel.to_come == 0 && kernel.live.is_empty());
-        ended.for_each(|(_, kernel)| self.notices.add(format!("{} ended", kernel.name)));
+        ended.for_each(|(_, kernel)| self.planter.notices.add(format!("{} ended", kernel.name)));
     }
 }
 

@@ -21,6 +21,7 @@ mod kernel_events;
 mod notices;
 mod options;
 mod places;
+mod planter;
 mod process;
 mod reporting;
 mod scheduler;
@@ -339,9 +340,9 @@ impl Debuggee {
         let signal = sent.find_map(|sent| self.children.on_signal(sent));
         if signal.is_some() {
             self.halt();
-            self.processes
-                .values_mut()
-                .for_each(Process::take_back_register_writes);
+            for Process { host, calls, .. } in self.processes.values_mut() {
+                host.control(|tracee| calls.take_back_writes(tracee));
+            }
         }
         self.children.tend_released();
         self.children.pass_signals(|pid, sent| {

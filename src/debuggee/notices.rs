@@ -37,6 +37,14 @@ impl Notices {
         }
     }
 
+    /// For work on the GPU side whose failure can only be told to the user.
+    pub fn unless_failed<T>(&mut self, outcome: crate::gpu::Result<T>) -> Option<T> {
+        // The host side reports an exit, which may come at any moment.
+        outcome
+            .map_err(|error| (!error.is_process_gone()).then(|| self.warn(error.to_string())))
+            .ok()
+    }
+
     fn has(&self, text: &str) -> bool {
         self.waiting.iter().any(|notice| notice.text == text)
     }

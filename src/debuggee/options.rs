@@ -101,8 +101,16 @@ impl Process {
             ),
             self.change(wanted, |it| &mut it.follow_lane, |_, _| Ok(())),
             self.change(wanted, |it| &mut it.step_alone, |_, _| Ok(())),
-            self.change(wanted, |it| &mut it.kernel_events, Self::follow_kernels),
-            self.change(wanted, |it| &mut it.hip_errors, Self::follow_hip_calls),
+            self.change(
+                wanted,
+                |it| &mut it.kernel_events,
+                |process, on| process.dispatches().follow(on),
+            ),
+            self.change(
+                wanted,
+                |it| &mut it.hip_errors,
+                |process, action| process.hip_calls().follow(action),
+            ),
             self.change(wanted, |it| &mut it.hold_new_waves, Self::hold_new_waves),
         ];
         outcomes

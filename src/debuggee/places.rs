@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::sites::Owner;
-use super::{Condition, Error, Process};
+use super::planter::Planting;
+use super::sites::{Owner, Sites};
+use super::{Condition, Error};
 use crate::symbols::{Loaded, ObjectId, SourcePlace};
 
 /// A GPU breakpoint that the daemon keeps by itself, in every code object that has its place.
@@ -26,7 +27,7 @@ pub enum Autostep {
 }
 
 #[derive(Default)]
-pub(super) struct Places {
+pub struct Places {
     breakpoints: BTreeMap<usize, SourceBreakpoint>,
     last_number: usize,
     autosteps: Vec<SourcePlace>,
@@ -37,83 +38,83 @@ impl Places {
         self.breakpoints.contains_key(&number)
     }
 
+    /// Each breakpoint with its number, and how many addresses it is planted at.
+    pub(super) fn list(
+        &self,
+        sites: &Sites,
+    ) -> impl Iterator<Item = (usize, &SourceBreakpoint, usize)> {
+        (self.breakpoints.iter())
+            .map(|(&number, it)| (number, it, sites.of(Owner::Source(number)).count()))
+    }
+
     pub fn condition(&self, number: usize) -> Option<Rc<dyn Condition>> {
         self.breakpoints.get(&number)?.condition.clone()
     }
 }
 
-impl Process {
+impl Planting<'_, Places> {
     /// Adds a source breakpoint, and returns its number.
-    pub fn add_source_breakpoint(&mut self, breakpoint: SourceBreakpoint) -> usize {
-        self.places.last_number += 1;
-        self.places
+    pub fn add_breakpoint(&mut self, breakpoint: SourceBreakpoint) -> usize {
+        self.own.last_number += 1;
+        self.own
             .breakpoints
-            .insert(self.places.last_number, breakpoint);
+            .insert(self.own.last_number, breakpoint);
         self.resolve_everywhere();
-        self.places.last_number
+        self.own.last_number
     }
 
     pub fn add_autostep(&mut self, autostep: Autostep) -> Result<(), Error> {
-        let (gpu, _) = self.gpu_mut()?;
+        self.planter.gpu().ok_or(Error::NoGpu)?;
         match autostep {
-            Autostep::Range(range) => gpu.add_autostep(range.start, range)?,
-            Autostep::From(place) => self.places.autosteps.push(place),
+            Autostep::Range(range) => self.planter.add_autostep(range.start, range)?,
+            Autostep::From(place) => self.own.autosteps.push(place),
         }
         self.resolve_everywhere();
         Ok(())
     }
 
     pub fn clear_autosteps(&mut self) -> Result<(), Error> {
-        self.places.autosteps.clear();
-        Ok(self.gpu_mut()?.0.clear_autosteps()?)
+        self.own.autosteps.clear();
+        self.planter.clear_autosteps()
     }
 
-    pub fn delete_source_breakpoints(&mut self) {
-        while let Some(&number) = self.places.breakpoints.keys().next() {
-            self.delete_source_breakpoint(number);
+    pub fn delete_breakpoints(&mut self) {
+        while let Some(&number) = self.own.breakpoints.keys().next() {
+            self.delete_breakpoint(number);
         }
     }
 
     /// Returns whether there was such a breakpoint.
-    pub fn delete_source_breakpoint(&mut self, number: usize) -> bool {
-        self.unplant_all(Owner::Source(number));
-        self.places.breakpoints.remove(&number).is_some()
-    }
-
-    /// Each source breakpoint with its number, and how many addresses it is planted at.
-    pub fn source_breakpoints(&self) -> impl Iterator<Item = (usize, &SourceBreakpoint, usize)> {
-        (self.places.breakpoints.iter()).map(|(&number, breakpoint)| {
-            (
-                number,
-                breakpoint,
-                self.image.sites.of(Owner::Source(number)).count(),
-            )
-        })
+    pub fn delete_breakpoint(&mut self, number: usize) -> bool {
+        self.planter.unplant_all(Owner::Source(number));
+        self.own.breakpoints.remove(&number).is_some()
     }
 
     fn resolve_everywhere(&mut self) {
-        for id in self.object_ids() {
-            self.resolve_places(id);
+        for id in self.planter.object_ids() {
+            self.resolve(id);
         }
     }
 
     /// Plants the source breakpoints and autosteps that lie in one code object.
-    pub(super) fn resolve_places(&mut self, id: ObjectId) {
-        let Some(loaded) = self.image.catalog.get(id) else {
+    pub fn resolve(&mut self, id: ObjectId) {
+        let Some(loaded) = self.planter.catalog.get(id) else {
             return;
         };
-        let found: Vec<_> = (self.places.breakpoints.iter())
+        let found: Vec<_> = (self.own.breakpoints.iter())
             .map(|(number, breakpoint)| (*number, breakpoint.place.addresses(loaded)))
             .collect();
-        let autosteps = self.places.autosteps.iter();
+        let autosteps = self.own.autosteps.iter();
         let starts: Vec<_> = autosteps
             .flat_map(|place| autostep_starts(place, loaded))
             .collect();
         for start in starts {
-            self.with_gpu(|gpu| gpu.add_autostep(start, 0..u64::MAX));
+            if let Err(error) = self.planter.add_autostep(start, 0..u64::MAX) {
+                self.planter.notices.warn(error.to_string());
+            }
         }
         for (number, addresses) in found {
-            self.plant_in_gpu(Owner::Source(number), &addresses);
+            self.planter.plant_in_gpu(Owner::Source(number), &addresses);
         }
     }
 }

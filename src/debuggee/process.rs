@@ -7,17 +7,24 @@ use wavestub_arch::{Target, instruction};
 
 use super::calls::Calls;
 use super::children::Received;
-use super::image::Image;
+use super::describe::Describer;
+use super::dormant::Dormant;
+use super::hip_errors::HipCalls;
+use super::image::{Followers, Image};
+use super::kernel_events::Dispatches;
 use super::notices::Notices;
 use super::places::Places;
+use super::planter::{Planter, Planting};
 use super::scheduler::Scheduler;
 use super::sites::Owner;
 use super::stops::Stops;
 use super::{Error, Options, Reason, Settings, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
-use crate::host::{Dump, Fork, HostError, HostState, Pid, Tid, Tracee};
+use crate::host::{
+    Avx512Register, Dump, Fork, HostError, HostRegisters, HostState, Pid, Tid, Tracee,
+};
 use crate::linux::undo::{self, Change};
-use crate::symbols::{Catalog, ObjectId};
+use crate::symbols::Catalog;
 
 pub(super) enum Host {
     Live(Tracee),
@@ -25,10 +32,17 @@ pub(super) enum Host {
 }
 
 impl Host {
-    fn state(&self) -> &dyn HostState {
+    pub fn state(&self) -> &dyn HostState {
         match self {
             Self::Live(tracee) => tracee,
             Self::Dumped(dump) => dump,
+        }
+    }
+
+    pub fn tracee(&mut self) -> Result<&mut Tracee, Error> {
+        match self {
+            Self::Live(tracee) => Ok(tracee),
+            Self::Dumped(_) => Err(Error::Dumped),
         }
     }
 
@@ -142,11 +156,11 @@ impl Process {
     /// The client has gone: nothing that it asked for may trouble the program or the next client.
     pub(super) fn forget_client(&mut self, flags: Options) {
         self.unwind_calls();
-        self.unplant_all(Owner::Client);
+        self.planter().unplant_all(Owner::Client);
         self.image.conditions.clear();
-        self.delete_source_breakpoints();
-        self.wake_all();
-        if let Err(error @ Error::Gpu(_)) = self.clear_autosteps() {
+        self.places().delete_breakpoints();
+        self.dormant_mut().wake_all();
+        if let Err(error @ Error::Gpu(_)) = self.places().clear_autosteps() {
             log::info!("cannot clear the autosteps: {error}");
         }
         while let Some(&watch) = self.image.watches.keys().next() {
@@ -184,10 +198,62 @@ impl Process {
         &mut self,
         act: impl FnOnce(&mut Gpu) -> crate::gpu::Result<T>,
     ) -> Option<T> {
-        // The host side reports an exit, which may come at any moment.
-        act(self.image.gpu.as_mut()?)
-            .map_err(|error| (!error.is_process_gone()).then(|| self.warn(error.to_string())))
-            .ok()
+        self.notices.unless_failed(act(self.image.gpu.as_mut()?))
+    }
+
+    /// Lends one of the parts that work by traps the means to plant them.
+    fn planting<Part>(
+        &mut self,
+        pick: for<'a> fn(&'a mut Places, &'a mut Followers) -> &'a mut Part,
+    ) -> Planting<'_, Part> {
+        let Image {
+            gpu,
+            sites,
+            catalog,
+            followers,
+            ..
+        } = &mut self.image;
+        Planting {
+            own: pick(&mut self.places, followers),
+            planter: Planter::new(
+                &mut self.host,
+                gpu.as_mut(),
+                sites,
+                catalog,
+                &mut self.notices,
+            ),
+        }
+    }
+
+    pub(super) fn planter(&mut self) -> Planter<'_> {
+        self.places().planter
+    }
+
+    /// The breakpoints and autosteps that are kept by their place in the source.
+    pub fn places(&mut self) -> Planting<'_, Places> {
+        self.planting(|places, _| places)
+    }
+
+    pub(super) fn dispatches(&mut self) -> Planting<'_, Dispatches> {
+        self.planting(|_, it| &mut it.dispatches)
+    }
+
+    pub(super) fn hip_calls(&mut self) -> Planting<'_, HipCalls> {
+        self.planting(|_, it| &mut it.hip_calls)
+    }
+
+    pub(super) fn dormant_mut(&mut self) -> Planting<'_, Dormant> {
+        self.planting(|_, it| &mut it.dormant)
+    }
+
+    /// The code objects that a client has yet to hear of, whole or in part.
+    pub fn dormant(&self) -> &Dormant {
+        &self.image.followers.dormant
+    }
+
+    /// Its waves and their events, in words.
+    pub fn describe(&self) -> Describer<'_> {
+        Describer(&self.image)
     }
 
     /// Tells both the client's user and whoever watches the daemon.
@@ -237,10 +303,7 @@ impl Process {
     /// The host side, to change it.
     pub fn tracee(&mut self) -> Result<&mut Tracee, Error> {
         self.epoch += 1;
-        match &mut self.host {
-            Host::Live(tracee) => Ok(tracee),
-            Host::Dumped(_) => Err(Error::Dumped),
-        }
+        self.host.tracee()
     }
 
     pub fn is_dumped(&self) -> bool {
@@ -290,11 +353,7 @@ impl Process {
 
     /// The lane whose variables the user sees.
     pub fn focus(&self, wave: &Wave) -> Lane {
-        self.image
-            .focus
-            .get(&wave.id())
-            .copied()
-            .unwrap_or_else(|| wave.focus())
+        self.image.focus_of(wave)
     }
 
     /// A wave's focus lane, or lane 0 for any other thread.
@@ -331,6 +390,43 @@ impl Process {
         Ok(self.tracee()?.write(address, bytes)?)
     }
 
+    /// Writes a host thread's registers. A client that moves the pc, as it does to unwind a call
+    /// that has crashed, has dealt with the thread's fault.
+    pub fn set_registers(&mut self, tid: Tid, registers: &HostRegisters) -> Result<(), Error> {
+        self.epoch += 1;
+        if self
+            .calls
+            .set_registers(self.host.tracee()?, tid, registers)?
+        {
+            self.stops.settle_fault(Thread::Host(tid));
+        }
+        Ok(())
+    }
+
+    pub fn set_avx512(
+        &mut self,
+        tid: Tid,
+        register: Avx512Register,
+        value: &[u8],
+    ) -> Result<(), Error> {
+        self.tracee()?.set_avx512(tid, register, value)?;
+        self.calls.note_avx512(tid, register, value);
+        Ok(())
+    }
+
+    /// Ends the host calls that the client has left open, and drops the faults that they met.
+    fn unwind_calls(&mut self) {
+        self.epoch += 1;
+        for tid in self.host.control(|tracee| self.calls.unwind(tracee)) {
+            let thread = Thread::Host(tid);
+            self.stops.settle_fault(thread);
+            let pending = self.stops.get(thread).map(|it| &it.reason);
+            if matches!(pending, Some(Reason::Signal(it)) if it.is_fault()) {
+                self.stops.remove(thread);
+            }
+        }
+    }
+
     /// Whether the address lies in a loaded code object.
     pub fn is_gpu_code(&self, address: u64) -> bool {
         self.image.is_gpu_code(address)
@@ -342,11 +438,6 @@ impl Process {
         let length = self.read(pc, &mut code).unwrap_or(0);
         code.truncate(length);
         code
-    }
-
-    /// The code objects that have symbols.
-    pub(super) fn object_ids(&self) -> Vec<ObjectId> {
-        self.image.catalog.iter().map(|(id, _)| id).collect()
     }
 
     /// For when no client is going to say what becomes of the signals that it was told of.

@@ -189,6 +189,21 @@ impl Process {
             })
     }
 
+    /// Writes the GPU exception that the process is stopped at, if any, to the daemon's log, since
+    /// gdb shows no text with the stop that it finds on connecting.
+    pub fn log_exception(&self) {
+        if let Stop {
+            id,
+            reason: Reason::GpuException(signal, cause),
+        } = self.current_stop()
+        {
+            log::warn!(
+                "stopped by {signal}: {}",
+                self.describe().explain(id.thread, &cause)
+            );
+        }
+    }
+
     /// The stop for an interrupt: on the thread that the user last looked at, if that was running.
     pub(super) fn interruption(&self) -> Option<Stop> {
         let named = self.scheduler.named().map(|(thread, _)| thread);

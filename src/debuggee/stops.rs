@@ -105,6 +105,13 @@ impl Stops {
         (self.pending, self.exception) = (BTreeMap::new(), stop);
     }
 
+    /// Drops a reported signal that a thread's own mistake raised, so that it is never delivered.
+    pub fn settle_fault(&mut self, thread: Thread) {
+        if matches!(self.reported(thread), Some(Reported::Signal(it)) if it.is_fault()) {
+            self.settle(thread);
+        }
+    }
+
     /// Forgets what a thread was reported at, since it goes on or that has been dealt with.
     pub fn settle(&mut self, thread: Thread) -> Option<Reported> {
         self.exception.take_if(|stop| stop.id.thread == thread);

@@ -58,7 +58,7 @@ impl Process {
                 if self.wakes_object(id, pc) {
                     return None;
                 }
-                self.count_wave(id, pc);
+                self.dispatches().count_wave(id, pc);
                 return self
                     .judge_hit(id, pc)
                     .inspect(|_| self.scheduler.leads.on_hit(id, pc));

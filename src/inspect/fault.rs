@@ -51,6 +51,7 @@ impl Inspector<'_> {
         let address = stop.bad_access().and_then(|access| access.operands);
         let hint = self
             .process
+            .describe()
             .cause_line(wave)
             .map(|line| format!(", probably at {line}"));
         let cause = format!("{stop}{}", hint.unwrap_or_default());

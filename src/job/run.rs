@@ -81,7 +81,9 @@ impl Run {
         // A node whose GPU cannot be debugged has said so, and still runs the job.
         if process.gpu().is_ok() {
             for place in &self.autostep {
-                process.add_autostep(Autostep::From(place.clone()))?;
+                process
+                    .places()
+                    .add_autostep(Autostep::From(place.clone()))?;
             }
         }
         Ok(())

@@ -148,9 +148,9 @@ fn fault(mut session: Session, trial: Trial) -> Outcome<Verdict> {
     let has_mode = |agent: &Agent| agent.device.capability.contains(Capability::PRECISE_MEMORY);
     let by_stepping = !process.gpu()?.agents().iter().all(has_mode);
     match trial {
-        Trial::PreciseFault if by_stepping => {
-            process.add_autostep(Autostep::From("stray".parse()?))?
-        }
+        Trial::PreciseFault if by_stepping => process
+            .places()
+            .add_autostep(Autostep::From("stray".parse()?))?,
         Trial::PreciseFault => drop(process.set_options(Options {
             precise_memory: true,
             ..process.options()

@@ -184,13 +184,14 @@ impl Announcer {
             return Some((*key, None));
         }
         let mut parts = process
+            .dormant()
             .parts()
             .map(|(id, number)| (id, Key::Part(id, number)));
         if let Some((id, key)) = parts.find(|(_, key)| !known.contains_key(key)) {
             return Some((key, Some(catalog.get(id)?.clone())));
         }
         if let Some((id, loaded)) = catalog.iter().find(|(id, loaded)| {
-            let is_whole = !loaded.object.is_large() && !process.is_dormant(*id);
+            let is_whole = !loaded.object.is_large() && !process.dormant().has(*id);
             is_whole && !known.contains_key(&Key::Real(*id))
         }) {
             let replaced = self.placeholders.pair(id, loaded).into_iter();
@@ -214,7 +215,7 @@ impl Announcer {
     ) -> Option<(Change, u64)> {
         self.known.insert(key, None);
         let part = match key {
-            Key::Part(id, number) => Some(process.part(id, number)?),
+            Key::Part(id, number) => Some(process.dormant().part(id, number)?),
             Key::Real(_) | Key::Placeholder(_) => None,
         };
         let image = Image::build(loaded, part, self.client);

@@ -178,7 +178,7 @@ impl View<'_> {
         match id.thread {
             Thread::Host(tid) => process.host().thread_name(tid).unwrap_or_default(),
             Thread::Wave(id) => match process.wave(id) {
-                Ok(wave) => process.wave_name(wave),
+                Ok(wave) => process.describe().wave_name(wave),
                 Err(_) => format!("wave {} finished", id.0),
             },
         }

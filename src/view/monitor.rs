@@ -140,7 +140,12 @@ impl View<'_> {
         let id = std::mem::take(&mut self.focus)
             .visit
             .filter(|id| self.is_alive(*id))?;
-        let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
+        let place = self
+            .debuggee
+            .process(id.pid)
+            .ok()?
+            .describe()
+            .whereabouts(id.thread);
         Some(Report {
             text: Some(format!("focus{place}")),
             ..Report::new(id, Cause::Pause)

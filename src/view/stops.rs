@@ -239,7 +239,12 @@ impl View<'_> {
             Reason::Stepped => report(Cause::Step),
             Reason::Breakpoint(_) => report(Cause::Breakpoint),
             Reason::SourceBreakpoint(number) => {
-                let place = self.debuggee.process(id.pid).ok()?.whereabouts(id.thread);
+                let place = self
+                    .debuggee
+                    .process(id.pid)
+                    .ok()?
+                    .describe()
+                    .whereabouts(id.thread);
                 report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
             }
             Reason::Caught(text) => report(Cause::Pause).saying(text),
@@ -248,6 +253,7 @@ impl View<'_> {
                     .debuggee
                     .process(id.pid)
                     .ok()?
+                    .describe()
                     .explain(id.thread, "watchpoint hit");
                 Report {
                     text: id.thread.wave().map(|_| text),
@@ -259,6 +265,7 @@ impl View<'_> {
                 self.debuggee
                     .process(id.pid)
                     .ok()?
+                    .describe()
                     .explain(id.thread, &cause),
             ),
             Reason::Interrupted => report(Cause::Signal(Signal::INT)),

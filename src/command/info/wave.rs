@@ -27,7 +27,10 @@ pub struct Lanes {
 
 impl Context<'_> {
     fn heading(&self, wave: &Wave) -> String {
-        let (name, item) = (self.process.wave_name(wave), self.process.focus_name(wave));
+        let (name, item) = (
+            self.process.describe().wave_name(wave),
+            self.process.describe().focus_name(wave),
+        );
         format!("{name}: focus on {item}\n")
     }
 
