@@ -94,6 +94,9 @@ fn two_gpus() -> Node {
     Node::with(&[gpu(), gpu()].join(","))
 }
 
+/// On gfx942 RCCL insists on the second, unless it can read the firmware's version from sysfs.
+const FOR_RCCL: [(&str, &str); 2] = [("NCCL_P2P_DISABLE", "1"), ("HSA_NO_SCRATCH_RECLAIM", "1")];
+
 fn all_reduce() -> Sample {
     sample("all_reduce.hip", &["-lrccl"])
 }
@@ -190,7 +193,8 @@ scenarios! {
 
     fn rccl_shows_lines_and_variables(client) {
         let launch = Launch::new(all_reduce().build()).on(two_gpus());
-        let mut session = debug(client, launch.env("NCCL_P2P_DISABLE", "1"));
+        let launch = FOR_RCCL.into_iter().fold(launch, |launch, (name, value)| launch.env(name, value));
+        let mut session = debug(client, launch);
         session.run_to("runRing");
         let frames = session.backtrace();
         // lldb may stop in a function that is inlined at the start.
@@ -225,7 +229,7 @@ fn a_snapshot_shows_where_a_hung_all_reduce_waits() {
         grep -q -m 1 'launched on 1' <&"${COPROC[0]}"
         until "$0" snapshot --json "$COPROC_PID" | grep -E 'readLL|waitPeer'; do :; done"#;
     let mut command = two_gpus().command("bash");
-    command.envs([("NCCL_P2P_DISABLE", "1"), ("HSA_ENABLE_DEBUG", "1")]);
+    command.envs(FOR_RCCL).env("HSA_ENABLE_DEBUG", "1");
     let command = command.args(["-c", script]).arg(binary("wavestub"));
     let report = run(command.arg(all_reduce().build())).success();
     let report: Value = serde_json::from_str(&report).unwrap();

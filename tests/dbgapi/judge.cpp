@@ -283,9 +283,9 @@ int main(int, char **argv) {
     }
     if (waitpid(pid, &status, WNOHANG) != pid) continue;
     if (!WIFSTOPPED(status)) {
-      // Left to the static destructors, waves that outlived the process crash version 0.77.
-      CHECK(finalize());
-      return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+      // Waves that outlived the process can crash version 0.77, in finalize and in its destructors.
+      fflush(stdout);
+      _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     }
     if (WSTOPSIG(status) == SIGTRAP) pass_loader_breakpoint();
     ptrace(PTRACE_CONT, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
