@@ -391,3 +391,15 @@ fn a_plain_cargo_test_installs_nothing_and_names_the_script_that_does() {
     assert_matches(&refusal.stderr, "is missing: run `.*scripts/setup`");
     assert_eq!(refusal.status, 1);
 }
+
+#[test]
+fn doctor_tells_root_in_a_container_that_it_may_not_trace() {
+    let script = r#"mount -t tmpfs none /proc/sys/kernel && cd /proc/sys/kernel && mkdir yama &&
+        echo 2 >yama/ptrace_scope && setpriv --bounding-set "$1" "$0" doctor"#;
+    for (capability, verdict) in [("+sys_ptrace", "are allowed"), ("-sys_ptrace", "--cap-add")] {
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "--map-root-user", "sh", "-c", script]);
+        let said = run(command.arg(binary("wavestub")).arg(capability)).stdout;
+        assert_matches(&said, &format!("ptrace policy.*{verdict}"));
+    }
+}

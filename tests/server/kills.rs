@@ -302,6 +302,28 @@ fn a_runtime_that_waits_for_the_tracer_is_answered_after_its_death() {
 }
 
 #[test]
+fn a_snapshot_writes_to_no_code() {
+    if enclosing_gpus().is_none() {
+        return Node::default().rerun_test();
+    }
+    let job = Rounds::start(&[], "busy");
+    assert!(answers(&job));
+    let pid = job.pid.to_string();
+    // A write gives the process its own copy of the page, for good.
+    let copied = || {
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
+        let sizes = wavestub_harness::captures(&maps, r"(?s) r-xp .*?\nAnonymous: +(\d+)");
+        sizes.into_iter().filter(|size| *size != "0").count()
+    };
+    let before = copied();
+    wavestub_harness::run(&wavestub(&["snapshot", &pid])).success();
+    assert_eq!(copied(), before);
+    // A session does plant a trap, in the runtime's loader.
+    let _daemon = Daemon::start(&wavestub(&["--attach", ":0", &pid]));
+    assert!(copied() > before);
+}
+
+#[test]
 fn a_program_launched_for_a_debugger_ends_with_either_process() {
     for victim in [Victim::Guardian, Victim::Tracer] {
         let mut daemon = on_host(&["threads"]).start().process;
