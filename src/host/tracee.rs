@@ -22,6 +22,8 @@ pub(super) const STOP_LIMIT: Duration = Duration::from_secs(10);
 /// The same for one in an uninterruptible sleep, which may never end. It can be left there: it will
 /// stop before it runs any more of the program.
 const SLEEP_LIMIT: Duration = Duration::from_millis(250);
+/// How long nothing else is done while a thread runs one instruction.
+const STEP_LIMIT: Duration = Duration::from_millis(2);
 
 /// How a thread is to move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,9 +191,27 @@ impl Tracee {
         self.reap();
         // The caller sees events before anything more is set running.
         if self.events.is_empty() {
-            self.drive();
+            let stepped = self.drive();
+            self.await_steps(&stepped);
         }
         std::mem::take(&mut self.events)
+    }
+
+    /// Collects steps' traps before any other work. One that we leave uncollected by our death
+    /// kills the job.
+    fn await_steps(&mut self, stepped: &[Tid]) {
+        let (deadline, mut has_waited) = (Instant::now() + STEP_LIMIT, false);
+        while (stepped.iter()).any(|tid| self.threads.get(tid).is_some_and(|it| it.running))
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            ptrace::await_child(left);
+            self.reap();
+            has_waited = true;
+        }
+        // The wait has taken the signal that was to wake our caller for its next poll.
+        if has_waited && self.events.is_empty() {
+            ptrace::signal_thread(Tid(nix::unistd::gettid().as_raw()), Signal(libc::SIGCHLD));
+        }
     }
 
     /// Stops every thread and forgets the intents. The next [`Self::poll`] gives what happened.
@@ -237,7 +257,9 @@ impl Tracee {
         }
     }
 
-    fn drive(&mut self) {
+    /// Restarts the threads that are to move. Returns those that run a single instruction.
+    fn drive(&mut self) -> Vec<Tid> {
+        let mut stepped = Vec::new();
         if self.exclusive.is_none() {
             self.begin_exclusive();
         }
@@ -290,7 +312,9 @@ impl Tracee {
             ptrace::unless_killed(ptrace::restart(tid, how, thread.take_signal(tid)));
             thread.running = true;
             thread.record_traps(self.pid, tid, may_trap);
+            stepped.extend(matches!(how, Restart::Step).then_some(tid));
         }
+        stepped
     }
 
     fn begin_exclusive(&mut self) {
