@@ -60,7 +60,9 @@ impl Catalog {
         bias: Bias,
     ) -> Result<&Loaded, ObjectError> {
         let is_same = |it: &&Rc<CodeObject>| std::ptr::eq(&it.bytes()[..], &bytes[..]);
-        let object = match self.by_id.values().map(|it| &it.object).find(is_same) {
+        let may_be_shared = bytes.len() >= crate::gpu::CodeObject::SHARED_BYTES;
+        let mut known = self.by_id.values().map(|it| &it.object);
+        let object = match may_be_shared.then(|| known.find(is_same)).flatten() {
             Some(object) => Rc::clone(object),
             None => Rc::new(CodeObject::parse(name, bytes)?),
         };

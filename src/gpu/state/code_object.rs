@@ -23,8 +23,6 @@ const CONSISTENT: u32 = 0;
 const ADDING: u32 = 1;
 const MAX_OBJECTS: usize = 1 << 20;
 const MAX_URI_BYTES: usize = 16 << 10;
-/// A smaller image is not worth comparing with the others.
-const SHARED_BYTES: usize = 4 << 20;
 /// So much of each segment is compared with what is loaded. Device memory is slow to read.
 const COMPARED_BYTES: usize = 256 << 10;
 /// Enough of an image to hold its program headers.
@@ -75,6 +73,9 @@ pub struct CodeObject {
 }
 
 impl CodeObject {
+    /// Objects share equal images from this size on. A smaller one is not worth the search.
+    pub const SHARED_BYTES: usize = 4 << 20;
+
     /// Describes the object whose image starts with `header`.
     fn new(uri: String, bias: u64, header: &[u8]) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -169,8 +170,10 @@ impl GpuState {
         let image = self.with_origin(&object.uri, |origin| {
             // Each GPU loads its own copy of an image, which can have hundreds of megabytes.
             let mut known = self.code_objects().filter_map(|other| other.image.get());
-            match known
-                .find(|known| known.len() >= SHARED_BYTES && origin.holds(&self.memory, known))
+            let is_worth_it = origin.size >= Some(CodeObject::SHARED_BYTES as u64);
+            match is_worth_it
+                .then(|| known.find(|it| origin.holds(&self.memory, it)))
+                .flatten()
             {
                 Some(known) => Ok(known.clone()),
                 None => self.read_loaded(object, origin).map(Bytes::from),
