@@ -237,7 +237,7 @@ impl Soak {
     }
 }
 
-/// Requires that no more than `losses` in 1,000 moments harm the job, or half as many in 25.
+/// Requires that no more than `losses` in 1,000 moments harm the job, in a release build.
 fn soak(victim: Victim, losses: usize) {
     if enclosing_gpus().is_none() {
         return Node::with(&format!("{}:cus=2", gpu())).rerun_test();
@@ -265,8 +265,12 @@ fn soak(victim: Victim, losses: usize) {
         "{victim:?} killed: {} of {moments} right",
         moments - failures
     );
-    // Beside other tests, the processes wait for a core, which makes the window much wider.
-    let allowed = if long() { losses } else { losses / 2 };
+    // An unoptimised daemon has a wider window, and so has one that waits for a core.
+    let allowed = match (long(), cfg!(debug_assertions)) {
+        (true, false) => losses,
+        (true, true) => 4 * losses,
+        (false, _) => losses / 2,
+    };
     assert!(failures <= allowed);
 }
 
