@@ -6,8 +6,8 @@ import sys
 # CuPy links with a profiler that it does not call here, and that is an empty library.
 sys.setdlopenflags(os.RTLD_LAZY)
 
-import cupy  # noqa: E402
-import numpy  # noqa: E402
+import cupy
+import numpy
 
 gather = cupy.ElementwiseKernel(
     "raw int32 values, int64 stride",

@@ -17,8 +17,8 @@ sys.modules["torch"] = SimpleNamespace(
     ),
 )
 
-import triton  # noqa: E402
-import triton.language as tl  # noqa: E402
+import triton
+import triton.language as tl
 
 hip = ctypes.CDLL("libamdhip64.so.7")
 
