@@ -14,8 +14,8 @@ def inside_rccl() -> Iterator[Row]:
     """A whole session on two GPUs: to a breakpoint in an all-reduce, a backtrace and variables."""
     for client, target in ("gdb", "gfx90a"), ("lldb", "gfx90a"), ("gdb", "gfx942"):
         program = build(HIPCC, SOURCE, "--libraries", f"--offload-arch={target}", "-g", "-lrccl")
-        variables = ["NCCL_P2P_DISABLE=1", "HSA_NO_SCRATCH_RECLAIM=1"]
-        node = ["env", *variables, *wavesim(f"{target},{target}")]
+        environment = ["NCCL_P2P_DISABLE=1", "HSA_NO_SCRATCH_RECLAIM=1"]
+        node = ["env", *environment, *wavesim(f"{target},{target}")]
         with debug(client, node, program) as session:
             if session.is_gdb:
                 session.command("set breakpoint pending on")
