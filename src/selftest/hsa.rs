@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -42,7 +43,8 @@ pub struct Launch {
     done: Handle,
 }
 
-pub struct Runtime(Library);
+/// The runtime's library. It is never unloaded, since its threads run on until the process ends.
+pub struct Runtime(ManuallyDrop<Library>);
 
 fn address_of<T: ?Sized>(value: *const T) -> u64 {
     value.cast::<u8>().expose_provenance() as u64
@@ -65,7 +67,7 @@ fn open_library() -> Outcome<Library> {
 
 impl Runtime {
     pub fn start() -> Outcome<Self> {
-        let runtime = Self(open_library()?);
+        let runtime = Self(ManuallyDrop::new(open_library()?));
         // SAFETY: it takes no arguments.
         unsafe { runtime.call("hsa_init", &[]) }?;
         Ok(runtime)
