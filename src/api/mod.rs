@@ -261,7 +261,7 @@ impl Debugger {
 
     /// Writes a core file with the host threads, the waves and their code.
     pub fn write_core(&mut self, path: &Path) -> Result<()> {
-        self.process_mut()?.write_core(path).map_err(error)
+        crate::inspect::Tracking::write_core(self.process_mut()?, path).map_err(error)
     }
 
     /// Ends the process, and waits for that.

@@ -87,7 +87,7 @@ impl Debugger {
         let stacks = Inspector::new(process).host_stacks(vec![tid]);
         Ok(stacks
             .iter()
-            .flat_map(|(_, calls)| Frame::all_of(&calls))
+            .flat_map(|stack| Frame::all_of(&stack.calls()))
             .collect())
     }
 

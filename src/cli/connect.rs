@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::job::Reach;
 use super::{Outcome, ranks};
+use crate::cluster::allocation::JobName;
 use crate::cluster::connect;
-use crate::cluster::slurm::JobName;
 use crate::link::Comm;
 
 /// Reach one rank of a running Slurm job: in gdb, `target remote | wavestub connect …`
@@ -17,6 +17,9 @@ pub struct Connect {
     /// The rank
     #[arg(long)]
     rank: u32,
+    /// Which of its processes, if several use GPUs [default: the oldest]
+    #[arg(long)]
+    pid: Option<i32>,
     #[command(flatten)]
     reach: Reach,
     /// Wait for the client here, for lldb, which has no pipes [default: standard streams]
@@ -30,6 +33,6 @@ impl Connect {
             Some(Comm::Stdio) | None => None,
             Some(comm) => Some(comm.listen(&[])?),
         };
-        connect::serve(listener, || self.reach.find(&self.job), self.rank)
+        connect::serve(listener, || self.reach.find(&self.job), self.rank, self.pid)
     }
 }

@@ -10,7 +10,7 @@ use super::ranks::{self, Ranks};
 use super::{Outcome, Precision};
 use crate::PLAIN;
 use crate::debuggee::{Debuggee, Settings};
-use crate::host::{Launch, Pid};
+use crate::host::{Launch, Pid, tracking};
 use crate::job;
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
 use crate::protocol::{Defaults, Disabled};
@@ -41,6 +41,12 @@ pub struct Server {
     /// Under srun or mpirun, debug only these ranks, as in 0,4-7; the rest just run
     #[arg(long, value_name = "LIST", conflicts_with_all = ["attach", "multi", "core"])]
     ranks: Option<Ranks>,
+    /// Record the program's allocations and launches, for `monitor whose` and its kin
+    #[arg(long, conflicts_with_all = ["attach", "core"])]
+    track: bool,
+    /// Like --track, and lay allocations out so that small overruns and uses after free fault
+    #[arg(long, conflicts_with_all = ["attach", "core"])]
+    guard: bool,
     /// Start programs through this command, which ends with `--` and must exec them
     #[arg(long, value_name = "WORD", num_args = 1.., value_terminator = "--")]
     #[arg(allow_hyphen_values = true)]
@@ -91,6 +97,9 @@ impl Server {
             wrapper: self.wrapper,
             ..Launch::default()
         };
+        if self.track || self.guard {
+            launch.tracking = tracking::environment(self.guard)?;
+        }
         if !self.core.is_empty() {
             debuggee.open_cores(&self.core, self.command.first().map(Path::new))?;
         } else if self.attach {

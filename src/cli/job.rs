@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 
 use super::Outcome;
+use crate::cluster::allocation::JobName;
 use crate::cluster::node;
-use crate::cluster::slurm::{Job, JobName};
+use crate::cluster::slurm::Job;
 use crate::host::Pid;
 
 /// How to reach a job's nodes.
@@ -45,7 +46,9 @@ pub enum Node {
 
 #[derive(Args)]
 pub struct Steps {
-    job: u32,
+    /// The numbers of the job's parts
+    #[arg(required = true, num_args = 1, value_delimiter = ',', action = clap::ArgAction::Set)]
+    job: Vec<u32>,
     step: Option<u32>,
 }
 
@@ -53,8 +56,8 @@ impl Node {
     pub fn execute(self) -> Outcome {
         match &self {
             Self::Link { pid } => node::link(Pid(*pid))?,
-            Self::List(Steps { job, step }) => drop(node::list(*job, *step)?),
-            Self::Snapshot(Steps { job, step }) => node::snapshot(node::list(*job, *step)?),
+            Self::List(Steps { job, step }) => drop(node::list(job, *step)?),
+            Self::Snapshot(Steps { job, step }) => node::snapshot(node::list(job, *step)?),
         }
         Ok(ExitCode::SUCCESS)
     }

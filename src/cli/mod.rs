@@ -18,6 +18,7 @@ use log::LevelFilter;
 
 use crate::PLAIN;
 use crate::debuggee::Options;
+use crate::report::Style;
 
 type Outcome = Result<ExitCode, Box<dyn Error>>;
 
@@ -81,6 +82,26 @@ impl Precision {
             precise_alu: self.precise_alu,
             lds_range: self.lds_range,
             ..Options::default()
+        }
+    }
+}
+
+/// The form of a report.
+#[derive(Args)]
+struct Form {
+    /// Write each report as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Show every process, thread and frame, the runtime's own too
+    #[arg(long)]
+    verbose: bool,
+}
+
+impl Form {
+    fn style(&self) -> Style {
+        Style {
+            json: self.json,
+            verbose: self.verbose,
         }
     }
 }

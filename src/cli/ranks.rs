@@ -12,23 +12,20 @@ use crate::host::{Placement, PlacementError};
 use crate::job;
 use crate::link::Comm;
 
-/// Reads a COMM whose name takes the rank or the host, and whose port may be a sum: `:5000+%r`.
+/// Reads a COMM that takes this process's rank or host.
 pub fn comm(text: &str) -> Result<Comm, Box<dyn Error + Send + Sync>> {
-    let text = Placement::own().expand(text)?;
-    let summed = || {
-        let (host, port) = text
-            .rsplit_once(':')
-            .filter(|_| !text.starts_with("unix:"))?;
-        let (base, offset) = port.split_once('+')?;
-        let [base, offset] = [base, offset].map(|term| term.parse::<u32>().map(u64::from).ok());
-        Some(format!("{host}:{}", base? + offset?))
-    };
-    Ok(summed().as_ref().unwrap_or(&text).parse()?)
+    Comm::placed(text, &Placement::own())
+}
+
+/// Checks a COMM now, though it takes the rank of the process that faults.
+pub fn later_comm(text: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
+    Comm::placed(text, &Placement::own().or_own()).map(|_| text.into())
 }
 
 /// Checks a file's name now, though it is expanded only at a fault.
 pub fn file_name() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| Placement::own().expand_path(&path).map(|_| path))
+    PathBufValueParser::new()
+        .try_map(|path| Placement::own().or_own().expand_path(&path).map(|_| path))
 }
 
 /// A list such as `0,4-7`.

@@ -2,11 +2,15 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
-use super::{Outcome, Precision, ranks};
-use crate::job;
+use super::{Form, Outcome, Precision, ranks};
+use crate::command::Trap;
+use crate::debuggee::Options;
+use crate::host::Placement;
+use crate::job::{self, Children, Reporter};
 use crate::link::{Allowed, Comm};
 use crate::symbols::SourcePlace;
 
@@ -18,9 +22,26 @@ pub struct Run {
     /// Step waves from a kernel's entry or from FILE:LINE: slow, but exact on any GPU
     #[arg(long, value_name = "PLACE")]
     autostep: Vec<SourcePlace>,
-    /// Write the report as one line of JSON
+    /// Treat these arithmetic exceptions of waves as faults
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    arithmetic_traps: Vec<Trap>,
+    /// Lay allocations out so that small overruns and uses after free fault
+    #[arg(long, conflicts_with = "no_tracking")]
+    guard: bool,
+    /// Do not record allocations and launches
     #[arg(long)]
-    json: bool,
+    no_tracking: bool,
+    /// Report when a GPU has work and completes none for so long; the job goes on
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    hang_after: Option<Duration>,
+    /// Watch only the program itself, and not the processes that it starts
+    #[arg(long)]
+    no_children: bool,
+    /// Stay until the last of the program's processes has ended
+    #[arg(long, conflicts_with = "no_children")]
+    await_children: bool,
+    #[command(flatten)]
+    form: Form,
     /// Write the report to this file, and not to standard error
     #[arg(long, value_name = "FILE", value_parser = ranks::file_name())]
     output: Option<PathBuf>,
@@ -28,8 +49,8 @@ pub struct Run {
     #[arg(long, value_name = "FILE", value_parser = ranks::file_name())]
     core: Option<PathBuf>,
     /// On a fault, hold the job and wait for a debugger here
-    #[arg(long, value_name = "COMM", value_parser = ranks::comm)]
-    wait: Option<Comm>,
+    #[arg(long, value_name = "COMM", value_parser = ranks::later_comm)]
+    wait: Option<String>,
     /// Let these machines connect; an address other than loopback needs it
     #[arg(
         long,
@@ -43,18 +64,36 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.1..=1e9).contains(it));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number from 0.1 to 1e9")
+}
+
 impl Run {
     pub fn execute(self) -> Outcome {
-        if let Some(comm) = &self.wait {
-            comm.check(&self.allow)?;
+        if let Some(text) = &self.wait {
+            let comm = Comm::placed(text, &Placement::own().or_own());
+            comm.map_err(|error| error.to_string())?
+                .check(&self.allow)?;
         }
         let run = job::Run {
             command: self.command,
-            options: self.precision.options(),
+            options: Options {
+                arithmetic_traps: self.arithmetic_traps.iter().map(Trap::mask).collect(),
+                ..self.precision.options()
+            },
             autostep: self.autostep,
-            json: self.json,
-            output: self.output,
-            core: self.core,
+            children: match (self.no_children, self.await_children) {
+                (true, _) => Children::Ignored,
+                (_, true) => Children::Awaited,
+                _ => Children::Followed,
+            },
+            tracks: !self.no_tracking,
+            guards: self.guard,
+            hang_after: self.hang_after,
+            reporter: Reporter::new(self.form.style(), self.output, self.core),
             wait: self.wait,
             allow: self.allow,
         };

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args};
 
 use super::job::Reach;
-use super::{Outcome, print};
+use super::{Form, Outcome, print};
+use crate::cluster::allocation::JobName;
 use crate::cluster::gather;
-use crate::cluster::slurm::JobName;
 use crate::host::{Pid, procfs};
 use crate::job;
 
@@ -16,9 +16,11 @@ use crate::job;
 #[derive(Args)]
 #[command(group = ArgGroup::new("subject").required(true))]
 pub struct Snapshot {
-    /// Write the report as one line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    form: Form,
+    /// Leave out the processes below it
+    #[arg(long, requires = "pid")]
+    no_children: bool,
     /// The process
     #[arg(value_parser = clap::value_parser!(i32).range(1..), group = "subject")]
     pid: Option<i32>,
@@ -43,20 +45,26 @@ impl Snapshot {
             None => {
                 let look = || {
                     print(&match self.pid {
-                        Some(pid) => job::snapshot_of_process(Pid(pid), self.json)?,
-                        None => job::snapshot_of_cores(&self.core, self.json)?,
+                        Some(pid) => job::snapshot_of_process(
+                            Pid(pid),
+                            !self.no_children,
+                            self.form.style(),
+                        )?,
+                        None => job::snapshot_of_cores(&self.core, self.form.style())?,
                     })?;
                     Ok(ExitCode::SUCCESS)
                 };
                 return match self.pid {
                     // Only a process that nobody traces will be attached to.
-                    Some(pid) if procfs::tracer(Pid(pid)).is_none() => job::guarded(false, look),
+                    Some(pid) if !self.no_children || procfs::tracer(Pid(pid)).is_none() => {
+                        job::guarded(false, look)
+                    }
                     _ => look(),
                 };
             }
         };
         let merged = merger.finish().ok_or("no rank was found")?;
-        print(&merged.render(self.json))?;
+        print(&merged.render(self.form.json))?;
         Ok(ExitCode::from(u8::from(!merged.is_whole())))
     }
 }

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::Message;
+use super::allocation::Site;
 use super::relay::{self, Ends};
 use super::slurm::{self, Job};
 use crate::link::Listener;
@@ -19,15 +20,24 @@ pub fn serve(
     listener: Option<Listener>,
     find_job: impl FnOnce() -> Result<Job, Box<dyn Error>>,
     rank: u32,
+    chosen: Option<i32>,
 ) -> Result<ExitCode, Box<dyn Error>> {
     let stop_stalling = listener.is_none().then(stall_gdb);
     let job = find_job()?;
-    let (node, rank) = job.locate(rank)?;
+    let (site, pids) = job.locate(rank)?;
+    let all = Vec::from_iter(pids.iter().map(i32::to_string)).join(", ");
+    let pid = chosen.unwrap_or(pids[0]);
+    if !pids.contains(&pid) {
+        return Err(format!("rank {rank} has no process {pid}, only {all}").into());
+    }
     eprintln!(
-        "Rank {} of job {} is process {} on {node}",
-        rank.rank, job.id, rank.pid
+        "Rank {rank} of job {} is process {pid} on {}",
+        job.id, site.node
     );
-    let (mut srun, output) = link(&job, &node, rank.pid)?;
+    if pids.len() > 1 && chosen.is_none() {
+        eprintln!("It has several processes that use GPUs, and --pid chooses: {all}");
+    }
+    let (mut srun, output) = link(&job, &site, pid)?;
     let input = srun.stdin.take().expect("it is piped");
     let client = listener.map(|mut listener| {
         listener.announce(true);
@@ -49,13 +59,17 @@ pub fn serve(
 }
 
 /// Starts the node's side, and waits until it has a daemon.
-fn link(job: &Job, node: &str, pid: i32) -> Result<(Child, ChildStdout), String> {
-    let srun = job.visit(node, &["link".into(), pid.to_string()]).spawn();
+fn link(job: &Job, site: &Site, pid: i32) -> Result<(Child, ChildStdout), String> {
+    let srun = job.visit(site, &["link".into(), pid.to_string()]).spawn();
     let mut srun = srun.map_err(|error| slurm::cannot_run("srun", error))?;
     // Reading by bytes leaves what follows the greeting in the pipe.
     let mut output = BufReader::with_capacity(1, srun.stdout.take().expect("it is piped"));
     let (sender, greeting) = mpsc::channel();
-    thread::spawn(move || sender.send((slurm::next_message(&mut output), output.into_inner())));
+    thread::spawn(move || {
+        sender
+            .send((slurm::next_message(&mut output), output.into_inner()))
+            .is_ok()
+    });
     let cause = match greeting.recv_timeout(job.patience) {
         Ok((Some(Message::Linked), output)) => return Ok((srun, output)),
         Ok(_) => "the link could not be made".into(),
@@ -67,7 +81,7 @@ fn link(job: &Job, node: &str, pid: i32) -> Result<(Child, ChildStdout), String>
     };
     // Its status adds nothing to the cause.
     let _ = srun.wait();
-    Err(format!("node {node}: {cause}"))
+    Err(format!("node {}: {cause}", site.node))
 }
 
 /// gdb repeats its first packet after two silent seconds, and soon gives up. A byte outside any

@@ -17,7 +17,8 @@ pub fn from_job(job: &Job) -> Merger {
     let mut progress = Progress::new(job.nodes.len());
     // The ranks that each node has listed, and has yet to answer for.
     let mut owed: HashMap<String, Vec<Rank>> = HashMap::new();
-    job.ask(&job.nodes, "snapshot", |node, answer| {
+    job.ask(&job.nodes, "snapshot", |site, answer| {
+        let node = &site.node[..];
         let owed = owed.entry(node.into()).or_default();
         let mut settle = |rank: Rank, outcome: Result<Outline, String>| {
             owed.retain(|other| *other != rank);

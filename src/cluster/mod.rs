@@ -1,6 +1,7 @@
 //! Reaching the ranks of a Slurm job. `srun` starts `wavestub node` inside the job, and the two
 //! sides speak in lines over its standard streams, so no port is opened.
 
+pub mod allocation;
 pub mod census;
 pub mod connect;
 pub mod gather;

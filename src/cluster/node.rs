@@ -20,7 +20,7 @@ use crate::report::Outline;
 const AT_ONCE: usize = 8;
 
 /// Says which ranks of a job, or of one of its steps, are on this node.
-pub fn list(job: u32, step: Option<u32>) -> io::Result<Vec<Rank>> {
+pub fn list(job: &[u32], step: Option<u32>) -> io::Result<Vec<Rank>> {
     let mut ranks = census::ranks(job);
     ranks.retain(|rank| step.is_none() || rank.step == step);
     say(&Message::Ranks(ranks.clone()))?;
@@ -52,7 +52,7 @@ pub fn snapshot(ranks: Vec<Rank>) {
 fn look_at(rank: Rank) -> Message {
     let outline = || -> io::Result<Outline> {
         let output = Command::new(env::current_exe()?)
-            .args(["snapshot", "--json", &rank.pid.to_string()])
+            .args(["snapshot", "--json", "--no-children", &rank.pid.to_string()])
             .output()?;
         if !output.status.success() {
             let errors = String::from_utf8_lossy(&output.stderr);

@@ -1,16 +1,16 @@
-//! Slurm's commands: finding a job's nodes, and running `wavestub node` on them.
+//! Running `wavestub node` on a job's nodes, through Slurm's commands.
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::str::FromStr;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::allocation::{self, JobName, Site};
 use super::census::{MARK, STEP_NAME};
 use super::{Message, Rank};
 
@@ -26,33 +26,12 @@ const KEPT_VARIABLES: [&str; 4] = [
     "SLURM_JWT",
 ];
 
-/// A job as Slurm's commands name it: `12`, an array's `12_3`, or either with a step, as `12.0`.
-#[derive(Clone, Debug)]
-pub struct JobName {
-    job: String,
-    step: Option<u32>,
-}
-
-impl FromStr for JobName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected a job's number, as in 12, 12_3 or, with a step, 12.0";
-        let (job, step) = match text.split_once('.') {
-            Some((job, step)) => (job, Some(step.parse().map_err(|_| EXPECTED)?)),
-            None => (text, None),
-        };
-        let is_number = |part: &str| !part.starts_with('+') && part.parse::<u32>().is_ok();
-        let is_job = job.splitn(2, ['_', '+']).all(is_number);
-        let job = job.into();
-        is_job.then_some(Self { job, step }).ok_or(EXPECTED)
-    }
-}
-
 /// A running job.
 pub struct Job {
     pub id: u32,
-    pub nodes: Vec<String>,
+    /// The numbers of all its parts.
+    parts: Vec<u32>,
+    pub nodes: Vec<Site>,
     step: Option<u32>,
     /// Where the nodes have wavestub.
     program: PathBuf,
@@ -84,7 +63,7 @@ pub fn cannot_run(name: &str, error: io::Error) -> String {
     format!("cannot run Slurm's {name}: {error}")
 }
 
-fn output_of(name: &str, arguments: &[&str]) -> Result<String, String> {
+pub(super) fn output_of(name: &str, arguments: &[&str]) -> Result<String, String> {
     let output = slurm(name).args(arguments).output();
     let output = output.map_err(|error| cannot_run(name, error))?;
     match output.status.success() {
@@ -102,35 +81,11 @@ fn gist(errors: &[u8]) -> Option<String> {
 
 impl Job {
     pub fn find(name: &JobName, program: PathBuf, patience: Duration) -> Result<Self, String> {
-        let job = &name.job;
-        let arguments = ["--noheader", "--format=%A %T %N", "--jobs", job];
-        let rows =
-            output_of("squeue", &arguments).map_err(|cause| format!("job {job}: {cause}"))?;
-        let rows: Vec<Vec<_>> =
-            (rows.lines().map(|row| row.split_whitespace().collect())).collect();
-        let (id, list) = match &rows[..] {
-            [] => return Err(format!("job {job} is not running")),
-            [row] => match row[..] {
-                [id, "RUNNING", list] => (id, list),
-                _ => {
-                    return Err(format!(
-                        "job {job} is not running, but {}",
-                        row[1..].join(" ")
-                    ));
-                }
-            },
-            _ => {
-                return Err(format!(
-                    "job {job} has several parts: name one as squeue does"
-                ));
-            }
-        };
-        let nodes = output_of("scontrol", &["show", "hostnames", list])?;
+        let (parts, nodes) = allocation::find(name)?;
         Ok(Self {
-            id: id
-                .parse()
-                .map_err(|_| format!("squeue gave {id:?} for a job"))?,
-            nodes: nodes.lines().map(Into::into).collect(),
+            id: parts[0],
+            parts,
+            nodes,
             step: name.step,
             program,
             patience,
@@ -138,10 +93,16 @@ impl Job {
     }
 
     /// Runs `wavestub node WORDS…` on one node, beside the job's own steps, with its streams piped.
-    pub fn visit(&self, node: &str, words: &[String]) -> Command {
+    pub fn visit(&self, site: &Site, words: &[String]) -> Command {
         let mut command = slurm("srun");
         command
-            .args([format!("--jobid={}", self.id), format!("--nodelist={node}")])
+            .args([
+                format!("--jobid={}", site.job),
+                format!("--nodelist={}", site.node),
+            ])
+            // Otherwise the step asks this one node for all of the job's GPUs. With none, a device
+            // cgroup would hide them.
+            .args((site.gpus > 0).then(|| format!("--gres=gpu:{}", site.gpus)))
             .args([
                 "--overlap",
                 "--nodes=1",
@@ -170,8 +131,11 @@ impl Job {
     /// Has each of `nodes` do `task`, until all have ended or `hear` returns false.
     ///
     /// Each node gets a step of its own, because srun gives up a whole step for one dead node.
-    pub fn ask(&self, nodes: &[String], task: &str, mut hear: impl FnMut(&str, Answer) -> bool) {
-        let mut words = vec![task.into(), self.id.to_string()];
+    pub fn ask(&self, nodes: &[Site], task: &str, mut hear: impl FnMut(&Site, Answer) -> bool) {
+        let mut words = vec![
+            task.into(),
+            Vec::from_iter(self.parts.iter().map(u32::to_string)).join(","),
+        ];
         words.extend(self.step.map(|step| step.to_string()));
         let waiting = Mutex::new(nodes.iter());
         let next = || waiting.lock().ok()?.next();
@@ -198,7 +162,7 @@ impl Job {
     /// `hear` gets each message, and nothing now and then; it returns whether to go on.
     fn ask_one(
         &self,
-        node: &str,
+        node: &Site,
         words: &[String],
         hear: impl Fn(Option<Message>) -> bool,
     ) -> Result<(), String> {
@@ -242,8 +206,8 @@ impl Job {
         Err(gist(&errors).unwrap_or(format!("{} gave no answer", self.program.display())))
     }
 
-    /// The node and the process of a rank.
-    pub fn locate(&self, wanted: u32) -> Result<(String, Rank), String> {
+    /// The node of a rank, and its processes. The first stands for it.
+    pub fn locate(&self, wanted: u32) -> Result<(Site, Vec<i32>), String> {
         let (mut found, mut silent, mut on_a_node) = (Vec::new(), Vec::new(), 0);
         let mut rest = self.nodes.clone();
         // Ranks are usually dealt out in blocks, so the first node's count points to the right one.
@@ -257,12 +221,14 @@ impl Job {
             self.ask(&asked, "list", |node, answer| {
                 match answer {
                     Answer::Said(Message::Ranks(ranks)) => {
-                        on_a_node = ranks.len();
+                        on_a_node = ranks.chunk_by(|a, b| a.rank == b.rank).count();
                         let ranks = ranks.into_iter().filter(|rank| rank.rank == wanted);
                         found.extend(ranks.map(|rank| (node.to_owned(), rank)));
                     }
                     Answer::Said(_) | Answer::Ended(Ok(())) => {}
-                    Answer::Ended(Err(cause)) => silent.push(format!("; node {node}: {cause}")),
+                    Answer::Ended(Err(cause)) => {
+                        silent.push(format!("; node {}: {cause}", node.node))
+                    }
                 }
                 // A step that is cut off ends as a failure in the job's accounts.
                 found.is_empty() || asked.len() == 1
@@ -274,7 +240,13 @@ impl Job {
                 "job {id} has no rank {wanted} running{}",
                 silent.concat()
             )),
-            [one] => Ok(one.clone()),
+            [(site, first), rest @ ..]
+                if rest
+                    .iter()
+                    .all(|(node, it)| node == site && it.step == first.step) =>
+            {
+                Ok((site.clone(), found.iter().map(|(_, it)| it.pid).collect()))
+            }
             several => {
                 let step = several.iter().find_map(|(_, rank)| rank.step).unwrap_or(0);
                 Err(format!(

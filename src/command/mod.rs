@@ -5,6 +5,7 @@
 mod disassemble;
 mod focus;
 mod info;
+mod past;
 mod points;
 mod set;
 mod table;
@@ -17,10 +18,12 @@ use clap::{Parser, Subcommand};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use set::Trap;
+
 use crate::debuggee::{Process, Thread};
 use crate::gpu::{Lane, Wave, WaveId};
 use crate::host::Placement;
-use crate::inspect::{Disassembler, Filter, Inspector, WorkItem};
+use crate::inspect::{Disassembler, Filter, Inspector, Tracking, WorkItem};
 use crate::symbols::Catalog;
 
 /// The longest command that is read.
@@ -102,6 +105,12 @@ enum Command {
     Print(Words),
     /// Evaluate a C-like expression in every lane of the wave in focus
     Lanes(Words),
+    /// Say whose memory an address is [default: the one at which the wave in focus has faulted]
+    #[command(override_usage = "monitor whose [ADDRESS|EXPRESSION]")]
+    Whose {
+        #[arg(hide = true, allow_hyphen_values = true)]
+        text: Vec<String>,
+    },
     /// Show amdgcn instructions, with their source lines
     Disassemble(disassemble::Extent),
     /// Stop waves at a place, in the first lane where a C-like condition holds
@@ -192,6 +201,7 @@ impl Context<'_> {
             Command::Focus(target) => return self.focus(&target),
             Command::Print(_) => return self.print(rest),
             Command::Lanes(_) => return self.print_lanes(rest),
+            Command::Whose { .. } => return self.whose(rest),
             Command::Disassemble(extent) => return self.disassemble(&extent),
             Command::Break(_) => return self.add_breakpoint(rest),
             Command::BreakOnLaunch { kernel } => return self.break_on_launch(kernel),
@@ -201,7 +211,7 @@ impl Context<'_> {
             Command::Autostep { place } => self.autostep(&place)?,
             Command::Core { .. } => {
                 let path = Placement::of(self.process.pid()).expand(&words::unquote(rest))?;
-                self.process.write_core(path.as_ref())?;
+                Tracking::write_core(self.process, path.as_ref())?;
                 format!("wrote {path}\n")
             }
             Command::List { wave } => {

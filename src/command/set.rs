@@ -64,7 +64,7 @@ pub(super) fn set_debug(state: Switch) -> String {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Trap {
+pub enum Trap {
     Invalid,
     Denormal,
     DivideByZero,
@@ -76,7 +76,7 @@ pub(super) enum Trap {
 }
 
 impl Trap {
-    fn mask(&self) -> TrapMask {
+    pub fn mask(&self) -> TrapMask {
         match self {
             Self::Invalid => TrapMask::FP_INVALID,
             Self::Denormal => TrapMask::FP_INPUT_DENORMAL,

@@ -17,7 +17,6 @@ const NO_THREADS: &str = "the core holds no thread and no wave, so only its memo
 const NO_CODE: &str = "the core does not list its code objects, so some waves have no symbols: \
     give the host's core too, with a second --core, or name the program after COMM";
 
-const OWNER: &str = "WAVESTUB";
 const STOP: u32 = u32::from_be_bytes(*b"WSTP");
 
 /// Our note on where the user was. `docs/core-files.md` has its layout.
@@ -59,17 +58,13 @@ impl StopNote {
             thread,
             fault,
         };
-        Note {
-            name: OWNER.into(),
-            kind: STOP,
-            data: serde_json::to_vec(&note).expect("every key is a string"),
-        }
+        Note::of_json(STOP, &note)
     }
 
     fn find(cores: &[Arc<CoreFile>]) -> Option<Self> {
         let data = cores
             .iter()
-            .find_map(|core| core.notes_of(OWNER, STOP).next())?;
+            .find_map(|core| core.notes_of(Note::OURS, STOP).next())?;
         serde_json::from_slice(data)
             .ok()
             .filter(|note: &Self| note.version == Self::VERSION)
@@ -96,8 +91,9 @@ impl StopNote {
 }
 
 impl Process {
-    /// Writes one core with the host threads, the waves and their code objects.
-    pub fn write_core(&mut self, path: &Path) -> Result<(), Error> {
+    /// Writes one core with the host threads, the waves and their code objects. `more` are
+    /// further notes.
+    pub fn write_core(&mut self, path: &Path, more: Vec<Note>) -> Result<(), Error> {
         let Host::Live(tracee) = &self.host else {
             return Err(Error::Dumped);
         };
@@ -114,12 +110,21 @@ impl Process {
             .or(self.scheduler.leads.attended())
             .filter(|thread| self.is_alive(*thread));
         notes.extend(thread.map(|thread| StopNote::of(self, thread)));
+        notes.extend(more);
         if let Some(gpu) = &mut self.image.gpu {
             notes.extend(gpu.core_notes()?);
         }
         Ok(tracee.with_clean_memory(|memory| {
             gpu::write_core(path, memory, &notes, self.image.gpu.as_deref())
         })?)
+    }
+
+    /// The contents of one of our own notes, if this is a core that has it.
+    pub fn core_note(&self, kind: u32) -> Option<&[u8]> {
+        match &self.host {
+            Host::Live(_) => None,
+            Host::Dumped(dump) => dump.own_note(kind),
+        }
     }
 
     /// The host side, if it is a core's.

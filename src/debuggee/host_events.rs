@@ -29,6 +29,10 @@ impl Process {
                 (tid, (!passes).then_some(Reason::Signal(signal)))
             }
             HostEvent::ThreadCreated(tid) => {
+                if !self.settings.expects_gpu {
+                    self.look_for_gpu();
+                    self.scheduler.owe_resume();
+                }
                 // As under gdbserver, a new thread runs even if only its parent was resumed.
                 if self.scheduler.is_running() && !thread_events {
                     self.host

@@ -31,6 +31,7 @@ mod stops;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod tree;
 mod unattended;
 mod watches;
 mod wave_events;
@@ -52,6 +53,7 @@ use process::Origin;
 pub use process::Process;
 pub use settings::Settings;
 pub use thread::{Action, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
+pub use tree::Tree;
 pub use watches::WatchTarget;
 
 use crate::gpu;
@@ -87,6 +89,8 @@ pub struct Debuggee {
     signals: Signals,
     longest_sleep: Option<Duration>,
     processes: BTreeMap<Pid, Process>,
+    /// Processes that stay stopped, unseen, while a client debugs another of their job.
+    held: Vec<Process>,
     /// What the command line chose.
     flags: Options,
     /// What each process starts with.
@@ -115,6 +119,7 @@ impl Debuggee {
             signals,
             longest_sleep,
             processes: BTreeMap::new(),
+            held: Vec::new(),
             flags,
             options: flags,
             children: Default::default(),
@@ -313,8 +318,14 @@ impl Debuggee {
 
     /// Sleeps until there may be work for [`Self::poll`], or one of `also` is ready.
     pub fn sleep(&mut self, also: &[PollFd]) -> Wakeup {
+        self.sleep_until(
+            also,
+            self.longest_sleep.map(|longest| Instant::now() + longest),
+        )
+    }
+
+    fn sleep_until(&mut self, also: &[PollFd], latest: Option<Instant>) -> Wakeup {
         let running = || self.processes().filter(|_| self.running);
-        let latest = self.longest_sleep.map(|longest| Instant::now() + longest);
         let timeout = running()
             .filter_map(Process::next_work)
             .chain(latest)
@@ -393,6 +404,14 @@ impl Debuggee {
         debug_assert_eq!(left, [], "the detach has not undone these");
     }
 
+    /// Lets the processes run on that [`Tree::single_out`] has held.
+    pub fn release_held(&mut self) {
+        for process in std::mem::take(&mut self.held) {
+            let pid = self.add(process);
+            self.detach(pid);
+        }
+    }
+
     /// Whether a program that we started runs on by itself. A launcher that saw the daemon end
     /// would take the job for finished, and kill it.
     pub fn has_released_child(&mut self) -> bool {
@@ -412,6 +431,7 @@ impl Debuggee {
 /// Whatever ends the daemon, a panic included, a job runs on, unless it was launched for a client.
 impl Drop for Debuggee {
     fn drop(&mut self) {
+        self.release_held();
         while let Some((&pid, process)) = self.processes.first_key_value() {
             if process.outlives_daemon() {
                 self.detach(pid);

@@ -21,7 +21,7 @@ use super::stops::Stops;
 use super::{Error, Options, Reason, Settings, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
 use crate::host::{
-    Avx512Register, Dump, Fork, HostError, HostRegisters, HostState, Pid, Tid, Tracee,
+    Avx512Register, Dump, Fork, HostError, HostRegisters, HostState, Pid, Tid, Tracee, procfs,
 };
 use crate::linux::undo::{self, Change};
 use crate::symbols::Catalog;
@@ -117,10 +117,20 @@ impl Process {
         options: Options,
     ) -> Self {
         let mut process = Self::new(Host::Live(tracee), origin, settings);
-        process.attach_gpu();
+        process.options = options;
+        process.look_for_gpu();
         process.halt();
-        process.impose_options(options);
         process
+    }
+
+    /// Starts on the GPU side if it is time for that, and puts the options into effect.
+    pub(super) fn look_for_gpu(&mut self) {
+        if self.settings.expects_gpu || procfs::uses_gpu(self.pid()) {
+            self.settings.expects_gpu = true;
+            self.attach_gpu();
+            let options = std::mem::take(&mut self.options);
+            self.impose_options(options);
+        }
     }
 
     /// Makes a process of a child that has been reported.
@@ -148,9 +158,7 @@ impl Process {
         (self.image, self.stops) = (Image::default(), Stops::default());
         self.scheduler.on_exec();
         self.calls = Calls::default();
-        self.attach_gpu();
-        let options = std::mem::take(&mut self.options);
-        self.impose_options(options);
+        self.look_for_gpu();
     }
 
     /// The client has gone: nothing that it asked for may trouble the program or the next client.

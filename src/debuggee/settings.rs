@@ -19,6 +19,9 @@ pub struct Settings {
     pub stop_at_code_changes: bool,
     /// Whether the loading of GPU code is followed, which takes a breakpoint in the runtime.
     pub follows_code: bool,
+    /// Whether the GPUs are debugged from the start. Otherwise that waits until the process has
+    /// opened the driver, which keeps costly state for each process that is debugged.
+    pub expects_gpu: bool,
 }
 
 impl Default for Settings {
@@ -31,6 +34,7 @@ impl Default for Settings {
             stop_at_thread_events: false,
             stop_at_code_changes: false,
             follows_code: true,
+            expects_gpu: true,
         }
     }
 }

@@ -26,5 +26,5 @@ pub use device::topology::{node_targets, render_nodes};
 pub use device::{Agent, abilities};
 pub use error::{Error, Result};
 pub use state::{CodeObject, Dispatch, GpuState, Lane, Wave, WaveId, WhyHidden};
-pub use stop::{BadAccess, Event, Fault, Stop, StopReason};
+pub use stop::{BadAccess, Event, Fault, Obstacle, Stop, StopReason};
 pub use watch::{Watch, WatchKind, WatchScope};

@@ -23,13 +23,9 @@ impl Tracee {
         // thread when another ends. So look until nothing is new, twice over.
         let (mut quiet_looks, deadline) = (0, Instant::now() + STOP_LIMIT);
         while !seized.is_empty() || (quiet_looks < 2 && Instant::now() < deadline) {
-            let running = || Thread {
-                running: true,
-                ..Thread::default()
-            };
             tracee
                 .threads
-                .extend(seized.drain(..).map(|tid| (tid, running())));
+                .extend(seized.drain(..).map(|tid| (tid, Thread::running())));
             tracee.pause();
             seized = procfs::threads(pid);
             seized.retain(|tid| seen.insert(*tid) && !tracee.threads.contains_key(tid));
@@ -63,6 +59,7 @@ impl Tracee {
     /// Lets the process run on as if it had never been traced. Returns the threads that could not
     /// be stopped for that, which [`tend_released`] lets go later.
     pub fn detach(&mut self) -> Vec<Tid> {
+        self.catches.descendants = false;
         self.halt();
         for event in std::mem::take(&mut self.events) {
             if let HostEvent::Signal(tid, signal) = event {
@@ -120,7 +117,12 @@ pub fn tend_released(tid: Tid) -> Released {
         Ok(Some(Status::Ended(exit))) => return Released::Ended(exit),
         Err(_) => return Released::Gone,
         Ok(Some(Status::Signalled(signal))) => Some(signal),
-        Ok(Some(Status::Event(..) | Status::SystemCall)) => None,
+        Ok(Some(status)) => {
+            if status.is_birth() {
+                ptrace::unless_killed(ptrace::release_newborn(tid));
+            }
+            None
+        }
     };
     ptrace::unless_killed(DebugRegisters::default().apply(tid));
     ptrace::unless_killed(ptrace::restart(tid, Restart::Detach, signal));

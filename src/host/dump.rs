@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::procfs::Auxv;
 use super::registers::General;
 use super::scratch::Scratch;
-use super::{HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee, failed_to};
+use super::{HostError, HostRegisters, HostState, Pid, Signal, Tid, Tracee};
 use crate::gpu::{CoreFile, Note};
 use crate::linux::ProcessMemory;
 use crate::linux::maps::Map;
@@ -33,7 +33,6 @@ mod info {
 
 const LINUX: &str = "LINUX";
 const CORE: &str = "CORE";
-const OURS: &str = "WAVESTUB";
 const THREAD_NAMES: u32 = u32::from_be_bytes(*b"WTHR");
 const NAMES_VERSION: u32 = 1;
 /// Linux's `PID_MAX_LIMIT`.
@@ -86,12 +85,13 @@ impl Tracee {
             notes.extend((float.len() > FXSAVE_SIZE).then(|| note(LINUX, NT_X86_XSTATE.0, float)));
         }
         notes.push(note(CORE, NT_AUXV.0, self.auxv()?.bytes().to_vec()));
-        let names = serde_json::to_vec(&ThreadNames {
-            version: NAMES_VERSION,
-            names,
-        })
-        .map_err(failed_to("encode thread names"))?;
-        notes.push(note(OURS, THREAD_NAMES, names));
+        notes.push(Note::of_json(
+            THREAD_NAMES,
+            &ThreadNames {
+                version: NAMES_VERSION,
+                names,
+            },
+        ));
         Ok(notes)
     }
 
@@ -177,6 +177,13 @@ impl Dump {
         dump
     }
 
+    /// The contents of a note of ours.
+    pub fn own_note(&self, kind: u32) -> Option<&[u8]> {
+        self.cores
+            .iter()
+            .find_map(|core| core.notes_of(Note::OURS, kind).next())
+    }
+
     /// Adds a thread whose registers are all zero: clients take a process with none to have ended.
     pub fn add_blank_thread(&mut self) {
         self.names.insert(self.pid.0, "not in the core".into());
@@ -214,7 +221,7 @@ impl Dump {
             self.names.insert(self.pid.0, name.into());
         } else if is(CORE, NT_AUXV.0) {
             self.auxv = Auxv::parse(data);
-        } else if is(OURS, THREAD_NAMES) {
+        } else if is(Note::OURS, THREAD_NAMES) {
             let note = serde_json::from_slice::<ThreadNames>(data).ok();
             self.names = note.filter(|note| note.version == NAMES_VERSION)?.names;
         }

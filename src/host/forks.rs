@@ -18,6 +18,12 @@ impl Tracee {
         let child = ptrace::new_thread(parent).ok()?;
         // As under gdbserver, any plain clone counts as a thread: it is likely to share memory.
         let is_thread = event == libc::PTRACE_EVENT_CLONE || procfs::is_thread_of(self.pid, child);
+        if self.is_joining || self.threads.contains_key(&child) {
+            if is_thread {
+                self.threads.entry(child).or_insert(Thread::running());
+            }
+            return None;
+        }
         // The child's first stop comes before it runs any code, so this wait is short.
         let first_stop = ptrace::wait(child, true).ok()??;
         if is_thread {
@@ -70,10 +76,29 @@ impl Tracee {
     }
 
     /// Lets a child go its own way, with none of our breakpoints.
-    pub(super) fn release_child(&self, child: Tid) {
-        if let Ok(memory) = open_memory(child) {
+    pub(super) fn release_child(&mut self, child: Tid) {
+        if !self.breakpoints.addresses().is_empty()
+            && let Ok(memory) = open_memory(child)
+        {
             self.breakpoints.lift_all(&memory);
         }
-        ptrace::unless_killed(ptrace::restart(child, Restart::Detach, None));
+        let how = if self.catches.descendants {
+            self.descendants.push(Pid(child.0));
+            ptrace::unless_killed(ptrace::report_all_events(child, false));
+            Restart::Continue
+        } else {
+            Restart::Detach
+        };
+        ptrace::unless_killed(ptrace::restart(child, how, None));
+    }
+
+    /// The children that run on under [`super::Catches::descendants`], for [`super::Descendants`].
+    pub fn take_descendants(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.descendants)
+    }
+
+    /// Whether a thread is its own, even one that is ending.
+    pub fn traces(&self, tid: Tid) -> bool {
+        self.threads.contains_key(&tid)
     }
 }

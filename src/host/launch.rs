@@ -32,6 +32,8 @@ pub struct Launch {
     pub wrapper: Vec<OsString>,
     /// Variables to set, or with `None` to remove, in the daemon's own environment.
     pub environment: BTreeMap<OsString, Option<OsString>>,
+    /// The variables that load the recorder, which a client does not change.
+    pub tracking: BTreeMap<OsString, Option<OsString>>,
     pub directory: Option<PathBuf>,
     /// Whether it runs on if the daemon dies.
     pub outlives_daemon: bool,
@@ -103,6 +105,7 @@ impl Launch {
         }
         let mut variables: BTreeMap<_, _> = env::vars_os().map(|(k, v)| (k, Some(v))).collect();
         variables.extend(self.environment.clone());
+        variables.extend(self.tracking.clone());
         let entries = (variables.into_iter())
             .filter_map(|(name, value)| Some([name, value?].join("=".as_ref())));
         let text = |word: OsString| CString::new(word.into_vec()).map_err(io::Error::other);
@@ -185,13 +188,8 @@ fn run_to_entry(pid: Pid, mut execs: usize) -> io::Result<Option<Exit>> {
                 )
             }
             // What a shell or a wrapper starts is not ours to debug.
-            Some(Status::Event(
-                libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE,
-                _,
-            )) => {
-                let child = ptrace::new_thread(tid)?;
-                ptrace::unless_killed(ptrace::wait(child, true));
-                ptrace::unless_killed(ptrace::restart(child, Restart::Detach, None));
+            Some(status) if status.is_birth() => {
+                ptrace::release_newborn(tid)?;
                 (Restart::Continue, None)
             }
             Some(Status::Event(..)) => (Restart::Continue, None),

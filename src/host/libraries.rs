@@ -32,10 +32,10 @@ pub struct Library {
 pub fn loaded(host: &dyn HostState) -> Vec<Library> {
     let mut libraries = Vec::new();
     let mut seen = HashSet::new();
-    let first = rendezvous(host).and_then(|r_debug| words(host, r_debug));
+    let first = rendezvous(host).and_then(|r_debug| host.read_pod::<[u64; 2]>(r_debug));
     let mut link_map = first.map_or(0, |[_version, map]| map);
     while link_map != 0 && seen.insert(link_map) && (seen.len() as u64) < MOST_ENTRIES {
-        let Some([bias, name, dynamic, next]) = words(host, link_map) else {
+        let Some([bias, name, dynamic, next]) = host.read_pod::<[u64; 4]>(link_map) else {
             break;
         };
         let name = string(host, name).unwrap_or_default();
@@ -56,7 +56,8 @@ pub fn loader(host: &dyn HostState) -> Option<Library> {
     let auxv = &host.auxv().ok()?;
     let name = string(host, program_segment(host, auxv, PT_INTERP.0)?)?;
     let bias = auxv.get(libc::AT_BASE).filter(|base| *base != 0)?;
-    let [headers, _, _, counts] = words(host, bias.wrapping_add(PROGRAM_HEADERS_AT))?;
+    let [headers, _, _, counts] =
+        host.read_pod::<[u64; 4]>(bias.wrapping_add(PROGRAM_HEADERS_AT))?;
     let dynamic = segment(
         host,
         bias.wrapping_add(headers),
@@ -74,7 +75,7 @@ pub fn loader(host: &dyn HostState) -> Option<Library> {
 fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
     let dynamic = program_segment(host, auxv, PT_DYNAMIC.0)?;
     (0..MOST_ENTRIES)
-        .map_while(|index| words::<2>(host, dynamic.wrapping_add(16 * index)))
+        .map_while(|index| host.read_pod::<[u64; 2]>(dynamic.wrapping_add(16 * index)))
         .take_while(|[tag, _]| *tag != DT_NULL.0 as u64)
         .find_map(|[tag, value]| (tag == DT_DEBUG.0 as u64 && value != 0).then_some(value))
 }
@@ -115,13 +116,10 @@ fn program_segment(host: &dyn HostState, auxv: &Auxv, kind: u32) -> Option<u64> 
 /// The ELF address of the first segment of this kind.
 fn segment(host: &dyn HostState, headers: u64, count: u64, kind: u32) -> Option<u64> {
     (0..count.min(MOST_ENTRIES))
-        .map_while(|index| words::<3>(host, headers.wrapping_add(index * PROGRAM_HEADER_SIZE)))
+        .map_while(|index| {
+            host.read_pod::<[u64; 3]>(headers.wrapping_add(index * PROGRAM_HEADER_SIZE))
+        })
         .find_map(|[kind_and_flags, _, address]| (kind_and_flags as u32 == kind).then_some(address))
-}
-
-fn words<const N: usize>(host: &dyn HostState, address: u64) -> Option<[u64; N]> {
-    let mut words = [0; N];
-    (host.read(address, bytemuck::cast_slice_mut(&mut words)) == 8 * N).then_some(words)
 }
 
 fn string(host: &dyn HostState, address: u64) -> Option<PathBuf> {

@@ -4,7 +4,9 @@ mod attachment;
 mod avx512;
 mod breakpoints;
 mod debug_registers;
+mod descendants;
 mod dump;
+mod exports;
 mod forks;
 mod guardian;
 mod hardware_breakpoints;
@@ -18,12 +20,15 @@ mod map_file;
 mod placement;
 pub mod procfs;
 mod ptrace;
+pub mod python;
 mod registers;
 mod scratch;
 mod signal;
 mod state;
 pub mod thread_local;
 mod tracee;
+pub mod tracking;
+mod untraceable;
 mod wait;
 
 use std::{fmt, io};
@@ -31,17 +36,21 @@ use std::{fmt, io};
 pub use attachment::{Released, tend_released};
 pub use avx512::Avx512Register;
 pub use debug_registers::{Access, Watch};
+pub use descendants::Descendants;
 pub use dump::Dump;
+pub use exports::environment_of;
 pub use forks::Fork;
 pub use guardian::{Guardian, TRACER_NAME};
 pub use launch::Launch;
 pub use leftovers::hold_changed_threads;
 pub use map_file::map_file;
 pub use placement::{Placement, PlacementError};
+pub use ptrace::{has_children, next_changed};
 pub use registers::{HostRegisters, SavedRegisters};
 pub use signal::{Exit, Sent, Signal, Signals};
 pub use state::HostState;
 pub use tracee::{Catches, HostEvent, Motion, SystemCall, Tracee};
+pub use untraceable::is_debugger;
 
 /// A Linux process id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,8 +8,7 @@ use super::Pid;
 use crate::linux::Environment;
 
 const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
-/// An MPI launcher's variables come first: under Slurm, its ranks also inherit its daemon's.
-const RANK_VARIABLES: [&str; 4] = [OPEN_MPI_RANK, "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const MPI_RANKS: [&str; 3] = [OPEN_MPI_RANK, "PMIX_RANK", "PMI_RANK"];
 /// Slurm numbers the batch, extern and interactive steps from here.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
@@ -21,8 +20,12 @@ pub struct Placement {
     /// The Slurm step. Open MPI's ranks have none, as only some of them are in one.
     pub step: Option<u32>,
     pub rank: Option<u32>,
-    /// Whether the rank is an MPI launcher's, and not only Slurm's.
-    pub is_mpi: bool,
+    /// Its place among the node's ranks, where torchrun gives one.
+    pub local_rank: Option<u32>,
+    /// The rank that Slurm gave it, or the launcher that started it.
+    pub task: Option<u32>,
+    /// Whether the rank is that of MPI's launcher or of torchrun, and not only Slurm's.
+    pub has_launcher: bool,
     /// Slurm's name for the node.
     pub node: Option<String>,
 }
@@ -30,8 +33,8 @@ pub struct Placement {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
     #[error(
-        "this process has no rank: start it with srun or mpirun, or set one of {}",
-        RANK_VARIABLES.join(", ")
+        "this process has no rank: start it with srun, mpirun or torchrun, or set one of {}, SLURM_PROCID, RANK",
+        MPI_RANKS.join(", ")
     )]
     NoRank,
     #[error("this process is in no Slurm job, so %j means nothing")]
@@ -40,28 +43,47 @@ pub enum PlacementError {
 
 impl Placement {
     pub fn own() -> Self {
-        Self::of(Pid(std::process::id() as i32))
+        let pid = Pid(std::process::id() as i32);
+        Self::parse(pid, &Environment::of(pid.0))
     }
 
     /// Nothing is known of another user's process.
     pub fn of(pid: Pid) -> Self {
-        Self::parse(pid, &Environment::of(pid.0))
+        Self::parse(pid, &super::environment_of(pid))
     }
 
     pub fn parse(pid: Pid, environment: &Environment) -> Self {
         let text = |name: &str| environment.get(name);
         let number = |name: &str| text(name)?.parse::<u32>().ok();
-        let [launchers @ .., slurm] = RANK_VARIABLES.map(number);
-        let mpi_rank = launchers.into_iter().flatten().next();
+        // The innermost launcher counts, since its ranks inherit the variables of the others. RANK
+        // is too common a name to count as torchrun's by itself.
+        let (plain, local_rank) = (number("RANK"), number("LOCAL_RANK"));
+        let launched = local_rank
+            .and(plain)
+            .or(MPI_RANKS.into_iter().find_map(number));
         // A batch script has a SLURM_PROCID too.
         let step = number("SLURM_STEP_ID").filter(|step| *step < FIRST_SPECIAL_STEP);
+        let task = step.and(number("SLURM_PROCID"));
         Self {
             pid: pid.0,
             job: number("SLURM_JOB_ID"),
             step: step.filter(|_| text(OPEN_MPI_RANK).is_none()),
-            rank: mpi_rank.or(step.and(slurm)),
-            is_mpi: mpi_rank.is_some(),
+            rank: launched.or(task).or(plain).or(local_rank),
+            local_rank,
+            task,
+            has_launcher: launched.is_some(),
             node: text("SLURMD_NODENAME").map(Into::into),
+        }
+    }
+
+    /// For a name that must come out: a process with no rank has ours, or else counts as rank 0.
+    pub fn or_own(self) -> Self {
+        let own = Self::own();
+        Self {
+            rank: self.rank.or(own.rank).or(Some(0)),
+            job: self.job.or(own.job),
+            node: self.node.or(own.node),
+            ..self
         }
     }
 
@@ -113,6 +135,12 @@ mod tests {
         let rank = |environment| placed(environment).rank;
         assert_eq!(rank("SLURM_PROCID=1 SLURM_STEP_ID=0 PMI_RANK=9"), Some(9));
         assert_eq!(rank("SLURM_PROCID=1 SLURM_STEP_ID=0 PMI_RANKS=9"), Some(1));
+        assert_eq!(
+            rank("SLURM_PROCID=1 SLURM_STEP_ID=0 RANK=9 LOCAL_RANK=1"),
+            Some(9)
+        );
+        assert_eq!(rank("SLURM_PROCID=1 SLURM_STEP_ID=0 RANK=0"), Some(1));
+        assert_eq!(rank("RANK=4"), Some(4));
         assert_eq!(rank("SLURM_PROCID=0 SLURM_JOB_ID=5"), None);
         assert_eq!(rank("SLURM_PROCID=0 SLURM_STEP_ID=4294967290"), None);
     }

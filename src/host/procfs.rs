@@ -1,7 +1,10 @@
 //! What `/proc` says of a process.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::{fs, io};
+
+use wavestub_kfd::DEVICE_PATH;
 
 use super::{Pid, Signal, Tid};
 use crate::linux::threads;
@@ -93,14 +96,47 @@ pub fn handles(pid: Pid, signal: Signal) -> bool {
         .any(|mask| mask >> (signal.0 - 1) & 1 == 1)
 }
 
+/// A process that a thread's `status` names.
+fn relative(tid: Tid, field: &str) -> Option<Pid> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|it| it.strip_prefix(field))?;
+    value.trim().parse().ok().filter(|pid| *pid != 0).map(Pid)
+}
+
 /// The process that traces this one.
 pub fn tracer(pid: Pid) -> Option<Pid> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let field = status
-        .lines()
-        .find_map(|it| it.strip_prefix("TracerPid:"))?;
-    field.trim().parse().ok().filter(|pid| *pid != 0).map(Pid)
+    relative(pid.leader(), "TracerPid:")
+}
+
+pub fn parent(pid: Pid) -> Option<Pid> {
+    relative(pid.leader(), "PPid:")
+}
+
+pub fn process_of(tid: Tid) -> Option<Pid> {
+    relative(tid, "Tgid:")
+}
+
+/// The processes below one, each after its parent.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let mut children: HashMap<_, Vec<_>> = HashMap::new();
+    for pid in processes() {
+        children.entry(parent(pid)).or_default().push(pid);
+    }
+    let (mut found, mut next) = (vec![root], 0);
+    while let Some(&pid) = found.get(next) {
+        found.extend(children.remove(&Some(pid)).unwrap_or_default());
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+/// Whether the process has the GPU driver open.
+pub fn uses_gpu(pid: Pid) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
+    (descriptors.into_iter().flatten().flatten()).any(|entry| {
+        fs::read_link(entry.path()).is_ok_and(|path| path.ends_with(&DEVICE_PATH[1..]))
+    })
 }
 
 /// Every process, in the order of their ids.

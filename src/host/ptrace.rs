@@ -23,6 +23,20 @@ pub enum Status {
     SystemCall,
 }
 
+impl Status {
+    /// Whether the thread has made another, or a child.
+    pub fn is_birth(self) -> bool {
+        use libc::{PTRACE_EVENT_CLONE, PTRACE_EVENT_FORK, PTRACE_EVENT_VFORK};
+        matches!(
+            self,
+            Self::Event(
+                PTRACE_EVENT_CLONE | PTRACE_EVENT_FORK | PTRACE_EVENT_VFORK,
+                _
+            )
+        )
+    }
+}
+
 /// The register sets that we use, by their ELF note types.
 #[derive(Clone, Copy)]
 pub enum RegisterSet {
@@ -52,15 +66,17 @@ unsafe fn call(request: c_uint, tid: Tid, address: usize, data: *mut c_void) -> 
     }
 }
 
+/// The events that it takes to follow a tree of processes.
+const TREE_EVENTS: c_int = libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACESYSGOOD;
+const ALL_EVENTS: c_int = TREE_EVENTS | libc::PTRACE_O_TRACEVFORKDONE | libc::PTRACE_O_TRACEEXIT;
+
 /// Starts to trace a thread without stopping it.
 pub fn seize(tid: Tid, kill_with_us: bool) -> io::Result<()> {
-    let options = libc::PTRACE_O_TRACECLONE
-        | libc::PTRACE_O_TRACEFORK
-        | libc::PTRACE_O_TRACEVFORK
-        | libc::PTRACE_O_TRACEVFORKDONE
-        | libc::PTRACE_O_TRACEEXEC
-        | libc::PTRACE_O_TRACEEXIT
-        | libc::PTRACE_O_TRACESYSGOOD
+    let options = ALL_EVENTS
         | if kill_with_us {
             libc::PTRACE_O_EXITKILL
         } else {
@@ -68,6 +84,13 @@ pub fn seize(tid: Tid, kill_with_us: bool) -> io::Result<()> {
         };
     // SAFETY: the request takes numbers only.
     unsafe { call(libc::PTRACE_SEIZE, tid, 0, options as usize as _) }.map(drop)
+}
+
+/// Chooses whether a stopped thread reports all events, or only those of a tree's growth.
+pub fn report_all_events(tid: Tid, all: bool) -> io::Result<()> {
+    let options = if all { ALL_EVENTS } else { TREE_EVENTS };
+    // SAFETY: the request takes numbers only.
+    unsafe { call(libc::PTRACE_SETOPTIONS, tid, 0, options as usize as _) }.map(drop)
 }
 
 /// Starts to trace a thread only so that it stops once more as it ends, even by SIGKILL.
@@ -104,6 +127,15 @@ pub fn new_thread(tid: Tid) -> io::Result<Tid> {
     // SAFETY: the kernel stores one word in `message`.
     unsafe { call(libc::PTRACE_GETEVENTMSG, tid, 0, (&raw mut message).cast()) }?;
     Ok(Tid(message as i32))
+}
+
+/// Detaches from that thread at its next stop.
+pub fn release_newborn(parent: Tid) -> io::Result<()> {
+    let child = new_thread(parent)?;
+    unless_killed(interrupt(child));
+    unless_killed(wait(child, true));
+    unless_killed(restart(child, Restart::Detach, None));
+    Ok(())
 }
 
 /// The `siginfo_t` of the signal that the thread is stopped at.
@@ -220,15 +252,23 @@ pub fn wait(tid: Tid, block: bool) -> io::Result<Option<Status>> {
 
 /// A child or a traced thread that has a change of state waiting, which stays there.
 pub fn next_changed() -> Option<Tid> {
+    peek().filter(|tid| tid.0 != 0)
+}
+
+/// Whether any child or traced thread is left.
+pub fn has_children() -> bool {
+    peek().is_some()
+}
+
+/// Thread 0 stands for no change.
+fn peek() -> Option<Tid> {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
     // SAFETY: zeros are a valid `siginfo_t`, which the kernel fills in. It always has a pid.
-    let pid = unsafe {
+    unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        // It fails only if there is no child, and the pid is then zero, as when none has changed.
-        libc::waitid(libc::P_ALL, 0, &mut info, flags);
-        info.si_pid()
-    };
-    (pid != 0).then_some(Tid(pid))
+        // It fails only if there is no child.
+        (libc::waitid(libc::P_ALL, 0, &mut info, flags) == 0).then(|| Tid(info.si_pid()))
+    }
 }
 
 fn decode(status: c_int) -> Status {

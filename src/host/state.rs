@@ -3,8 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+
 use super::procfs::{self, Auxv};
-use super::{HostError, HostRegisters, Pid, Tid, Tracee, failed_to, ptrace, registers};
+use super::{
+    HostError, HostRegisters, Pid, Tid, Tracee, exports, failed_to, map_file, ptrace, registers,
+};
 use crate::linux::maps::{self, Map};
 use crate::linux::root::{self, Located};
 
@@ -48,6 +52,11 @@ pub trait HostState {
     /// Finds a file by the process's own name for it.
     fn locate(&self, path: &Path) -> io::Result<Located> {
         Ok(path.to_owned().into())
+    }
+
+    /// The whole file that a mapping is of.
+    fn mapped_file(&self, map: &Map) -> io::Result<Bytes> {
+        map_file(&map.path)
     }
 }
 
@@ -141,8 +150,20 @@ impl HostState for Tracee {
         root::loaded_file(nix::unistd::Pid::from_raw(self.live_thread().0), path)
     }
 
+    fn mapped_file(&self, map: &Map) -> io::Result<Bytes> {
+        exports::mapped_file(self.live_thread(), map)
+    }
+
     fn mappings(&self) -> Result<Vec<Map>, HostError> {
         maps::read(nix::unistd::Pid::from_raw(self.live_thread().0), "maps")
             .map_err(failed_to("read the memory map"))
+    }
+}
+
+impl dyn HostState + '_ {
+    /// Reads a whole value.
+    pub fn read_pod<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        (self.read(address, bytemuck::bytes_of_mut(&mut value)) == size_of::<T>()).then_some(value)
     }
 }

@@ -64,6 +64,8 @@ pub struct SystemCall {
 pub struct Catches {
     pub forks: bool,
     pub vforks: bool,
+    /// Whether the children that are not caught stay traced: see [`Tracee::take_descendants`].
+    pub descendants: bool,
     /// The numbers of system calls; an empty set stands for all.
     pub system_calls: Option<BTreeSet<u64>>,
 }
@@ -128,6 +130,11 @@ pub struct Tracee {
     pub(super) vforks: Vec<(Tid, Tid)>,
     /// Caught children that nobody has adopted yet, with their parents.
     pub(super) children: Vec<(Tid, Fork)>,
+    /// Children that run on, still traced, and that nobody has taken yet.
+    pub(super) descendants: Vec<Pid>,
+    /// Whether it is being taken over from [`super::Descendants`], which may have met its new
+    /// threads and children already.
+    pub(super) is_joining: bool,
     pub catches: Catches,
     pub(super) events: Vec<HostEvent>,
     /// Whether we are waiting for every thread to stop.
@@ -158,6 +165,8 @@ impl Tracee {
             steps_over: 0,
             vforks: Vec::new(),
             children: Vec::new(),
+            descendants: Vec::new(),
+            is_joining: false,
             catches: Catches::default(),
             events: Vec::new(),
             pausing: false,
@@ -451,6 +460,13 @@ impl Tracee {
 }
 
 impl Thread {
+    pub fn running() -> Self {
+        Self {
+            running: true,
+            ..Self::default()
+        }
+    }
+
     /// Has the undo log say whether it may trap with no breakpoint: by a step or a debug register.
     pub fn record_traps(&mut self, pid: Pid, tid: Tid, has_traps: bool) {
         match (std::mem::replace(&mut self.has_traps, has_traps), has_traps) {

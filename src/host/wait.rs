@@ -46,10 +46,7 @@ impl Tracee {
                 self.threads.remove(&tid);
                 let leader = self.pid.leader();
                 if tid != leader {
-                    self.threads.entry(leader).or_insert(Thread {
-                        running: true,
-                        ..Thread::default()
-                    });
+                    self.threads.entry(leader).or_insert(Thread::running());
                 }
             }
         }

@@ -15,7 +15,7 @@ use crate::symbols::{Catalog, ElfAddress, Loaded, Symbol, disassembly, unwind};
 /// The cache is emptied when it has this many.
 const MOST_CACHED: usize = 100_000;
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Instruction {
     pub address: Address,
     /// As in `name+12`.

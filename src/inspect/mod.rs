@@ -4,22 +4,32 @@
 
 mod fault;
 mod filter;
+mod host_stack;
 mod instructions;
 mod lanes;
+mod launch;
 mod machine;
+mod owner;
 mod stack;
+mod tracking;
+mod waits;
 mod work;
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize, de};
 
 pub use fault::Fault;
 pub use filter::{Filter, Numbers, State, WorkItem, allows};
+pub use host_stack::HostStacks;
 pub use instructions::{Disassembler, Instruction};
 pub use lanes::{LaneInfo, LaneState, global_index};
+pub use launch::LaunchInfo;
 pub use machine::{AgentInfo, CodeObjectInfo, QueueInfo};
-pub use stack::{Call, Frame, Place};
+pub use owner::{AllocationInfo, DeedInfo, Owner};
+pub use stack::{Call, Frame, Origin, Place};
+pub use tracking::{Standing, Tracking};
+pub use waits::Wait;
 pub use work::{DispatchInfo, WaveInfo, WorkgroupInfo, group_by};
 
 use crate::debuggee::Process;
@@ -71,5 +81,29 @@ impl fmt::Display for Address {
 impl Serialize for Address {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let number = u64::from_str_radix(text.trim_start_matches("0x"), 16);
+        number.map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// A count of bytes in words, as in `4,096 bytes`.
+pub struct Bytes(pub u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = self.0.to_string();
+        let groups = digits
+            .as_bytes()
+            .rchunks(3)
+            .rev()
+            .map(String::from_utf8_lossy);
+        let noun = if self.0 == 1 { "byte" } else { "bytes" };
+        write!(f, "{} {noun}", Vec::from_iter(groups).join(","))
     }
 }

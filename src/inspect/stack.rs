@@ -1,26 +1,39 @@
-//! Backtraces of waves and of host threads, with their variables.
+//! Frames, and the backtraces of waves.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Address, Error, Inspector};
-use crate::debuggee::Process;
 use crate::gpu::{Lane, WaveId};
-use crate::host::{HostState, Tid};
-use crate::symbols::host::{HostFrame, HostProcess, Modules};
 use crate::symbols::value::{self, Source, Value};
 use crate::symbols::{Catalog, Scope, Stopped, unwind};
 
 /// A function, physical or inlined.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub pc: Address,
+    pub origin: Origin,
     #[serde(flatten)]
     pub place: Place,
     /// Arguments and local variables, in a group that faulted; otherwise empty.
+    #[serde(skip_deserializing)]
     pub locals: Vec<Variable>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+/// Whose code a frame is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Gpu,
+    Program,
+    Python,
+    Library,
+    /// ROCm's own libraries, from HIP down.
+    Runtime,
+    /// The C and C++ libraries and the loader.
+    System,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -31,7 +44,15 @@ pub struct Place {
     pub offset: Option<Address>,
 }
 
-#[derive(Debug, Serialize)]
+impl Place {
+    /// Whether it is in the headers of HIP or of the compiler.
+    pub fn is_in_headers(&self) -> bool {
+        let folders = ["/include/hip/", "/lib/clang/"];
+        (self.file.as_ref()).is_some_and(|file| folders.iter().any(|it| file.contains(it)))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Variable {
     pub name: String,
     pub value: Value,
@@ -39,11 +60,13 @@ pub struct Variable {
 
 /// A physical frame. Its symbols are looked up only on request, since most waves share theirs.
 pub struct Call<'a> {
-    catalog: &'a Catalog,
-    pc: u64,
+    pub(super) catalog: &'a Catalog,
+    pub(super) pc: u64,
     /// An address inside its current instruction.
     pub site: u64,
-    source: &'a dyn Source,
+    pub(super) origin: Origin,
+    /// Where its variables are, unless it has returned since.
+    pub(super) source: Option<&'a dyn Source>,
 }
 
 impl Call<'_> {
@@ -58,7 +81,8 @@ impl Call<'_> {
         if places.is_empty() {
             places.push((None, None));
         }
-        let locals = with_locals.then(|| value::locals(self.source, catalog, self.site));
+        let source = self.source.filter(|_| with_locals);
+        let locals = source.map(|source| value::locals(source, catalog, self.site));
         let mut locals = locals.into_iter().flatten();
         let offset = Address(loaded.map_or(self.pc, |loaded| loaded.bias.unload(self.pc).0));
         let frames = places.into_iter().map(|(function, line)| {
@@ -67,6 +91,7 @@ impl Call<'_> {
             let variables = locals.next().into_iter().flatten();
             Frame {
                 pc: Address(self.pc),
+                origin: self.origin,
                 place: Place {
                     function,
                     file: line.map(|line| line.file.into()),
@@ -107,55 +132,9 @@ impl<'a> Inspector<'a> {
             catalog,
             pc: it.frame.pc,
             site: it.frame.site(),
-            source: it,
+            origin: Origin::Gpu,
+            source: Some(it),
         });
         Ok(look(&Vec::from_iter(calls)))
-    }
-
-    /// Unwinds these host threads.
-    pub fn host_stacks(self, threads: Vec<Tid>) -> HostStacks<'a> {
-        let mut modules = Modules::of(self.process);
-        let stacks = threads
-            .into_iter()
-            .map(|tid| (tid, modules.unwind(tid)))
-            .collect();
-        HostStacks { modules, stacks }
-    }
-}
-
-/// Host threads' frames, with the libraries that those are in.
-pub struct HostStacks<'a> {
-    modules: Modules<'a>,
-    stacks: Vec<(Tid, Vec<HostFrame<'a>>)>,
-}
-
-impl HostStacks<'_> {
-    /// Each thread with its calls, innermost first.
-    pub fn iter(&self) -> impl Iterator<Item = (Tid, Vec<Call<'_>>)> {
-        let catalog = self.modules.catalog();
-        self.stacks.iter().map(move |(tid, frames)| {
-            let calls = frames.iter().map(|it| Call {
-                catalog,
-                pc: it.pc,
-                site: it.site,
-                source: it,
-            });
-            (*tid, calls.collect())
-        })
-    }
-}
-
-impl HostProcess for Process {
-    fn host(&self) -> &dyn HostState {
-        Process::host(self)
-    }
-
-    fn is_dumped(&self) -> bool {
-        Process::is_dumped(self)
-    }
-
-    fn read_all(&self, address: u64, bytes: &mut [u8]) -> bool {
-        self.read(address, bytes)
-            .is_ok_and(|length| length == bytes.len())
     }
 }

@@ -150,7 +150,7 @@ impl<'a> Inspector<'a> {
                 workgroup_size: dispatch.workgroup_size,
                 lds_bytes: dispatch.lds_size,
                 private_bytes: dispatch.private_size,
-                arguments: value::arguments(&stopped, self.process.catalog()),
+                arguments: value::arguments(&stopped, self.process.catalog(), dispatch),
                 workgroups_resident: places.len(),
                 workgroups_finished: finished.try_into().ok(),
                 waves: waves.len(),

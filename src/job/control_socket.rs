@@ -1,7 +1,8 @@
 //! How `wavestub snapshot` sees a program under `wavestub run`. A process has only one tracer, so
-//! that one is asked: it answers a connection with the report in JSON, and then as text.
+//! that one is asked. The question is a line with a process id, and `verbose` if the text is to be
+//! so. The answer is the report in JSON, and then as text.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -11,10 +12,11 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use crate::host::{Pid, procfs};
 use crate::link::admit_unix;
-use crate::report::Report;
+use crate::report::{Rendered, Report};
 
 /// How long a reader may keep the tracer from its job.
 const WRITE_LIMIT: Duration = Duration::from_secs(2);
+const QUESTION_LIMIT: Duration = Duration::from_millis(200);
 const READ_LIMIT: Duration = Duration::from_secs(120);
 
 /// An abstract name leaves no file behind. Anyone can reach it, so each side checks the other.
@@ -37,7 +39,16 @@ impl ControlSocket {
         let (stream, _) = self.0.accept().ok()?;
         admit_unix(&stream).ok()?;
         stream.set_write_timeout(Some(WRITE_LIMIT)).ok()?;
-        Some(Reader(stream))
+        stream.set_read_timeout(Some(QUESTION_LIMIT)).ok()?;
+        let mut line = String::new();
+        // An earlier release asks nothing, and means the first process.
+        let _ = BufReader::new((&stream).take(64)).read_line(&mut line);
+        let mut words = line.split_whitespace();
+        Some(Reader {
+            pid: words.next().and_then(|word| word.parse().ok()).map(Pid),
+            verbose: words.next() == Some("verbose"),
+            stream,
+        })
     }
 }
 
@@ -47,32 +58,43 @@ impl AsFd for ControlSocket {
     }
 }
 
-pub struct Reader(UnixStream);
+pub struct Reader {
+    stream: UnixStream,
+    /// The process that it asks about.
+    pub pid: Option<Pid>,
+    verbose: bool,
+}
 
 impl Reader {
     pub fn send(mut self, report: &Report) {
-        let both = report.render(true) + &report.render(false);
-        if let Err(error) = self.0.write_all(both.as_bytes()) {
+        let Rendered { json, text } = Rendered::of(report, self.verbose);
+        if let Err(error) = self.stream.write_all((json + &text).as_bytes()) {
             log::warn!("cannot send a snapshot: {error}");
         }
     }
 }
 
 /// The report on a process, if `wavestub run` traces it.
-pub fn ask(pid: Pid, json: bool) -> Option<io::Result<String>> {
+pub fn ask(pid: Pid, verbose: bool) -> Option<io::Result<Rendered>> {
     let tracer = procfs::tracer(pid)?;
     let mut stream = UnixStream::connect_addr(&address(tracer).ok()?).ok()?;
     let peer = getsockopt(&stream, PeerCredentials).ok()?;
     (peer.pid() == tracer.0).then(|| {
         stream.set_read_timeout(Some(READ_LIMIT))?;
-        let mut both = String::new();
-        let end = stream.read_to_string(&mut both).ok().and(both.find('\n'));
-        let end = end.ok_or_else(|| {
-            io::Error::other(format!(
-                "`wavestub run` has process {pid}, and gave no report on it"
-            ))
-        })?;
-        let text = both.split_off(end + 1);
-        Ok(if json { both } else { text })
+        let question = format!("{pid} {}\n", if verbose { "verbose" } else { "brief" });
+        // An earlier release answers without reading, which makes both of these fail at the end.
+        let mut json = String::new();
+        let _ = stream.write_all(question.as_bytes());
+        let _ = stream.read_to_string(&mut json);
+        let end = json
+            .find('\n')
+            .filter(|_| json.ends_with('\n'))
+            .ok_or_else(|| {
+                io::Error::other(format!(
+                    "`wavestub run` has process {pid}, and gave no report on it"
+                ))
+            })?;
+        let text = json.split_off(end + 1);
+        Ok(Rendered { json, text })
     })
 }

@@ -2,6 +2,8 @@
 
 mod control_socket;
 mod guarded;
+mod hangs;
+mod reporter;
 mod run;
 mod snapshot;
 
@@ -12,7 +14,8 @@ use std::path::Path;
 use std::process::Command;
 
 pub use guarded::guarded;
-pub use run::Run;
+pub use reporter::Reporter;
+pub use run::{Children, Run};
 pub use snapshot::{snapshot_of_cores, snapshot_of_process};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;

@@ -1,83 +1,91 @@
-//! Runs a program with no client, and reports its first fault.
+//! Runs a program with no client, and reports the first fault of each of its processes.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
 
-use super::Outcome;
 use super::control_socket::ControlSocket;
-use crate::debuggee::{Autostep, Debuggee, Error, Options, Plan, Process, Reason, Settings, Stop};
-use crate::host::{Launch, Pid, Placement, Signal};
+use super::hangs::Watchdog;
+use super::{Outcome, Reporter};
+use crate::debuggee::{Autostep, Debuggee, Error, Options, Process, Reason, Settings, Stop, Tree};
+use crate::host::{Exit, Launch, Pid, Placement, Signal, procfs, tracking};
 use crate::link::{self, Allowed, Comm, Listener, Policy};
 use crate::protocol::Defaults;
 use crate::report::Report;
 use crate::symbols::SourcePlace;
 
-/// A program, and what to do at its first fault. The flags of `wavestub run` describe each field.
+/// How long descendants get to end after the program, as the helpers of a launcher do.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// What becomes of the processes below the program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Children {
+    Ignored,
+    /// They are followed until the program ends.
+    Followed,
+    /// They are followed until the last has ended.
+    Awaited,
+}
+
+/// A program, and what to do at its faults. The flags of `wavestub run` describe each field.
 pub struct Run {
     pub command: Vec<OsString>,
     pub options: Options,
     pub autostep: Vec<SourcePlace>,
-    pub json: bool,
-    pub output: Option<PathBuf>,
-    pub core: Option<PathBuf>,
-    pub wait: Option<Comm>,
+    pub children: Children,
+    pub tracks: bool,
+    pub guards: bool,
+    pub hang_after: Option<Duration>,
+    pub reporter: Reporter,
+    /// A COMM that may take the rank.
+    pub wait: Option<String>,
     pub allow: Vec<Allowed>,
+}
+
+/// Why the job is no longer just watched.
+enum End {
+    Exited(Exit),
+    Held(Pid, Listener),
+    /// The guardian has died, so nobody sees our status.
+    Orphaned,
 }
 
 impl Run {
     /// Runs the program to its end, and ends as it did.
-    pub fn execute(self) -> Outcome<ExitCode> {
+    pub fn execute(mut self) -> Outcome<ExitCode> {
         let mut debuggee = Debuggee::new(self.options)?;
-        let launch = Launch {
+        let mut launch = Launch {
             command: self.command.clone(),
             randomise: true,
+            outlives_daemon: true,
             ..Launch::default()
         };
-        let pid = debuggee.launch(
-            &Launch {
-                outlives_daemon: true,
-                ..launch.clone()
-            },
-            Settings::default(),
-        )?;
-        let socket = ControlSocket::open();
-        let socket = socket
-            .inspect_err(|error| log::warn!("no snapshot can be taken: {error}"))
-            .ok();
-        self.prepare(debuggee.process_mut(pid)?)?;
-        // The runtime answers a GPU fault with an abort, which is no news.
-        let mut reported = false;
-        while let Some(stop) = next_stop(&mut debuggee, pid, socket.as_ref())? {
-            if let Reason::Exited(exit) = stop.reason {
-                return Ok(exit.imitate());
-            }
-            if stop.is_fatal() && !std::mem::replace(&mut reported, true) {
-                self.record(&mut debuggee, &stop)?;
-                match self.wait.as_ref().map(|comm| comm.listen(&self.allow)) {
-                    Some(Ok(listener)) => {
-                        drop(socket);
-                        return Ok(serve(listener, &mut debuggee, launch, pid));
-                    }
-                    Some(Err(error)) => log::warn!("{error}"),
-                    None => {}
-                }
-            }
-            if let Some(signal) = stop.signal() {
-                debuggee.process_mut(pid)?.deliver(stop.id.thread, signal)?;
+        if self.tracks {
+            match tracking::environment(self.guards) {
+                Ok(variables) => launch.tracking = variables,
+                Err(error) => log::warn!("cannot load the recorder: {error}"),
             }
         }
-        // The guardian has died, so nobody sees this.
-        Ok(ExitCode::FAILURE)
+        let root = debuggee.launch(&launch, Settings::default())?;
+        self.prepare(debuggee.process_mut(root)?)?;
+        let mut tree = Tree::new(debuggee, self.children != Children::Ignored);
+        launch.outlives_daemon = false;
+        Ok(match self.watch(&mut tree, root)? {
+            End::Exited(exit) => {
+                drop(tree);
+                exit.imitate()
+            }
+            End::Held(pid, listener) => serve(listener, &mut tree.single_out(pid), launch, pid),
+            End::Orphaned => ExitCode::FAILURE,
+        })
     }
 
-    /// Sets up the process, for this program and any that it execs.
+    /// Sets up a process, for its program and any that it execs.
     fn prepare(&self, process: &mut Process) -> Result<(), Error> {
-        process.leave_unattended();
         // A node whose GPU cannot be debugged has said so, and still runs the job.
         if process.gpu().is_ok() {
             for place in &self.autostep {
@@ -89,27 +97,117 @@ impl Run {
         Ok(())
     }
 
-    /// Writes the report and the core. A failure of either costs nothing else.
-    fn record(&self, debuggee: &mut Debuggee, stop: &Stop) -> Result<(), Error> {
-        let process = debuggee.process_mut(stop.id.pid)?;
-        let report = Report::of(process, Some(stop)).render(self.json);
-        let placement = Placement::of(stop.id.pid);
-        let name = |pattern: &PathBuf| placement.expand_path(pattern).unwrap_or(pattern.clone());
-        let saved = self.output.as_ref().map(name).is_some_and(|path| {
-            let complain = |error: &_| log::warn!("cannot write {}: {error}", path.display());
-            std::fs::write(&path, &report).inspect_err(complain).is_ok()
-        });
-        if !saved {
-            // One write keeps the reports of several ranks apart. A failure has nowhere to be told.
-            let _ = io::stderr().write_all(report.as_bytes());
-        }
-        if let Some(path) = self.core.as_ref().map(name) {
-            match process.write_core(path.as_ref()) {
-                Ok(()) => log::warn!("saved a core file as {}", path.display()),
-                Err(error) => log::warn!("{error}"),
+    fn watch(&mut self, tree: &mut Tree, root: Pid) -> Outcome<End> {
+        let socket = ControlSocket::open();
+        let socket = socket
+            .inspect_err(|error| log::warn!("no snapshot can be taken: {error}"))
+            .ok();
+        let asker = (socket.as_ref()).map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN));
+        let mut watchdog = self.hang_after.map(Watchdog::new);
+        let (mut faulted, mut ended) = (Faulted::default(), None);
+        loop {
+            if let Some(stop) = tree.poll()? {
+                let pid = stop.id.pid;
+                match stop.reason {
+                    Reason::Exited(exit) if pid == root => {
+                        ended = Some((exit, Instant::now() + GRACE))
+                    }
+                    Reason::Exited(_) => faulted.forget(pid),
+                    Reason::Started => self.prepare(tree.stop(pid)?)?,
+                    _ if stop.is_fatal() && faulted.is_news(&stop) => {
+                        self.reporter.record_fault(tree.stop(pid)?, &stop);
+                        if let Some(listener) = self.listen(pid) {
+                            return Ok(End::Held(pid, listener));
+                        }
+                    }
+                    _ => {}
+                }
+                if let Some(signal) = stop.signal() {
+                    tree.stop(pid)?.deliver(stop.id.thread, signal)?;
+                }
+                continue;
+            }
+            let deadline = ended
+                .filter(|_| self.children != Children::Awaited)
+                .map(|(_, at)| at);
+            if let Some((exit, _)) = ended {
+                if self.children == Children::Ignored || !tree.is_alive() {
+                    return Ok(End::Exited(exit));
+                } else if deadline.is_some_and(|at| at <= Instant::now()) {
+                    if tree.pids().into_iter().any(procfs::uses_gpu) {
+                        log::warn!(
+                            "the program has ended, so its other processes go on unwatched: see --await-children"
+                        );
+                    }
+                    return Ok(End::Exited(exit));
+                }
+            }
+            let style = self.reporter.style;
+            if let Some((pid, family)) = watchdog
+                .as_mut()
+                .and_then(|it| it.look(tree, style.verbose))
+            {
+                self.reporter.write(pid, &family.render(style)?);
+            }
+            let latest = deadline
+                .into_iter()
+                .chain(watchdog.as_ref().map(|it| it.next_look))
+                .min();
+            let wakeup = tree.sleep(asker.as_slice(), latest);
+            if wakeup.signal.is_some() {
+                return Ok(ended.map_or(End::Orphaned, |(exit, _)| End::Exited(exit)));
+            }
+            if let Some(reader) = (socket.as_ref())
+                .filter(|_| wakeup.ready[0])
+                .and_then(ControlSocket::accept)
+            {
+                let pid = reader.pid.unwrap_or(root);
+                let is_new = tree.debugged().all(|it| it.pid() != pid);
+                // It may have ended since it was asked about.
+                if let Ok(process) = tree.stop(pid) {
+                    reader.send(&Report::of(process, None));
+                    is_new.then(|| self.prepare(process)).transpose()?;
+                }
             }
         }
-        Ok(())
+    }
+
+    /// Opens the socket of `--wait` for a process that has faulted.
+    fn listen(&self, pid: Pid) -> Option<Listener> {
+        let listen = |text| -> Outcome<Listener> {
+            let comm =
+                Comm::placed(text, &Placement::of(pid).or_own()).map_err(|it| it.to_string())?;
+            Ok(comm.listen(&self.allow)?)
+        };
+        listen(self.wait.as_deref()?)
+            .inspect_err(|error| log::warn!("{error}"))
+            .ok()
+    }
+}
+
+/// The faults that have been reported, whose echoes are no news.
+#[derive(Default)]
+struct Faulted {
+    /// The runtime answers a GPU's fault with an abort.
+    processes: HashSet<Pid>,
+    /// A wrapper such as `timeout` ends by its child's signal.
+    ancestors: HashSet<Pid>,
+}
+
+impl Faulted {
+    fn is_news(&mut self, stop: &Stop) -> bool {
+        let pid = stop.id.pid;
+        let is_echo = self.ancestors.contains(&pid) && !procfs::uses_gpu(pid);
+        self.ancestors
+            .extend(std::iter::successors(procfs::parent(pid), |it| {
+                procfs::parent(*it)
+            }));
+        self.processes.insert(pid) && !is_echo
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        self.processes.remove(&pid);
+        self.ancestors.remove(&pid);
     }
 }
 
@@ -128,32 +226,4 @@ fn serve(listener: Listener, debuggee: &mut Debuggee, launch: Launch, pid: Pid) 
         debuggee.kill(pid);
     }
     link::exit_code(signal)
-}
-
-/// Runs to a stop, unless the guardian dies. Meanwhile gives snapshots.
-fn next_stop(
-    debuggee: &mut Debuggee,
-    pid: Pid,
-    socket: Option<&ControlSocket>,
-) -> Result<Option<Stop>, Error> {
-    let asker = socket.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN));
-    loop {
-        if !debuggee.is_running() {
-            debuggee.resume(&Plan::continue_all())?;
-        }
-        if let Some(stop) = debuggee.poll() {
-            return Ok(Some(stop));
-        }
-        let wakeup = debuggee.sleep(asker.as_slice());
-        if wakeup.signal.is_some() {
-            return Ok(None);
-        }
-        if let Some(reader) = socket
-            .filter(|_| wakeup.ready[0])
-            .and_then(ControlSocket::accept)
-        {
-            debuggee.halt();
-            reader.send(&Report::of(debuggee.process(pid)?, None));
-        }
-    }
 }

@@ -1,8 +1,11 @@
 //! gdbserver's COMM argument.
 
+use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use crate::host::Placement;
 
 /// Where to wait for a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +24,22 @@ pub enum CommError {
     BadPort(String),
     #[error("no address is known for {0:?}")]
     UnknownHost(String),
+}
+
+impl Comm {
+    /// Reads one whose name takes the rank or the host, and whose port may be a sum: `:5000+%r`.
+    pub fn placed(text: &str, placement: &Placement) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let text = placement.expand(text)?;
+        let summed = || {
+            let (host, port) = text
+                .rsplit_once(':')
+                .filter(|_| !text.starts_with("unix:"))?;
+            let (base, offset) = port.split_once('+')?;
+            let [base, offset] = [base, offset].map(|term| term.parse::<u32>().map(u64::from).ok());
+            Some(format!("{host}:{}", base? + offset?))
+        };
+        Ok(summed().as_ref().unwrap_or(&text).parse()?)
+    }
 }
 
 impl FromStr for Comm {

@@ -63,6 +63,7 @@ fn wind_up(debuggee: &mut Debuggee) -> Result<(), End> {
     for pid in debuggee.pids() {
         debuggee.detach(pid);
     }
+    debuggee.release_held();
     while debuggee.has_released_child() {
         debuggee
             .sleep(&[])

@@ -16,6 +16,11 @@ impl Environment {
         Self(String::from_utf8_lossy(bytes).into_owned())
     }
 
+    /// These variables, and those of `other` that they lack.
+    pub fn followed_by(self, other: &Self) -> Self {
+        Self(self.0 + "\0" + &other.0)
+    }
+
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.split('\0').filter_map(|entry| entry.split_once('='))

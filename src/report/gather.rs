@@ -5,14 +5,18 @@ use std::collections::HashMap;
 use super::{Group, HostThread, Members, Report, State, VERSION, Wave};
 use crate::debuggee::{Process, Reason, Stop, Thread};
 use crate::gpu::{self, GpuState};
-use crate::host::{Placement, Tid};
-use crate::inspect::{Call, Fault, Frame, Inspector, Place};
+use crate::host::Tid;
+use crate::inspect::{Disassembler, Fault, Frame, HostStacks, Inspector, Instruction, Place, Wait};
+
+const UNKNOWN_PYTHON: &str =
+    "Python's frames are not shown, because only CPython 3.10 to 3.14 with the GIL is known";
 
 impl Report {
     /// Reports on a stopped process; `stop` is its fault, if it has one.
     pub fn of(process: &Process, stop: Option<&Stop>) -> Self {
+        let inspector = Inspector::new(process);
         let culprit = stop.map(|stop| stop.id.thread);
-        let fault = stop.and_then(|stop| Inspector::new(process).fault(stop));
+        let fault = stop.and_then(|stop| inspector.fault(stop));
         let signalled = stop.filter(|stop| matches!(stop.reason, Reason::Signal(_)));
         let faulted_thread = signalled
             .and_then(|stop| stop.id.thread.host())
@@ -20,22 +24,59 @@ impl Report {
         let mut groups = process
             .gpu()
             .map_or(Vec::new(), |gpu| wave_groups(process, gpu, culprit));
-        groups.extend(thread_groups(process, faulted_thread));
+        let stacks = inspector.host_stacks(process.host().threads());
+        groups.extend(thread_groups(process, &stacks, faulted_thread));
         groups.sort_by_key(|group| group.state);
-        // Here the pid of a core belongs to no process, or to another.
-        let placement = (!process.is_dumped()).then(|| Placement::of(process.pid()));
-        let placement = placement.filter(|placement| placement.rank.is_some());
+
+        let tracking = inspector.tracking();
+        let wave = culprit
+            .filter(|_| fault.is_some())
+            .and_then(|it| process.wave(it.wave()?).ok());
+        let launches = match wave {
+            Some(wave) => Vec::from_iter(tracking.launch_of(wave)),
+            None => tracking.launches(),
+        };
+        let memory = match wave {
+            Some(wave) => (wave.stop().and_then(gpu::Stop::bad_access))
+                .and_then(|it| tracking.owner_of_access(&it, launches.first())),
+            None => fault
+                .as_ref()
+                .and_then(|it| tracking.owner_of_host_access(it.address?.0)),
+        };
+        let mut missing =
+            Vec::from_iter(tracking.gap().filter(|_| process.waves().next().is_some()));
+        if tracking.is_present() && launches.iter().any(|it| it.frames.is_none()) {
+            missing.push(
+                "the stack of a launch is not known, because the recorder did not see it".into(),
+            );
+        }
+        missing.extend(stacks.lacks_python().then(|| UNKNOWN_PYTHON.into()));
         Self {
-            rank: placement.as_ref().and_then(|placement| placement.rank),
-            step: placement.as_ref().and_then(|placement| placement.step),
-            host: placement.as_ref().map(Placement::host),
             version: VERSION,
             pid: process.pid().0,
             program: thread_name(process, process.pid().leader()),
+            standing: tracking.standing(),
             fault,
+            hang: None,
+            same_as: None,
+            instruction: wave.and_then(|wave| faulting_instruction(process, wave)),
+            memory,
+            launches,
+            missing,
             groups,
         }
     }
+}
+
+fn faulting_instruction(process: &Process, wave: &gpu::Wave) -> Option<Instruction> {
+    let inspector = Inspector::new(process).focused_on(Some(wave.id()));
+    let listing = Disassembler::default().list(
+        inspector,
+        process.catalog(),
+        wave.stop()?.instruction?,
+        Some(1),
+    );
+    listing?.instructions.pop()
 }
 
 /// What members of one group have in common.
@@ -65,17 +106,23 @@ impl<M> Folder<M> {
         }
     }
 
-    fn add(&mut self, member: M, state: State, fault: Option<Fault>, calls: &[Call]) {
+    /// Members with the same `backtrace` have the same `frames`, which is told whether to read variables.
+    fn add(
+        &mut self,
+        member: M,
+        state: State,
+        fault: Option<Fault>,
+        backtrace: Vec<u64>,
+        frames: impl FnOnce(bool) -> Vec<Frame>,
+    ) {
         let signal = fault.as_ref().map(|fault| fault.signal.clone());
-        let backtrace = calls.iter().map(|call| call.site).collect();
         let sites = Likeness {
             state,
             signal: signal.clone(),
             backtrace,
         };
         let index = *self.by_sites.entry(sites).or_insert_with(|| {
-            let frames = calls.iter().flat_map(|call| call.frames(fault.is_some()));
-            let frames: Vec<_> = frames.collect();
+            let frames = frames(fault.is_some());
             let backtrace = frames.iter().map(|frame| frame.place.clone()).collect();
             *self
                 .by_places
@@ -92,9 +139,14 @@ impl<M> Folder<M> {
         self.groups[index].3.push(member);
     }
 
-    fn finish(self, members: fn(Vec<M>) -> Members) -> Vec<Group> {
-        let group = |(state, fault, frames, all)| Group {
+    fn finish(
+        self,
+        members: fn(Vec<M>) -> Members,
+        wait_of: impl Fn(&M) -> Option<Wait>,
+    ) -> Vec<Group> {
+        let group = |(state, fault, frames, all): Draft<M>| Group {
             state,
+            waits_for: all.first().filter(|_| fault.is_none()).and_then(&wait_of),
             fault,
             members: members(all),
             frames,
@@ -136,21 +188,34 @@ fn wave_groups(process: &Process, gpu: &GpuState, culprit: Option<Thread>) -> Ve
             work_item: wave.work_item(lane),
         };
         let added = inspector.with_calls(wave.id(), lane, |calls| {
-            folder.add(member, state, fault, calls)
+            let frames = |with_locals| calls.iter().flat_map(|it| it.frames(with_locals)).collect();
+            folder.add(
+                member,
+                state,
+                fault,
+                calls.iter().map(|it| it.site).collect(),
+                frames,
+            )
         });
         added.unwrap_or_else(|error| log::warn!("wave {} is left out: {error}", wave.id()));
     }
-    folder.finish(Members::Waves)
+    folder.finish(Members::Waves, |member| {
+        inspector.wait_of(gpu.wave(gpu::WaveId(member.id)).ok()?)
+    })
 }
 
 fn thread_name(process: &Process, tid: Tid) -> String {
     process.host().thread_name(tid).unwrap_or_default()
 }
 
-fn thread_groups(process: &Process, faulted: Option<(Tid, Fault)>) -> Vec<Group> {
-    let stacks = Inspector::new(process).host_stacks(process.host().threads());
+fn thread_groups(
+    process: &Process,
+    stacks: &HostStacks,
+    faulted: Option<(Tid, Fault)>,
+) -> Vec<Group> {
     let mut folder = Folder::new();
-    for (tid, calls) in stacks.iter() {
+    for stack in stacks.iter() {
+        let tid = stack.tid;
         let fault = faulted
             .clone()
             .filter(|(culprit, _)| *culprit == tid)
@@ -165,7 +230,17 @@ fn thread_groups(process: &Process, faulted: Option<(Tid, Fault)>) -> Vec<Group>
             stuck_in: process.host().stuck_in(tid),
             name: thread_name(process, tid),
         };
-        folder.add(member, state, fault, &calls);
+        // The interpreter's own frames say nothing of where it is in Python.
+        let apart = stack.runs_python().then_some(tid.0 as u64);
+        let sites = stack
+            .calls()
+            .iter()
+            .map(|it| it.site)
+            .chain(apart)
+            .collect();
+        folder.add(member, state, fault, sites, |with_locals| {
+            stack.frames(with_locals)
+        });
     }
-    folder.finish(Members::Threads)
+    folder.finish(Members::Threads, |_| None)
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::outline::{Outline, Spot};
+use super::outline::{Likeness, Outline, Spot};
 use super::{State, VERSION};
+use crate::inspect::group_by;
 
 /// The most frames of a backtrace that are merged, from the outermost.
 const MOST_FRAMES: usize = 256;
@@ -75,9 +76,11 @@ struct Forest {
     /// From a node and a label to the child.
     edges: HashMap<(usize, usize), usize>,
     hosts: BTreeMap<u32, String>,
-    /// The ranks for each set of paths, of which only source lines and notes count: the inner frames
-    /// of a library that polls are different at every look.
-    alike: HashMap<BTreeSet<Vec<usize>>, Vec<u32>>,
+    /// The processes that have been added, with their ranks.
+    processes: BTreeSet<(u32, Option<i32>)>,
+    likenesses: HashMap<Likeness, usize>,
+    /// For each rank, the numbers that `likenesses` gives its processes.
+    kinds: BTreeMap<u32, BTreeSet<usize>>,
 }
 
 impl Default for Forest {
@@ -88,50 +91,52 @@ impl Default for Forest {
             nodes: vec![Node::default(), Node::default()],
             edges: HashMap::new(),
             hosts: BTreeMap::new(),
-            alike: HashMap::new(),
+            processes: BTreeSet::new(),
+            likenesses: HashMap::new(),
+            kinds: BTreeMap::new(),
         }
     }
 }
 
 impl Forest {
     fn add(&mut self, rank: u32, outline: Outline) {
+        let next = self.likenesses.len();
+        let kind = *self.likenesses.entry(outline.likeness()).or_insert(next);
+        self.kinds.entry(rank).or_default().insert(kind);
         self.hosts.insert(rank, outline.host.unwrap_or_default());
-        let mut paths = BTreeSet::new();
         for group in outline.groups {
             let root = if group.waves.is_some() {
                 WAVES
             } else {
                 THREADS
             };
+            let polls = group.polls();
             let count = group.waves.or(group.threads).map_or(0, |count| count.0);
-            let mut frames: Vec<_> = group.frames.into_iter().rev().map(portable).collect();
+            let mut frames: Vec<_> = group.frames.into_iter().rev().map(Spot::portable).collect();
             frames.dedup_by(|inner, outer| inner.function.is_none() && inner == outer);
             frames.truncate(MOST_FRAMES);
             let note = match (group.fault, group.state) {
                 (Some(fault), _) => Some(format!("got {}", fault.signal)),
                 (None, State::AtBarrier) => Some("waiting at a barrier".into()),
+                (None, _) if polls => Some("polling memory".into()),
                 (None, State::Faulted | State::Running) => {
                     frames.is_empty().then(|| "no backtrace".into())
                 }
             };
-            let (mut node, mut path) = (root, vec![root]);
+            let mut node = root;
             for label in frames
                 .into_iter()
                 .map(Label::Frame)
                 .chain(note.map(Label::Note))
             {
-                let counts = !matches!(label, Label::Frame(Spot { line: None, .. }));
                 node = self.child(node, label);
                 let reached = &mut self.nodes[node];
                 reached.count = reached.count.saturating_add(count);
                 if reached.ranks.last() != Some(&rank) {
                     reached.ranks.push(rank);
                 }
-                path.extend(counts.then_some(reached.label));
             }
-            paths.insert(path);
         }
-        self.alike.entry(paths).or_default().push(rank);
     }
 
     fn child(&mut self, parent: usize, label: Label) -> usize {
@@ -183,7 +188,11 @@ impl Forest {
 
     fn finish(self, step: Option<u32>) -> Step {
         let [waves, threads] = [WAVES, THREADS].map(|root| self.branches(&self.nodes[root]));
-        let mut alike: Vec<_> = self.alike.into_values().map(sorted).collect();
+        let ranks = self.kinds.iter().map(|(rank, kinds)| (*rank, kinds));
+        let alike = group_by(ranks, |(_, kinds)| *kinds).into_iter();
+        let mut alike: Vec<Vec<u32>> = alike
+            .map(|set| set.iter().map(|(rank, _)| *rank).collect())
+            .collect();
         alike.sort_by_key(|ranks| (ranks.len(), ranks[0]));
         let ranks = self.hosts.keys().copied().collect();
         let mut hosts: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -203,21 +212,8 @@ impl Forest {
 
 fn sorted(mut ranks: Vec<u32>) -> Vec<u32> {
     ranks.sort_unstable();
+    ranks.dedup();
     ranks
-}
-
-/// Leaves out what differs between ranks that run the same code: a code object's name can hold a
-/// process id and an address.
-fn portable(spot: Spot) -> Spot {
-    let short = |name: &str| match name.starts_with("memory://") {
-        true => Some("memory".to_owned()),
-        false => Some(name.split('#').next()?.rsplit('/').next()?.to_owned()),
-    };
-    let object = spot.object.as_deref().filter(|_| spot.line.is_none());
-    Spot {
-        object: object.and_then(short),
-        ..spot
-    }
 }
 
 /// Takes in ranks one by one, and keeps only the trees.
@@ -235,13 +231,17 @@ impl Merger {
                 "the report has version {version}, and only {VERSION} is known"
             ));
         }
-        let rank = (outline.rank).ok_or("the report is of a process that has no rank")?;
-        let forest = self.steps.entry(outline.step).or_default();
-        if forest.hosts.contains_key(&rank) {
-            return Err(format!("there is a second report of rank {rank}"));
-        }
-        forest.add(rank, outline);
-        Ok(())
+        outline.into_ranks().into_iter().try_for_each(|process| {
+            let rank = (process.rank).ok_or("the report is of a process that has no rank")?;
+            let forest = self.steps.entry(process.step).or_default();
+            let is_elsewhere = (forest.hosts.get(&rank))
+                .is_some_and(|host| host != process.host.as_deref().unwrap_or_default());
+            if is_elsewhere || !forest.processes.insert((rank, process.pid)) {
+                return Err(format!("there is a second report of rank {rank}"));
+            }
+            forest.add(rank, process);
+            Ok(())
+        })
     }
 
     /// Notes that these ranks of a node, or if there are none the whole node, gave no snapshot.
@@ -283,6 +283,10 @@ impl Merged {
 
     /// The trees as one line of JSON, or as text; either ends with a newline.
     pub fn render(&self, json: bool) -> String {
-        super::render(self, json)
+        if json {
+            super::json_line(self)
+        } else {
+            self.to_string()
+        }
     }
 }

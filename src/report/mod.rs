@@ -2,18 +2,23 @@
 //!
 //! A [`Report`] is plain data. Its fields are its JSON, and `text` is its other form.
 
+mod backtrace;
+mod family;
 mod gather;
 mod merge;
 mod outline;
+mod past;
 mod text;
 mod tree;
 
 use serde::{Deserialize, Serialize};
 
+pub use family::{Family, Rendered};
 pub use merge::Merger;
-pub use outline::Outline;
+pub use outline::{Likeness, Outline};
+pub use past::{LaunchText, OwnerText};
 
-use crate::inspect::{Fault, Frame};
+use crate::inspect::{Fault, Frame, Instruction, LaunchInfo, Owner, Standing, Wait};
 
 /// The version of the JSON, which changes only when a field changes its meaning or goes.
 const VERSION: u32 = 1;
@@ -26,12 +31,36 @@ pub struct Report {
     /// The name of its first thread.
     program: String,
     /// Its place in a parallel job, if it is in one.
-    rank: Option<u32>,
-    step: Option<u32>,
-    host: Option<String>,
+    #[serde(flatten)]
+    standing: Standing,
     fault: Option<Fault>,
+    /// The GPUs that have had work and completed none.
+    pub hang: Option<Hang>,
+    /// An earlier process of the job with the same fault at the same place.
+    pub same_as: Option<i32>,
+    /// The instruction that faulted, and whose memory it touched.
+    instruction: Option<Instruction>,
+    memory: Option<Owner>,
+    /// The dispatch that faulted, or else every one that has waves.
+    launches: Vec<LaunchInfo>,
+    /// What the report lacks, and why.
+    missing: Vec<String>,
     /// Groups that faulted come first, then other waves, then host threads.
     groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hang {
+    pub gpus: Vec<usize>,
+    pub seconds: f64,
+}
+
+/// How a report is written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub json: bool,
+    /// Whether text has every thread and frame.
+    pub verbose: bool,
 }
 
 /// Waves, or host threads, that are in the same state with the same backtrace.
@@ -40,6 +69,8 @@ struct Group {
     state: State,
     /// The first member's.
     fault: Option<Fault>,
+    /// The first member's.
+    waits_for: Option<Wait>,
     #[serde(flatten)]
     members: Members,
     /// The first member's, innermost first.
@@ -87,14 +118,21 @@ struct HostThread {
 
 impl Report {
     /// The report as one line of JSON, or as text; either ends with a newline.
-    pub fn render(&self, json: bool) -> String {
-        render(self, json)
+    pub fn render(&self, style: Style) -> String {
+        match style.json {
+            true => json_line(self),
+            false => text::Text(self, style.verbose).to_string(),
+        }
+    }
+
+    /// What tells its fault from another process's: the signal, and the place.
+    pub fn likeness_of_fault(&self) -> Likeness {
+        let outline: Outline =
+            serde_json::from_str(&json_line(self)).expect("a report has an outline");
+        outline.likeness_of_fault()
     }
 }
 
-fn render(report: &(impl Serialize + std::fmt::Display), json: bool) -> String {
-    match json {
-        true => serde_json::to_string(report).expect("every key is a string") + "\n",
-        false => report.to_string(),
-    }
+fn json_line(report: &impl Serialize) -> String {
+    serde_json::to_string(report).expect("every key is a string") + "\n"
 }

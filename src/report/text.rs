@@ -2,13 +2,16 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Group, HostThread, Members, Report, State, Wave};
-use crate::inspect::Frame;
+use super::backtrace::{Backtrace, Clipped, Located, is_runtimes_thread};
+use super::{Group, HostThread, LaunchText, Members, OwnerText, Report, State, Wave};
+use crate::inspect::Wait;
 
 /// The most members that are named in one list; JSON has them all.
 const MOST_NAMED: usize = 8;
-/// The most frames shown from each end of a backtrace; JSON has them all.
-const FRAMES_AT_EACH_END: usize = 32;
+/// After a fault, the most groups of each kind that are shown, unless the text is verbose.
+const MOST_FAULTED_GROUPS: usize = 2;
+/// The most launches that are shown, likewise.
+const MOST_LAUNCHES: usize = 4;
 
 /// Text from the debuggee, whose control characters must not reach a terminal.
 pub(super) struct Plain<T>(pub T);
@@ -29,44 +32,163 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn triple([x, y, z]: [u32; 3]) -> String {
+pub(super) fn triple([x, y, z]: [u32; 3]) -> String {
     format!("({x},{y},{z})")
 }
 
-fn list(items: &[String]) -> String {
+pub(super) fn list(items: &[String]) -> String {
     match items.split_at_checked(MOST_NAMED) {
         Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
         _ => items.join(", "),
     }
 }
 
-impl Display for Report {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "Process {} ({})", self.pid, Plain(&self.program))?;
-        if let (Some(rank), Some(host)) = (self.rank, &self.host) {
+/// A report, and whether it is verbose.
+pub(super) struct Text<'a>(pub &'a Report, pub bool);
+
+impl Text<'_> {
+    fn write_heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let report = self.0;
+        write!(f, "Process {} ({})", report.pid, Plain(&report.program))?;
+        if let (Some(rank), Some(host)) = (report.standing.rank, &report.standing.host) {
             write!(f, " of rank {rank} on {}", Plain(host))?;
         }
-        if let Some(fault) = &self.fault {
-            write!(f, " got {}: {}", fault.signal, fault.cause)?;
-            if let Some(advice) = &fault.advice {
-                write!(f, "\nNote: {advice}")?;
+        if let Some(fault) = &report.fault {
+            write!(f, " got {}: {}", fault.signal, Plain(&fault.cause))?;
+        }
+        if let Some(hang) = &report.hang {
+            let gpus = list(&Vec::from_iter(
+                hang.gpus.iter().map(|gpu| format!("GPU {gpu}")),
+            ));
+            write!(
+                f,
+                " may hang: no work has completed for {} s on {gpus}",
+                hang.seconds
+            )?;
+        }
+        writeln!(f)
+    }
+
+    /// What a fault touched, and the launches.
+    fn write_past(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(report, verbose) = *self;
+        if let Some(owner) = &report.memory {
+            write!(f, "\nMemory: {}", OwnerText(owner, verbose))?;
+        }
+        let shown = if verbose { usize::MAX } else { MOST_LAUNCHES };
+        for launch in report.launches.iter().take(shown) {
+            write!(f, "\nLaunch: {}", LaunchText(launch, verbose))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a group is counted, and not shown. `earlier` are the groups before it.
+    fn folds(&self, group: &Group, earlier: &[Group]) -> bool {
+        let is_gpus_fault = matches!(
+            self.0.groups[0],
+            Group {
+                state: State::Faulted,
+                members: Members::Waves(_),
+                ..
+            }
+        );
+        match &group.members {
+            _ if self.1 => false,
+            _ if group.state == State::Faulted => earlier.len() >= MOST_FAULTED_GROUPS,
+            Members::Waves(_) => is_gpus_fault,
+            Members::Threads(threads) if threads.iter().any(|it| it.stuck_in.is_some()) => false,
+            // A launch's own stack says more than where its thread has got to since.
+            Members::Threads(_) => {
+                is_runtimes_thread(&group.frames)
+                    || (is_gpus_fault && self.0.launches.iter().any(|it| it.frames.is_some()))
             }
         }
-        writeln!(f)?;
-        self.groups
-            .iter()
-            .try_for_each(|group| write!(f, "\n{group}"))
     }
 }
 
-impl Display for Group {
+impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let state = match (&self.fault, self.state) {
+        let Self(report, verbose) = *self;
+        self.write_heading(f)?;
+        if let Some(first) = report.same_as.filter(|_| !verbose) {
+            return writeln!(f, "  at the same place as process {first}");
+        }
+        if let Some(advice) = report
+            .fault
+            .as_ref()
+            .and_then(|fault| fault.advice.as_ref())
+        {
+            writeln!(f, "Note: {advice}")?;
+        }
+        let (mut waves, mut threads, mut is_past_due) = (0, 0, true);
+        for (index, group) in report.groups.iter().enumerate() {
+            let is_bystander =
+                group.state != State::Faulted && matches!(group.members, Members::Threads(_));
+            if is_bystander && std::mem::take(&mut is_past_due) {
+                self.write_past(f)?;
+            }
+            match (&group.members, self.folds(group, &report.groups[..index])) {
+                (Members::Waves(all), true) => waves += all.len(),
+                (Members::Threads(all), true) => threads += all.len(),
+                (_, false) => write!(f, "\n{}", GroupText(group, verbose))?,
+            }
+            if let Some(instruction) = report.instruction.as_ref().filter(|_| index == 0) {
+                let hedge = if report.fault.as_ref().is_some_and(|it| it.exact) {
+                    ""
+                } else {
+                    "probable "
+                };
+                let symbol = Clipped(instruction.symbol.as_deref().unwrap_or("??"), verbose);
+                writeln!(
+                    f,
+                    "  {hedge}instruction: {}, at {symbol}",
+                    Plain(&instruction.text)
+                )?;
+            }
+        }
+        if is_past_due {
+            self.write_past(f)?;
+        }
+        let launches =
+            report
+                .launches
+                .len()
+                .saturating_sub(if verbose { usize::MAX } else { MOST_LAUNCHES });
+        let folded = [
+            (waves, "wave"),
+            (threads, "host thread"),
+            (launches, "dispatch packet"),
+        ]
+        .into_iter();
+        let folded = Vec::from_iter(
+            folded
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, noun)| counted(count, noun)),
+        );
+        if !(folded.is_empty() && report.missing.is_empty()) {
+            writeln!(f)?;
+        }
+        if !folded.is_empty() {
+            writeln!(f, "Not shown without --verbose: {}", folded.join(", "))?;
+        }
+        report
+            .missing
+            .iter()
+            .try_for_each(|what| writeln!(f, "Missing: {}", Plain(what)))
+    }
+}
+
+struct GroupText<'a>(&'a Group, bool);
+
+impl Display for GroupText<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(group, verbose) = *self;
+        let state = match (&group.fault, group.state) {
             (Some(fault), _) => format!(" got {}", fault.signal),
             (None, State::AtBarrier) => " waiting at a barrier".into(),
             (None, State::Faulted | State::Running) => String::new(),
         };
-        match &self.members {
+        match &group.members {
             Members::Waves(waves) => {
                 writeln!(
                     f,
@@ -74,18 +196,25 @@ impl Display for Group {
                     counted(waves.len(), "wave"),
                     workgroups(waves)
                 )?;
-                if let (Some(fault), Some(first)) = (&self.fault, waves.first()) {
-                    writeln!(f, "  {first}: {}", fault.cause)?;
+                if let (Some(fault), Some(first)) = (&group.fault, waves.first()) {
+                    writeln!(f, "  {}: {}", WaveText(first, verbose), Plain(&fault.cause))?;
+                }
+                if let (Some(wait), Some(first)) = (&group.waits_for, waves.first()) {
+                    write_wait(f, wait, first, verbose)?;
                 }
             }
             Members::Threads(threads) => {
-                let name = |HostThread {
-                                tid,
-                                name,
-                                stuck_in,
-                            }: &_| {
-                    let stuck = stuck_in.as_ref().map(|place| format!(", stuck in {place}"));
-                    format!("{tid} ({}{})", Plain(name), stuck.unwrap_or_default())
+                let name = |thread: &HostThread| {
+                    let stuck = thread
+                        .stuck_in
+                        .as_ref()
+                        .map(|place| format!(", stuck in {place}"));
+                    format!(
+                        "{} ({}{})",
+                        thread.tid,
+                        Plain(&thread.name),
+                        stuck.unwrap_or_default()
+                    )
                 };
                 let names: Vec<_> = threads.iter().map(name).collect();
                 writeln!(
@@ -96,15 +225,42 @@ impl Display for Group {
                 )?;
             }
         }
-        let hidden = FRAMES_AT_EACH_END..self.frames.len().saturating_sub(FRAMES_AT_EACH_END);
-        for (depth, frame) in self.frames.iter().enumerate() {
-            if !hidden.contains(&depth) {
-                write!(f, "  #{depth:<2} {frame}")?;
-            } else if depth == hidden.start {
-                writeln!(f, "  ... {}", counted(hidden.len(), "more frame"))?;
-            }
+        // A crash inside the runtime is to be seen whole.
+        let is_crash = group.fault.is_some() && matches!(group.members, Members::Threads(_));
+        let verbose = verbose || (is_crash && is_runtimes_thread(&group.frames));
+        Backtrace {
+            frames: &group.frames,
+            verbose,
+            is_past: false,
         }
-        Ok(())
+        .fmt(f)
+    }
+}
+
+fn write_wait(f: &mut Formatter<'_>, wait: &Wait, first: &Wave, verbose: bool) -> fmt::Result {
+    match wait {
+        Wait::Barrier(absent) => {
+            let workgroup = first
+                .workgroup
+                .map_or("the first one's workgroup".into(), |it| {
+                    format!("workgroup {}", triple(it))
+                });
+            let mut like = absent.chunk_by(|a, b| a.place == b.place).take(MOST_NAMED);
+            like.try_for_each(|waves| {
+                let positions =
+                    Vec::from_iter(waves.iter().filter_map(|it| Some(it.position?.to_string())));
+                let who = match &positions[..] {
+                    [] => counted(waves.len(), "wave"),
+                    [one] => format!("wave {one}"),
+                    _ => format!("waves {}", list(&positions)),
+                };
+                writeln!(
+                    f,
+                    "  missing from it: {who} of {workgroup}, in {}",
+                    Located(&waves[0].place, verbose)
+                )
+            })
+        }
     }
 }
 
@@ -121,36 +277,23 @@ fn workgroups(waves: &[Wave]) -> String {
     }
 }
 
-impl Display for Wave {
+struct WaveText<'a>(&'a Wave, bool);
+
+impl Display for WaveText<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if let Some(kernel) = &self.kernel {
-            write!(f, "kernel {}, ", Plain(kernel))?;
+        let Self(wave, verbose) = *self;
+        if let Some(kernel) = &wave.kernel {
+            write!(f, "kernel {}, ", Clipped(kernel, verbose))?;
         }
-        if let Some(workgroup) = self.workgroup {
+        if let Some(workgroup) = wave.workgroup {
             write!(f, "workgroup {}, ", triple(workgroup))?;
         }
-        if !self.lane_is_cause {
+        if !wave.lane_is_cause {
             f.write_str("first active ")?;
         }
-        match self.work_item {
+        match wave.work_item {
             Some(work_item) => write!(f, "work-item {}", triple(work_item)),
-            None => write!(f, "lane {}", self.lane),
+            None => write!(f, "lane {}", wave.lane),
         }
-    }
-}
-
-impl Display for Frame {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let place = &self.place;
-        Plain(place.function.as_deref().unwrap_or("??")).fmt(f)?;
-        match (&place.file, place.line, &place.object, place.offset) {
-            (Some(file), Some(line), ..) => writeln!(f, " at {}:{line}", Plain(file))?,
-            (.., Some(object), Some(offset)) => {
-                writeln!(f, " in {}+{:#x}", Plain(object), offset.0)?
-            }
-            _ => writeln!(f, " at {:#x}", self.pc.0)?,
-        }
-        let mut locals = self.locals.iter();
-        locals.try_for_each(|it| writeln!(f, "        {} = {}", Plain(&it.name), Plain(&it.value)))
     }
 }

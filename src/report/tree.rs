@@ -24,6 +24,20 @@ fn named(ranks: &[u32]) -> String {
     format!("{} ranks ({})", ranks.len(), shown.join(","))
 }
 
+/// Given sets of like ranks, smallest first: a line on those outside the largest, if that stands out.
+pub(super) fn odd_ones(alike: &[Vec<u32>]) -> Option<String> {
+    let (most, rest) = alike.split_last()?;
+    let mut odd = rest.concat();
+    odd.sort_unstable();
+    (rest.last()?.len() < most.len()).then(|| {
+        format!(
+            "Unlike the rest: {}. Alike: {}.\n",
+            named(&odd),
+            named(most)
+        )
+    })
+}
+
 impl Display for Merged {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for missing in &self.missing {
@@ -60,6 +74,7 @@ impl Display for Step {
             named(&self.ranks),
             counted(self.hosts.len(), "node")
         )?;
+        f.write_str(&odd_ones(&self.alike).unwrap_or_default())?;
         f.write_str("\nAt the same source lines:\n")?;
         for ranks in self.alike.iter().take(MOST_SHOWN) {
             write!(f, "  {}", named(ranks))?;

@@ -21,6 +21,8 @@ pub struct Kernel {
 pub struct Argument {
     pub offset: u64,
     pub size: u64,
+    /// Whether it is a pointer to global memory.
+    pub is_pointer: bool,
 }
 
 /// The kernels of a MessagePack note, by symbol name. None if the note is malformed.
@@ -38,10 +40,12 @@ fn kernel(value: &ValueRef<'_>) -> Option<(String, Kernel)> {
         .into_iter()
         .flatten()
     {
-        if !text(field(argument, ".value_kind")?)?.starts_with("hidden_") {
+        let kind = text(field(argument, ".value_kind")?)?;
+        if !kind.starts_with("hidden_") {
             arguments.push(Argument {
                 offset: field(argument, ".offset")?.as_u64()?,
                 size: field(argument, ".size")?.as_u64()?,
+                is_pointer: kind == "global_buffer",
             });
         }
     }

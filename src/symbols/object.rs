@@ -84,6 +84,8 @@ impl Symbol {
 pub struct CodeObject {
     name: String,
     bytes: Bytes,
+    /// The file that has its symbols and DWARF, which is mostly the same.
+    debug_file: Bytes,
     target: Option<&'static Target>,
     extent: Range<ElfAddress>,
     is_large: bool,
@@ -101,15 +103,25 @@ pub struct CodeObject {
 impl CodeObject {
     /// Parses an ELF's headers and symbols. `name` stands for it in messages.
     pub fn parse(name: impl Into<String>, bytes: Bytes) -> Result<Self, ObjectError> {
-        Self::parse_for(elf::EM_AMDGPU, name.into(), bytes)
+        Self::parse_for(elf::EM_AMDGPU, name.into(), bytes.clone(), bytes)
     }
 
     /// Parses a host program or library, whose symbols, lines and types read the same way.
-    pub fn parse_host(name: impl Into<String>, bytes: Bytes) -> Result<Self, ObjectError> {
-        Self::parse_for(elf::EM_X86_64, name.into(), bytes)
+    pub fn parse_host(
+        name: impl Into<String>,
+        bytes: Bytes,
+        debug_file: Option<Bytes>,
+    ) -> Result<Self, ObjectError> {
+        let debug_file = debug_file.unwrap_or_else(|| bytes.clone());
+        Self::parse_for(elf::EM_X86_64, name.into(), bytes, debug_file)
     }
 
-    fn parse_for(machine: elf::Machine, name: String, bytes: Bytes) -> Result<Self, ObjectError> {
+    fn parse_for(
+        machine: elf::Machine,
+        name: String,
+        bytes: Bytes,
+        debug_file: Bytes,
+    ) -> Result<Self, ObjectError> {
         let elf = Elf::parse(&bytes[..])?;
         let header = elf.elf_header();
         if header.e_machine(LittleEndian) != machine {
@@ -129,12 +141,15 @@ impl CodeObject {
             .min()
             .unwrap_or_default();
         let end = spans.iter().map(|span| span.end).max().unwrap_or_default();
-        let (functions, variables) = symbols(&elf, &sections)?;
+        let debug_elf = Elf::parse(&debug_file[..])?;
+        let has_symbols = debug_elf.symbols().next().is_some();
+        let (functions, variables) =
+            symbols(if has_symbols { &debug_elf } else { &elf }, &sections)?;
         Ok(Self {
             name,
             target: Target::from_elf_flags(header.e_flags(LittleEndian).0),
             extent: start..end,
-            is_large: weight(&elf) > LARGE,
+            is_large: weight(&debug_elf) > LARGE,
             sections,
             functions,
             variables,
@@ -144,6 +159,7 @@ impl CodeObject {
             lds_cache: Default::default(),
             unwind_cache: Default::default(),
             bytes,
+            debug_file,
         })
     }
 
@@ -203,27 +219,27 @@ impl CodeObject {
 
     /// A section's contents, decompressed; empty if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<Bytes, ObjectError> {
-        let elf = Elf::parse(&self.bytes[..])?;
+        let elf = Elf::parse(&self.debug_file[..])?;
         let Some(section) = elf.section_by_name(name) else {
             return Ok(Bytes::new());
         };
         let data = section.compressed_data()?;
         SECTION.check(data.uncompressed_size as usize)?;
         Ok(match data.decompress()? {
-            Cow::Borrowed(data) => self.bytes.slice_ref(data),
+            Cow::Borrowed(data) => self.debug_file.slice_ref(data),
             Cow::Owned(data) => data.into(),
         })
     }
 
     /// The same, to be inflated as it is read. Only zlib's streams can be taken up in the middle.
     fn section_reader(&self, name: &str) -> Result<Reader, ObjectError> {
-        let elf = Elf::parse(&self.bytes[..])?;
+        let elf = Elf::parse(&self.debug_file[..])?;
         let data = elf.section_by_name(name).map(|it| it.compressed_data());
         match data.transpose()? {
             Some(data) if data.format == CompressionFormat::Zlib => {
                 let size = data.uncompressed_size as usize;
                 SECTION.check(size)?;
-                Ok(Reader::deflated(self.bytes.slice_ref(data.data), size))
+                Ok(Reader::deflated(self.debug_file.slice_ref(data.data), size))
             }
             _ => self.section_data(name).map(Reader::plain),
         }

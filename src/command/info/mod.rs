@@ -29,6 +29,14 @@ pub enum Topic {
     Lanes(wave::Lanes),
     /// The registers of the wave in focus; of vector registers, the focus lane's part
     Registers,
+    /// The launch of the wave in focus: its grid, its arguments, and the stack that made it
+    Launch,
+    /// The program's allocations, with --track
+    Allocations {
+        /// Also freed ones, and the runtime's own
+        #[arg(long)]
+        all: bool,
+    },
     /// The loaded GPU code
     CodeObjects {
         /// Only those that have such a kernel; * and ? are wildcards
@@ -88,6 +96,8 @@ impl Context<'_> {
             Topic::Waves(choice) => self.waves(&choice),
             Topic::Lanes(choice) => self.lanes(&choice)?,
             Topic::Registers => self.registers()?,
+            Topic::Launch => self.launch()?,
+            Topic::Allocations { all } => self.allocations(all)?,
             Topic::CodeObjects { kernel } => {
                 self.rows(self.inspector().code_objects(kernel.map(Into::into))?)
             }

@@ -31,6 +31,19 @@ pub struct Note {
 }
 
 impl Note {
+    /// The owner of wavestub's own notes.
+    pub const OURS: &str = super::note::OWNER;
+
+    /// A note of ours that holds JSON.
+    pub fn of_json(kind: u32, contents: &impl serde::Serialize) -> Self {
+        let data = serde_json::to_vec(contents).expect("every key is a string or a number");
+        Self {
+            name: Self::OURS.into(),
+            kind,
+            data,
+        }
+    }
+
     /// Its name, sizes and data, each padded to 4 bytes.
     pub(in crate::gpu) fn encode(&self) -> Vec<u8> {
         let sizes = [

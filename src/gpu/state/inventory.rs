@@ -1,9 +1,9 @@
 //! The queues of a process, as a user sees them.
 
-use wavestub_kfd::QueueEntry;
+use wavestub_kfd::{QueueEntry, QueueId};
 
-use super::GpuState;
 use super::dispatch::PACKET_BYTES;
+use super::{Dispatch, GpuState};
 
 /// One AQL queue.
 pub struct QueueSummary {
@@ -18,6 +18,25 @@ pub struct QueueSummary {
 }
 
 impl GpuState {
+    /// The address of a queue's ring.
+    pub fn ring_of(&self, queue: QueueId) -> Option<u64> {
+        Some(self.queues.get(&queue)?.entry().ring_base_address)
+    }
+
+    /// The launch that a packet was, if it was one and the ring at this address still holds it.
+    pub fn packet(&self, ring: u64, number: u64) -> Option<Dispatch> {
+        let queue = self
+            .queue_summaries()
+            .find(|it| it.entry.ring_base_address == ring)?;
+        // The places that threads have taken may be written as soon as the GPU has left them.
+        let written = queue
+            .written?
+            .min(queue.read?.saturating_add(queue.packets));
+        (number < written && written - number <= queue.packets).then_some(())?;
+        let address = ring.checked_add(number % queue.packets * PACKET_BYTES)?;
+        Dispatch::read(&self.memory, number, address)
+    }
+
     /// The queues that can run kernels, by id.
     pub fn queue_summaries(&self) -> impl Iterator<Item = QueueSummary> {
         self.queues.values().map(|queue| QueueSummary {

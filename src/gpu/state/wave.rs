@@ -151,7 +151,8 @@ impl Wave {
         self.lanes
     }
 
-    pub(in crate::gpu) fn group(&self) -> WaveId {
+    /// Names its workgroup, even where its place in the grid is not known.
+    pub fn group(&self) -> WaveId {
         self.group
     }
 

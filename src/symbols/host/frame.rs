@@ -70,7 +70,8 @@ pub struct HostFrame<'a> {
     pub pc: u64,
     /// An address within the current instruction, which in a caller is the call.
     pub site: u64,
-    pub(super) cfa: Option<u64>,
+    /// The stack pointer before the call to it, which is where the frame ends.
+    pub cfa: Option<u64>,
     pub(super) registers: Registers,
 }
 
@@ -82,6 +83,10 @@ struct Subject<'a> {
 }
 
 impl HostFrame<'_> {
+    pub fn stack_pointer(&self) -> Option<u64> {
+        self.registers.get(X86_64::RSP)
+    }
+
     fn read_memory(&self, address: u64, bytes: &mut [u8]) -> Result<(), AccessError> {
         let unreadable = || AccessError::Wave(format!("cannot access memory at {address:#x}"));
         (self.process.read_all(address, bytes).then_some(())).ok_or_else(unreadable)

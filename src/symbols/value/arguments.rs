@@ -4,6 +4,7 @@ use wavestub_arch::AddressSpace;
 
 use super::object::Object;
 use super::{Source, Value, ValueError};
+use crate::gpu::Dispatch;
 use crate::symbols::dwarf::Entry;
 use crate::symbols::metadata::Argument;
 use crate::symbols::{AccessError, Catalog, Loaded, Location, Scope, WaveState, variable};
@@ -80,13 +81,16 @@ impl Source for AtLaunch<'_> {
     }
 }
 
-/// The arguments of a wave's kernel. With no debug information they are `arg0` and so on.
-pub fn arguments(wave: &dyn WaveState, catalog: &Catalog) -> Option<Vec<(String, Value)>> {
-    let launch = wave.launch()?;
-    let loaded = catalog.find(launch.kernel_entry)?;
-    let kernel = loaded.function_at(launch.kernel_entry)?;
+/// The arguments of a wave's dispatch. With no debug information they are `arg0` and so on.
+pub fn arguments(
+    wave: &dyn WaveState,
+    catalog: &Catalog,
+    dispatch: &Dispatch,
+) -> Option<Vec<(String, Value)>> {
+    let loaded = catalog.find(dispatch.entry)?;
+    let kernel = loaded.function_at(dispatch.entry)?;
     let frame = Frame {
-        pc: launch.kernel_entry,
+        pc: dispatch.entry,
         base: Some(0),
         exec: None,
         homes: None,
@@ -97,7 +101,7 @@ pub fn arguments(wave: &dyn WaveState, catalog: &Catalog) -> Option<Vec<(String,
             frame: &frame,
             lane: 0,
         },
-        kernarg: launch.kernarg,
+        kernarg: dispatch.kernarg,
     };
     let declared = &loaded.object.kernel(kernel)?.arguments;
     let raw = || {

@@ -1,0 +1,87 @@
+//! Where the reports and the cores of a job's processes go.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::debuggee::{Process, Stop};
+use crate::host::{Pid, Placement};
+use crate::inspect::Tracking;
+use crate::report::{Likeness, Report, Style};
+
+/// A failure to write a report or a core costs nothing else.
+pub struct Reporter {
+    pub(super) style: Style,
+    /// These two are patterns.
+    output: Option<PathBuf>,
+    core: Option<PathBuf>,
+    /// The files that this run has written.
+    written: HashSet<PathBuf>,
+    /// The first process with each kind of fault, for each place that reports go to.
+    firsts: HashMap<(Option<PathBuf>, Likeness), i32>,
+}
+
+impl Reporter {
+    pub fn new(style: Style, output: Option<PathBuf>, core: Option<PathBuf>) -> Self {
+        Self {
+            style,
+            output,
+            core,
+            written: HashSet::new(),
+            firsts: HashMap::new(),
+        }
+    }
+
+    pub(super) fn record_fault(&mut self, process: &mut Process, stop: &Stop) {
+        let pid = process.pid();
+        let mut report = Report::of(process, Some(stop));
+        let kind = (name(&self.output, pid), report.likeness_of_fault());
+        report.same_as =
+            Some(*self.firsts.entry(kind).or_insert(pid.0)).filter(|first| *first != pid.0);
+        self.write(pid, &report.render(self.style));
+        if let Some(mut path) = name(&self.core, pid) {
+            if !self.written.insert(path.clone()) {
+                path.add_extension(pid.to_string());
+            }
+            match Tracking::write_core(process, &path) {
+                Ok(()) => log::warn!("saved a core file as {}", path.display()),
+                Err(error) => log::warn!("{error}"),
+            }
+        }
+    }
+
+    /// Writes to the place that is named for a process.
+    pub(super) fn write(&mut self, pid: Pid, report: &str) {
+        let saved = name(&self.output, pid).is_some_and(|path| {
+            let complain = |error: &_| log::warn!("cannot write {}: {error}", path.display());
+            self.save(&path, report).inspect_err(complain).is_ok()
+        });
+        if !saved {
+            // One write keeps the reports of several ranks apart. A failure has nowhere to be told.
+            let _ = io::stderr().write_all(report.as_bytes());
+        }
+    }
+
+    /// The first report of this run replaces what a file held, and later ones are added.
+    fn save(&mut self, path: &Path, report: &str) -> io::Result<()> {
+        match self.written.insert(path.into()) {
+            true => std::fs::write(path, report),
+            false => File::options()
+                .append(true)
+                .create(true)
+                .open(path)?
+                .write_all(report.as_bytes()),
+        }
+    }
+}
+
+fn name(pattern: &Option<PathBuf>, pid: Pid) -> Option<PathBuf> {
+    let pattern = pattern.as_ref()?;
+    Some(
+        Placement::of(pid)
+            .or_own()
+            .expand_path(pattern)
+            .unwrap_or(pattern.clone()),
+    )
+}
