@@ -3,7 +3,7 @@
 //! Start with [`Debugger`]. `examples/trace.rs` is a whole tool.
 
 // Imports point down this list, never up: cli, selftest, api, cluster, job, link, protocol, view,
-// command, report, inspect, debuggee, symbols, host, gpu, linux.
+// command, report, inspect, debuggee, symbols, replay, host, gpu, linux.
 
 #![warn(missing_docs)]
 
@@ -19,6 +19,7 @@ mod job;
 mod link;
 mod linux;
 mod protocol;
+mod replay;
 mod report;
 mod selftest;
 mod symbols;

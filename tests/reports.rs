@@ -337,3 +337,29 @@ fn reports_merge_however_they_are_laid_out() {
         "reports.json:2: this is no report in JSON",
     );
 }
+
+#[test]
+fn host_frames_come_from_a_separate_debug_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let line = r#"llvm-objcopy-22 --only-keep-debug "$0" kept.debug &&
+        llvm-objcopy-22 --strip-all --add-gnu-debuglink=kept.debug "$0" stripped"#;
+    run(Command::new("sh")
+        .args(["-c", line])
+        .arg(host().build())
+        .current_dir(&folder))
+    .success();
+    let look = || {
+        let job = Process::spawn(Command::new(folder.path().join("stripped")).arg("spin"));
+        let pid = job.stdout.wait_for(r"spinning (\d+)\n");
+        run(Command::new(binary("wavestub")).args(["snapshot", "--verbose", &pid])).success()
+    };
+    let linked = look();
+    assert_matches(&linked, r" spin at .*host.c:\d+\n.* main at ");
+    // The C library's is found by its build id.
+    assert_matches(&linked, r"__libc_start_call_main at .*\.h:\d+");
+    fs::copy(faults().build(), folder.path().join("kept.debug")).unwrap();
+    assert!(
+        !look().contains(" at /"),
+        "another program's file is not used"
+    );
+}

@@ -78,6 +78,12 @@ unsafe fn observe(recorder: &Recorder, call: u8, mut arguments: Arguments) -> u3
     if freed.is_some_and(|it| it.is_shifted()) {
         arguments[0] -= first % PAGE_BYTES;
     }
+    // The runtime refuses a copy that ends past the size which it knows.
+    if guards && effect == Effect::AllocatesOnDevice {
+        arguments[1] = second
+            .checked_next_multiple_of(PAGE_BYTES)
+            .unwrap_or(second);
+    }
     let is_hips = CALLS[usize::from(call)].table == Table::Hip;
     if is_hips {
         first_call::end();

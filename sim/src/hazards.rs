@@ -68,9 +68,10 @@ impl Hazards {
         }
     }
 
-    /// What a register holds that nothing has initialised.
-    pub fn dirt(&mut self) -> u32 {
-        self.0.as_mut().map_or(0, |rng| rng.u32(..))
+    /// Which results of `v_rcp_f32` and its kin have another last bit than the nearest.
+    pub fn last_bits(&self) -> u32 {
+        // A GPU gives one source the same result in every wave.
+        if self.are_on() { 0x5bd1_e995 } else { 0 }
     }
 
     /// The XCC that takes a dispatch's first workgroup.

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use wavesim_isa::Target;
 use wavestub_harness::{
     Node, Sample, assert_contains, assert_matches, known_relative, long, root, run,
 };
+use wavestub_isa::Target;
 
 /// The command that runs the program, compiled for `target`, on a GPU of that kind.
 fn program(target: &str, flags: &[&str]) -> Command {

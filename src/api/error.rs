@@ -54,9 +54,14 @@ pub(super) fn error(cause: impl Into<inspect::Error>) -> Error {
         inspect::Error::Debuggee(debuggee::Error::Host(error)) => of_host(error),
         inspect::Error::Debuggee(debuggee::Error::Gpu(error)) => of_gpu(error),
         inspect::Error::Debuggee(debuggee::Error::NoGpu) => ErrorKind::NoGpu,
-        inspect::Error::Debuggee(debuggee::Error::Dumped | debuggee::Error::SignalForWave(_)) => {
-            ErrorKind::Unsupported
-        }
+        inspect::Error::Debuggee(
+            debuggee::Error::Dumped
+            | debuggee::Error::SignalForWave(_)
+            | debuggee::Error::Replay(_)
+            | debuggee::Error::InThePast
+            | debuggee::Error::HostHistory
+            | debuggee::Error::NonStopHistory,
+        ) => ErrorKind::Unsupported,
         inspect::Error::Access(_) => ErrorKind::Inaccessible,
         inspect::Error::Value(_) => ErrorKind::InvalidInput,
     };

@@ -261,7 +261,8 @@ impl Debugger {
 
     /// Writes a core file with the host threads, the waves and their code.
     pub fn write_core(&mut self, path: &Path) -> Result<()> {
-        crate::inspect::Tracking::write_core(self.process_mut()?, path).map_err(error)
+        crate::inspect::write_core(self.process_mut()?, path, Default::default(), None)
+            .map_err(error)
     }
 
     /// Ends the process, and waits for that.

@@ -73,6 +73,12 @@ struct Precision {
     /// Stop waves that access LDS beyond their workgroup's, on gfx1250
     #[arg(long)]
     lds_range: bool,
+    /// Do not replay a wave to make its late fault or watch hit exact
+    #[arg(long)]
+    no_replay: bool,
+    /// Keep the memory that each dispatch starts with, to replay kernels that overwrite their input
+    #[arg(long)]
+    record: bool,
 }
 
 impl Precision {
@@ -81,6 +87,8 @@ impl Precision {
             precise_memory: self.precise_memory,
             precise_alu: self.precise_alu,
             lds_range: self.lds_range,
+            replay: !self.no_replay,
+            record: self.record,
             ..Options::default()
         }
     }

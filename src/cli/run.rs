@@ -10,6 +10,7 @@ use super::{Form, Outcome, Precision, ranks};
 use crate::command::Trap;
 use crate::debuggee::Options;
 use crate::host::Placement;
+use crate::inspect::Extent;
 use crate::job::{self, Children, Reporter};
 use crate::link::{Allowed, Comm};
 use crate::symbols::SourcePlace;
@@ -48,6 +49,9 @@ pub struct Run {
     /// On a fault, save a core file. %r is the rank, %h the host, %j the job and %p the process
     #[arg(long, value_name = "FILE", value_parser = ranks::file_name())]
     core: Option<PathBuf>,
+    /// How much the core file keeps
+    #[arg(long, value_name = "SCOPE", default_value = "all", requires = "core")]
+    core_scope: Extent,
     /// On a fault, hold the job and wait for a debugger here
     #[arg(long, value_name = "COMM", value_parser = ranks::later_comm)]
     wait: Option<String>,
@@ -93,7 +97,7 @@ impl Run {
             tracks: !self.no_tracking,
             guards: self.guard,
             hang_after: self.hang_after,
-            reporter: Reporter::new(self.form.style(), self.output, self.core),
+            reporter: Reporter::new(self.form.style(), self.output, self.core, self.core_scope),
             wait: self.wait,
             allow: self.allow,
         };

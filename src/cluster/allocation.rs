@@ -1,5 +1,6 @@
 //! What Slurm has given a job: its parts, their nodes, and the GPUs on each.
 
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
 use super::slurm::output_of;
@@ -32,8 +33,9 @@ impl FromStr for JobName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub node: String,
-    /// The number of the job's part that has it.
+    /// The job's number, and in a heterogeneous job the part that has the node.
     pub job: u32,
+    pub part: Option<u32>,
     pub gpus: u32,
 }
 
@@ -64,7 +66,7 @@ pub fn find(name: &JobName) -> Result<(Vec<u32>, Vec<Site>), String> {
     }
     let (mut ids, mut sites) = (Vec::new(), Vec::<Site>::new());
     for row in rows {
-        let [_, id, "RUNNING", list] = row[..] else {
+        let [shown, id, "RUNNING", list] = row[..] else {
             return Err(format!(
                 "job {job} is not running, but {}",
                 row.get(2..).unwrap_or_default().join(" ")
@@ -74,32 +76,36 @@ pub fn find(name: &JobName) -> Result<(Vec<u32>, Vec<Site>), String> {
             .parse()
             .map_err(|_| format!("squeue gave {id:?} for a job"))?;
         ids.push(id);
-        sites.extend(sites_of(id, list)?);
+        let numbers = shown
+            .split_once('+')
+            .and_then(|(first, part)| first.parse().ok().zip(part.parse().ok()));
+        let (job, part) = numbers.map_or((id, None), |(first, part)| (first, Some(part)));
+        // The ranks of a step across parts all have the first one's number.
+        ids.extend((!ids.contains(&job)).then_some(job));
+        sites.extend(
+            gpus_by_node(id, list)?
+                .into_iter()
+                .map(|(node, gpus)| Site {
+                    node,
+                    job,
+                    part,
+                    gpus,
+                }),
+        );
     }
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     sites.retain(|site| seen.insert(site.node.clone()));
-    // The ranks of a step across parts all have the first one's number.
-    ids.extend(
-        whole
-            .parse::<u32>()
-            .ok()
-            .filter(|first| part.is_some() && !ids.contains(first)),
-    );
     Ok((ids, sites))
 }
 
-fn sites_of(job: u32, list: &str) -> Result<Vec<Site>, String> {
+fn gpus_by_node(job: u32, list: &str) -> Result<Vec<(String, u32)>, String> {
     let expand = |list: &str| output_of("scontrol", &["show", "hostnames", list]);
     let details = output_of("scontrol", &["--details", "show", "job", &job.to_string()])?;
-    let mut counts = std::collections::HashMap::new();
+    let mut counts = HashMap::new();
     for (nodes, count) in gpus_of(job, &details) {
         counts.extend(expand(nodes)?.lines().map(|node| (node.to_owned(), count)));
     }
-    let site = |node: &str| Site {
-        node: node.into(),
-        job,
-        gpus: counts.get(node).copied().unwrap_or(0),
-    };
+    let site = |node: &str| (node.into(), counts.get(node).copied().unwrap_or(0));
     Ok(expand(list)?.lines().map(site).collect())
 }
 

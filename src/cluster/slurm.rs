@@ -10,9 +10,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::Message;
 use super::allocation::{self, JobName, Site};
 use super::census::{MARK, STEP_NAME};
-use super::{Message, Rank};
 
 /// The most nodes that are asked at a time.
 const AT_ONCE: usize = 32;
@@ -72,10 +72,14 @@ pub(super) fn output_of(name: &str, arguments: &[&str]) -> Result<String, String
     }
 }
 
-/// The first line of a command's errors.
+/// The first of a command's errors, which may follow warnings.
 fn gist(errors: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(errors);
-    let first = text.lines().find(|line| !line.trim().is_empty())?;
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let first = lines
+        .clone()
+        .find(|line| line.contains("error"))
+        .or(lines.next())?;
     Some(first.replace(char::is_control, " "))
 }
 
@@ -100,6 +104,7 @@ impl Job {
                 format!("--jobid={}", site.job),
                 format!("--nodelist={}", site.node),
             ])
+            .args(site.part.map(|part| format!("--het-group={part}")))
             // Otherwise the step asks this one node for all of the job's GPUs. With none, a device
             // cgroup would hide them.
             .args((site.gpus > 0).then(|| format!("--gres=gpu:{}", site.gpus)))

@@ -23,7 +23,7 @@ pub use set::Trap;
 use crate::debuggee::{Process, Thread};
 use crate::gpu::{Lane, Wave, WaveId};
 use crate::host::Placement;
-use crate::inspect::{Disassembler, Filter, Inspector, Tracking, WorkItem};
+use crate::inspect::{self, Disassembler, Extent, Filter, Inspector, WorkItem};
 use crate::symbols::Catalog;
 
 /// The longest command that is read.
@@ -105,6 +105,8 @@ enum Command {
     Print(Words),
     /// Evaluate a C-like expression in every lane of the wave in focus
     Lanes(Words),
+    /// List the values that a local variable has had in the focus lane, with their lines
+    History { name: String },
     /// Say whose memory an address is [default: the one at which the wave in focus has faulted]
     #[command(override_usage = "monitor whose [ADDRESS|EXPRESSION]")]
     Whose {
@@ -131,6 +133,9 @@ enum Command {
     },
     /// Write a core file on the node, with the host threads, the waves and their code objects
     Core {
+        /// How much to keep
+        #[arg(long, value_name = "SCOPE", default_value = "all")]
+        core_scope: Extent,
         #[arg(required = true)]
         file: Vec<String>,
     },
@@ -201,6 +206,7 @@ impl Context<'_> {
             Command::Focus(target) => return self.focus(&target),
             Command::Print(_) => return self.print(rest),
             Command::Lanes(_) => return self.print_lanes(rest),
+            Command::History { name } => return self.history(&name),
             Command::Whose { .. } => return self.whose(rest),
             Command::Disassemble(extent) => return self.disassemble(&extent),
             Command::Break(_) => return self.add_breakpoint(rest),
@@ -209,9 +215,10 @@ impl Context<'_> {
             Command::Set(setting) => self.set(setting, rest)?,
             Command::Delete { number } => self.delete(number)?,
             Command::Autostep { place } => self.autostep(&place)?,
-            Command::Core { .. } => {
-                let path = Placement::of(self.process.pid()).expand(&words::unquote(rest))?;
-                Tracking::write_core(self.process, path.as_ref())?;
+            Command::Core { core_scope, .. } => {
+                let rest = words::without_option(rest, "--core-scope");
+                let path = Placement::of(self.process.pid()).expand(&words::unquote(&rest))?;
+                inspect::write_core(self.process, path.as_ref(), core_scope, self.thread.wave())?;
                 format!("wrote {path}\n")
             }
             Command::List { wave } => {

@@ -40,6 +40,10 @@ pub(super) enum Setting {
     HipErrors { action: OnHipError },
     /// Keep the waves that start from now on at their first instruction
     HoldNewWaves { state: Switch },
+    /// Make late faults and watch hits exact, by replaying their waves
+    Replay { state: Switch },
+    /// Keep the memory that each dispatch starts with, to replay kernels that overwrite their input
+    Record { state: Switch },
     /// Trace packets and driver calls on the daemon's standard error
     #[command(alias = "remote-debug")]
     Debug { state: Switch },
@@ -118,6 +122,8 @@ impl Context<'_> {
             Setting::KernelEvents { state } => options.kernel_events = on(state),
             Setting::HipErrors { action } => options.hip_errors = action,
             Setting::Debug { state } => return Ok(set_debug(state)),
+            Setting::Replay { state } => options.replay = on(state),
+            Setting::Record { state } => options.record = on(state),
             Setting::HoldNewWaves { state } => options.hold_new_waves = on(state),
         }
         let remark = process.set_options(options)?;
@@ -141,6 +147,8 @@ impl Context<'_> {
             ("kernel-events", json!(options.kernel_events)),
             ("hip-errors", json!(name(options.hip_errors))),
             ("hold-new-waves", json!(options.hold_new_waves)),
+            ("replay", json!(options.replay)),
+            ("record", json!(options.record)),
         ];
         if self.json {
             let fields = rows.map(|(name, value)| (name.to_owned(), value));

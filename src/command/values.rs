@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::table::runs;
+use super::table::{or_dash, runs, table};
 use super::{Context, Outcome, Reply};
 use crate::gpu::Lane;
-use crate::inspect::group_by;
+use crate::inspect::{PastValue, group_by, history_of};
 use crate::symbols::value::{Expression, Value};
 
 impl Context<'_> {
@@ -24,6 +24,31 @@ impl Context<'_> {
             value if self.json => Reply::Json(json!({"wave": id, "lane": lane.0, "value": value})),
             value => Reply::Text(format!("wave {id}, lane {lane}: {value}\n")),
         })
+    }
+
+    pub(super) fn history(&mut self, name: &str) -> Outcome {
+        let (wave, lane) = (self.wave()?.id(), self.process.lane_of(self.thread));
+        let history = history_of(self.process, wave, lane, name)?;
+        if self.json {
+            return Ok(Reply::json(history));
+        }
+        let row = |it: &PastValue| {
+            let place = it
+                .file
+                .as_ref()
+                .zip(it.line)
+                .map(|(file, line)| format!("{file}:{line}"));
+            [it.value.to_string(), or_dash(place)]
+        };
+        let mut text = table(
+            &format!("value of `{name}` is known in lane {lane}"),
+            ["Value", "From"],
+            history.values.iter().map(row),
+        );
+        if !history.is_whole {
+            text += "it may have had others before those\n";
+        }
+        Ok(Reply::Text(text))
     }
 
     pub(super) fn print_lanes(&self, text: &str) -> Outcome {

@@ -27,6 +27,17 @@ pub fn unquote(text: &str) -> String {
     quoted_words(text).map_or(text.into(), |words| words.join(" "))
 }
 
+/// Text without an option and its value, which is one plain word.
+pub fn without_option(text: &str, option: &str) -> String {
+    let Some((before, after)) = text.split_once(option) else {
+        return text.into();
+    };
+    let after = after
+        .trim_start_matches(['=', ' '])
+        .trim_start_matches(|it: char| !it.is_whitespace());
+    [before, after].concat().trim().into()
+}
+
 /// What comes before and after the first ` if ` that is not in quotes.
 pub fn split_at_if(text: &str) -> Option<(&str, &str)> {
     let halves = |(at, word): (usize, &str)| (&text[..at], &text[at + word.len()..]);

@@ -32,7 +32,11 @@ impl Process {
         address: u64,
         conditions: Vec<Rc<dyn Condition>>,
     ) -> Result<(), Error> {
-        self.planter().plant(Owner::Client, address)?;
+        match self.is_dumped() {
+            // It counts only in a replay.
+            true => drop(self.image.sites.claim(address, Owner::Client)),
+            false => self.planter().plant(Owner::Client, address)?,
+        }
         self.image.conditions.insert(address, conditions);
         Ok(())
     }

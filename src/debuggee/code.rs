@@ -51,6 +51,9 @@ impl Process {
                 if self.options.kernel_events {
                     self.dispatches().trap_kernels(id);
                 }
+                if self.options.record {
+                    self.places().trap_for_recording(id);
+                }
                 self.places().resolve(id);
             }
             Err(error) => self.warn(format!("no symbols for {}: {error}", object.uri)),

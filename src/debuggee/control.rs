@@ -26,6 +26,7 @@ impl Process {
     }
 
     pub(super) fn start(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.leave_past();
         self.tracee()?.catches = self.settings.catches.clone();
         let now = Instant::now();
         self.scheduler.start(plan, now);

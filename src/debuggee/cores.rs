@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::process::{Host, Origin};
+use super::recordings::Recordings;
 use super::{Error, Process, Reason, Settings, Stop, Thread};
-use crate::gpu::{self, CoreFile, Gpu, Lane, Note, WaveId};
+use crate::gpu::{self, CoreFile, CoreScope, Gpu, Lane, Note, WaveId};
 use crate::host::{self, Dump, Signal, Tid};
 use crate::symbols::bundle;
 
@@ -92,8 +93,22 @@ impl StopNote {
 
 impl Process {
     /// Writes one core with the host threads, the waves and their code objects. `more` are
-    /// further notes.
-    pub fn write_core(&mut self, path: &Path, more: Vec<Note>) -> Result<(), Error> {
+    /// further notes. With a scope, only that is kept.
+    pub fn write_core(
+        &mut self,
+        path: &Path,
+        more: Vec<Note>,
+        scope: Option<&CoreScope>,
+    ) -> Result<(), Error> {
+        self.in_present(|process| process.write_present(path, more, scope))
+    }
+
+    fn write_present(
+        &mut self,
+        path: &Path,
+        more: Vec<Note>,
+        scope: Option<&CoreScope>,
+    ) -> Result<(), Error> {
         let Host::Live(tracee) = &self.host else {
             return Err(Error::Dumped);
         };
@@ -111,11 +126,16 @@ impl Process {
             .filter(|thread| self.is_alive(*thread));
         notes.extend(thread.map(|thread| StopNote::of(self, thread)));
         notes.extend(more);
+        notes.extend(
+            self.image
+                .recordings
+                .notes(|page| scope.is_none_or(|it| it.pages.contains(&page))),
+        );
         if let Some(gpu) = &mut self.image.gpu {
             notes.extend(gpu.core_notes()?);
         }
         Ok(tracee.with_clean_memory(|memory| {
-            gpu::write_core(path, memory, &notes, self.image.gpu.as_deref())
+            gpu::write_core(path, memory, &notes, self.image.gpu.as_deref(), scope)
         })?)
     }
 
@@ -136,7 +156,11 @@ impl Process {
     }
 
     /// Opens our core, or the host's and the runtime's, or either of those two.
-    pub(super) fn dumped(paths: &[PathBuf], program: Option<&Path>) -> Result<Self, Error> {
+    pub(super) fn dumped(
+        paths: &[PathBuf],
+        program: Option<&Path>,
+        replays: bool,
+    ) -> Result<Self, Error> {
         let cores = paths
             .iter()
             .map(|path| CoreFile::open(path).map(Arc::new))
@@ -148,6 +172,7 @@ impl Process {
             process.warn(damage);
         }
         let note = StopNote::find(&cores);
+        process.image.recordings = Recordings::of_notes(cores.iter().flat_map(|core| core.notes()));
         match Gpu::from_cores(cores) {
             Ok(gpu) => process.image.gpu = Some(gpu),
             Err(error) if process.host().threads().is_empty() => return Err(error.into()),
@@ -162,6 +187,8 @@ impl Process {
         let chosen = note.and_then(|note| note.restore(&mut process));
         let first = process.first_stop(chosen, signalled);
         process.stops.start_at(first);
+        process.options.replay = replays;
+        process.sharpen_current_stop();
         process.log_exception();
         Ok(process)
     }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::Thread;
 use super::image::Image;
-use crate::gpu::Wave;
+use crate::gpu::{Wave, WaveId};
 
 pub struct Describer<'a>(pub(super) &'a Image);
 
@@ -62,6 +62,17 @@ impl Describer<'_> {
         (line.line != 0).then(|| format!("{file}:{}", line.line))
     }
 
+    /// If a wave's stop leaves something unknown, a sentence that says why and how to learn it.
+    pub fn advice(&self, wave: WaveId) -> Option<String> {
+        let advice = self.0.gpu.as_ref()?.precision_advice(wave)?;
+        Some(
+            match self.0.unverified.as_ref().filter(|(id, _)| *id == wave) {
+                Some((_, why)) => format!("{advice}; a replay could not tell, because {why}"),
+                None => advice,
+            },
+        )
+    }
+
     fn origin(&self, wave: &Wave) -> Option<String> {
         let hedge = if wave.stop()?.exact { "" } else { "probably " };
         Some(format!(", {hedge}at {}", self.cause_line(wave)?))
@@ -69,9 +80,7 @@ impl Describer<'_> {
 
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
     pub fn explain(&self, thread: Thread, cause: &str) -> String {
-        let advice = thread
-            .wave()
-            .and_then(|wave| self.0.gpu.as_ref()?.precision_advice(wave));
+        let advice = thread.wave().and_then(|wave| self.advice(wave));
         let advice = advice.map(|text| format!("; {text}")).unwrap_or_default();
         let wave = thread.wave().and_then(|wave| self.0.wave(wave));
         let origin = wave.and_then(|wave| self.origin(wave)).unwrap_or_default();

@@ -7,6 +7,7 @@ use super::Condition;
 use super::dormant::Dormant;
 use super::hip_errors::HipCalls;
 use super::kernel_events::Dispatches;
+use super::recordings::Recordings;
 use super::sites::Sites;
 use crate::gpu::{self, Gpu, Lane, Wave, WaveId};
 use crate::host::Watch;
@@ -25,6 +26,9 @@ pub struct Image {
     /// The lane in focus, for waves where it has been chosen.
     pub focus: HashMap<WaveId, Lane>,
     pub(super) followers: Followers,
+    pub(super) recordings: Recordings,
+    /// The wave whose stop a replay could not make exact, and why.
+    pub(super) unverified: Option<(WaveId, String)>,
 }
 
 /// The parts that follow a program by traps of their own.

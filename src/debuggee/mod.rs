@@ -6,6 +6,7 @@
 
 mod breakpoints;
 mod calls;
+mod causes;
 mod children;
 mod code;
 mod code_targets;
@@ -23,6 +24,7 @@ mod options;
 mod places;
 mod planter;
 mod process;
+mod recordings;
 mod reporting;
 mod scheduler;
 mod settings;
@@ -31,6 +33,7 @@ mod stops;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod travel;
 mod tree;
 mod unattended;
 mod watches;
@@ -59,6 +62,8 @@ pub use watches::WatchTarget;
 use crate::gpu;
 use crate::host::{Avx512Register, Exit, HostError, Launch, Pid, Signal, Signals, Tracee};
 use crate::linux::undo::{self, Key};
+use crate::replay;
+use travel::Progress;
 
 /// Why a request could not be carried out. The debuggee is unharmed.
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +78,14 @@ pub enum Error {
     Dumped,
     #[error("a wave has no signal handlers, so it cannot be given {0}: nothing was resumed")]
     SignalForWave(Signal),
+    #[error(transparent)]
+    Replay(#[from] replay::Error),
+    #[error("the past cannot be changed: go forward to the present first")]
+    InThePast,
+    #[error("only waves can go backward, and this is a host thread")]
+    HostHistory,
+    #[error("waves can go backward only in all-stop mode")]
+    NonStopHistory,
 }
 
 /// What ended a [`Debuggee::sleep`].
@@ -97,6 +110,8 @@ pub struct Debuggee {
     options: Options,
     children: children::Children,
     running: bool,
+    /// The process that moves in its history, and the plan for when it reaches the present.
+    travelling: Option<(Pid, Plan)>,
     interrupted: bool,
 }
 
@@ -124,6 +139,7 @@ impl Debuggee {
             options: flags,
             children: Default::default(),
             running: false,
+            travelling: None,
             interrupted: false,
         }
     }
@@ -172,7 +188,7 @@ impl Debuggee {
 
     /// Opens the core files of one process. `program` helps where they do not name it.
     pub fn open_cores(&mut self, paths: &[PathBuf], program: Option<&Path>) -> Result<Pid, Error> {
-        Ok(self.add(Process::dumped(paths, program)?))
+        Ok(self.add(Process::dumped(paths, program, self.options.replay)?))
     }
 
     /// Makes these the options of the processes that come later.
@@ -239,11 +255,53 @@ impl Debuggee {
 
     /// Starts a plan. Call [`Self::poll`] before sleeping: an event may be pending already.
     pub fn resume(&mut self, plan: &Plan) -> Result<(), Error> {
-        for process in self.processes.values_mut() {
+        let mut in_past = self
+            .processes
+            .values_mut()
+            .filter_map(|it| it.set_out_forward(plan).then(|| it.pid()));
+        self.travelling = in_past.next().map(|pid| (pid, plan.clone()));
+        for process in self
+            .processes
+            .values_mut()
+            .filter(|_| self.travelling.is_none())
+        {
             process.start(plan)?;
         }
         self.running = true;
         Ok(())
+    }
+
+    /// Like [`Self::resume`], but takes a wave back in its history.
+    pub fn reverse(&mut self, id: ThreadId, steps: bool) -> Result<(), Error> {
+        self.process_mut(id.pid)?
+            .set_out_backward(id.thread, steps)?;
+        (self.travelling, self.running) = (Some((id.pid, Plan::default())), true);
+        Ok(())
+    }
+
+    /// Does a slice of a journey through a history, and lets the plan take over at its end.
+    fn travel(&mut self, pid: Pid, plan: Plan) -> Option<Stop> {
+        let process = self.processes.get_mut(&pid)?;
+        let interruption = std::mem::take(&mut self.interrupted)
+            .then(|| process.end_journey())
+            .flatten();
+        let stop = match interruption.map_or_else(|| process.travel_on(), Progress::Stopped) {
+            Progress::Working => {
+                self.travelling = Some((pid, plan));
+                return None;
+            }
+            Progress::Stopped(stop) => stop,
+            Progress::Present => {
+                let id = process.id(process.traveller());
+                let reason = match process.is_dumped() {
+                    true => Reason::EdgeOfHistory(replay::Direction::Forward),
+                    false => Reason::Caught(self.resume(&plan).err()?.to_string()),
+                };
+                Stop { id, reason }
+            }
+        };
+        self.running = false;
+        Some(stop)
     }
 
     /// Makes the next [`Self::poll`] of a running plan stop everything. If every thread that ran
@@ -256,6 +314,11 @@ impl Debuggee {
     pub fn poll(&mut self) -> Option<Stop> {
         if !self.running {
             return None;
+        }
+        if let Some((pid, plan)) = self.travelling.take() {
+            return self
+                .travel(pid, plan)
+                .or_else(|| self.travelling.is_none().then(|| self.poll())?);
         }
         let is_asked = self.interrupted;
         let mut stopping = is_asked;
@@ -312,7 +375,10 @@ impl Debuggee {
 
     /// Stops everything. Events stay pending.
     pub fn halt(&mut self) {
-        self.processes.values_mut().for_each(Process::halt);
+        match self.travelling.take() {
+            Some((pid, _)) => drop(self.processes.get_mut(&pid).and_then(Process::end_journey)),
+            None => self.processes.values_mut().for_each(Process::halt),
+        }
         (self.running, self.interrupted) = (false, false);
     }
 
@@ -329,6 +395,7 @@ impl Debuggee {
         let timeout = running()
             .filter_map(Process::next_work)
             .chain(latest)
+            .chain(self.travelling.as_ref().map(|_| Instant::now()))
             .chain(self.children.next_due())
             .min()
             .map(|at| {

@@ -24,6 +24,10 @@ pub struct Options {
     pub hip_errors: OnHipError,
     /// Whether the waves that start stay at their first instruction.
     pub hold_new_waves: bool,
+    /// Whether a fault or a watch hit that came late is made exact by a replay.
+    pub replay: bool,
+    /// Whether the memory that each dispatch starts with is kept for replays.
+    pub record: bool,
 }
 
 impl Default for Options {
@@ -38,6 +42,8 @@ impl Default for Options {
             kernel_events: false,
             hip_errors: OnHipError::Ignore,
             hold_new_waves: false,
+            replay: true,
+            record: false,
         }
     }
 }
@@ -51,6 +57,7 @@ impl Options {
             precise_alu: self.precise_alu,
             follow_lane: self.follow_lane,
             step_alone: self.step_alone,
+            replay: self.replay,
             ..flags
         }
     }
@@ -112,6 +119,8 @@ impl Process {
                 |process, action| process.hip_calls().follow(action),
             ),
             self.change(wanted, |it| &mut it.hold_new_waves, Self::hold_new_waves),
+            self.change(wanted, |it| &mut it.replay, |_, _| Ok(())),
+            self.change(wanted, |it| &mut it.record, Self::set_recording),
         ];
         outcomes
             .into_iter()

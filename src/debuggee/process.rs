@@ -18,6 +18,7 @@ use super::planter::{Planter, Planting};
 use super::scheduler::Scheduler;
 use super::sites::Owner;
 use super::stops::Stops;
+use super::travel::Travel;
 use super::{Error, Options, Reason, Settings, Thread, ThreadId};
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
 use crate::host::{
@@ -78,6 +79,7 @@ pub struct Process {
     pub(super) scheduler: Scheduler,
     pub(super) calls: Calls,
     pub(super) received: Received,
+    pub(super) travel: Travel,
     /// Stepped waves in a stretch of code where `exec` does not say which lanes are on.
     pub(super) in_whole_wave_mode: BTreeSet<WaveId>,
     /// Whether the last round of work did anything, so that another is due at once.
@@ -103,6 +105,7 @@ impl Process {
             stops: Stops::default(),
             calls: Calls::default(),
             received: Received::default(),
+            travel: Travel::default(),
             in_whole_wave_mode: BTreeSet::new(),
             is_busy: false,
             notices: Notices::default(),
@@ -163,6 +166,7 @@ impl Process {
 
     /// The client has gone: nothing that it asked for may trouble the program or the next client.
     pub(super) fn forget_client(&mut self, flags: Options) {
+        self.leave_past();
         self.unwind_calls();
         self.planter().unplant_all(Owner::Client);
         self.image.conditions.clear();
@@ -385,6 +389,7 @@ impl Process {
         if let Some(gpu) = &self.image.gpu {
             length = gpu.reveal(address, &mut bytes[..length])?;
             gpu.mask_breakpoints(address, &mut bytes[..length]);
+            length = gpu.rewind(address, &mut bytes[..length])?;
         }
         Ok(length)
     }
@@ -459,6 +464,7 @@ impl Process {
 
     /// Returns the threads that could not be stopped for it.
     pub(super) fn detach(&mut self) -> Vec<Tid> {
+        self.leave_past();
         self.image.gpu = None;
         self.unwind_calls();
         self.deliver_reported_signals();

@@ -38,6 +38,7 @@ impl Process {
             | Reason::CodeChanged
             | Reason::NoneResumed
             | Reason::Exec
+            | Reason::EdgeOfHistory(_)
             | Reason::Exited(_) => true,
         }
     }
@@ -147,6 +148,7 @@ impl Process {
         let holds = self.is_pending(thread) || exit.is_some();
         let reason = self.stops.remove(thread).filter(|_| holds);
         let reason = reason.or(exit.map(Reason::Exited))?;
+        let reason = self.sharpen(thread, reason);
         if reason != Reason::CodeChanged {
             self.attend(thread);
         }
@@ -161,7 +163,7 @@ impl Process {
     /// Takes a thread's pending breakpoint hit, for a client that hears of many in one stop.
     pub fn take_hit(&mut self, thread: Thread) -> Option<Stop> {
         // A hit at a breakpoint that is out for a step has to wait for its return.
-        if !self.is_pending(thread) {
+        if !self.is_pending(thread) || self.is_in_past() {
             return None;
         }
         self.judge_again(thread);

@@ -18,6 +18,8 @@ pub enum Owner {
     KernelEntry,
     /// Likewise, an `s_endpgm`.
     KernelEnd,
+    /// A kernel's first instruction, while dispatches are recorded.
+    Recording,
     /// A function of a code object that the client has yet to hear of.
     Dormant(ObjectId),
     /// The function that the dynamic loader calls around each change of its list.

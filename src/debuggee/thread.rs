@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::gpu::WaveId;
 use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Tid, Watch};
+use crate::replay::Direction;
 
 /// A thread of execution within one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -123,6 +124,8 @@ pub enum Reason {
     /// queue's error, is reported on a host thread.
     GpuException(Signal, String),
     Interrupted,
+    /// A wave has no more history in this direction.
+    EdgeOfHistory(Direction),
     /// Code objects were loaded or unloaded. The thread is in the runtime's loader.
     CodeChanged,
     /// A wave that was stepped, or that ran alone, has ended.

@@ -36,5 +36,6 @@ impl Process {
     pub fn await_client(&mut self) {
         self.settings.passed_signals.clear();
         self.host.control(|tracee| tracee.job_control = false);
+        self.sharpen_current_stop();
     }
 }

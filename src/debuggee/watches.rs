@@ -27,6 +27,11 @@ impl Process {
             length: watch.length,
             kind,
         };
+        // In a core it counts only in a replay.
+        if self.is_dumped() {
+            self.image.watches.insert(watch, on_gpu);
+            return Ok(());
+        }
         if target.scope == WatchScope::Global {
             self.tracee()?.insert_watch(Watch {
                 address: target.address,
@@ -47,7 +52,12 @@ impl Process {
     }
 
     pub fn remove_watch(&mut self, watch: Watch) {
-        if let Some(on_gpu) = self.image.watches.remove(&watch) {
+        if let Some(on_gpu) = self
+            .image
+            .watches
+            .remove(&watch)
+            .filter(|_| !self.is_dumped())
+        {
             self.host.control(|tracee| {
                 tracee.remove_watch(Watch {
                     address: on_gpu.address,

@@ -55,6 +55,7 @@ impl Process {
                 });
             }
             StopReason::Breakpoint => {
+                self.record_dispatch(id, pc);
                 if self.wakes_object(id, pc) {
                     return None;
                 }

@@ -24,6 +24,18 @@ pub enum Error {
         "no permission to open /dev/kfd: join the group that owns it (usually render) and log in again"
     )]
     NoPermission,
+    #[error("the interpreter does not know {0}")]
+    NoInterpreter(&'static str),
+    #[error(
+        "the dispatch of wave {0} is not known: it started before the attach, without HSA_ENABLE_DEBUG=1"
+    )]
+    NoDispatch(WaveId),
+    #[error("not known at that time, since it comes from memory that has been overwritten")]
+    LostInput,
+    #[error("not yet written at that time")]
+    NotWritten,
+    #[error("the memory at {0:#x} has been written since, and what it held then was not recorded")]
+    Overwritten(u64),
     #[error("cannot open /dev/kfd: {0}")]
     Device(io::Error),
     #[error(
@@ -119,6 +131,9 @@ impl Error {
                 | Self::Hidden { .. }
                 | Self::NotDumped(_)
                 | Self::NoScratch(_)
+                | Self::LostInput
+                | Self::NotWritten
+                | Self::Overwritten(_)
         )
     }
 

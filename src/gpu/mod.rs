@@ -20,11 +20,15 @@ mod stop;
 mod tests;
 mod watch;
 
-pub use self::core::{CoreFile, Note, write_core};
+pub use self::core::{CoreFile, CoreScope, Note, write_core};
 pub use control::{Action, Gpu, Others};
 pub use device::topology::{node_targets, render_nodes};
 pub use device::{Agent, abilities};
 pub use error::{Error, Result};
-pub use state::{CodeObject, Dispatch, GpuState, Lane, Wave, WaveId, WhyHidden};
+pub use fault::Mappings;
+pub use state::{
+    CodeObject, Dispatch, GpuState, Lane, Mask, POISON, Page, Pages, Past, PastGlobal, PastWave,
+    Recording, Setting, Version, Wave, WaveId, WhyHidden, by_page, is_close,
+};
 pub use stop::{BadAccess, Event, Fault, Obstacle, Stop, StopReason};
 pub use watch::{Watch, WatchKind, WatchScope};

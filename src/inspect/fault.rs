@@ -58,7 +58,7 @@ impl Inspector<'_> {
         Some(Fault {
             address: address.map(|(.., address)| Address(address)),
             exact: stop.exact,
-            advice: self.process.gpu().ok()?.precision_advice(wave.id()),
+            advice: self.process.describe().advice(wave.id()),
             ..Fault::plain(Signal(stop.signal() as i32), cause)
         })
     }

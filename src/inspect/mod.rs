@@ -2,8 +2,10 @@
 //!
 //! Monitor commands, reports and the public interface all ask here. An answer's fields are its JSON.
 
+mod cores;
 mod fault;
 mod filter;
+mod history;
 mod host_stack;
 mod instructions;
 mod lanes;
@@ -19,8 +21,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, de};
 
+pub use cores::{Extent, write_core};
 pub use fault::Fault;
 pub use filter::{Filter, Numbers, State, WorkItem, allows};
+pub use history::{PastValue, history_of, last_values};
 pub use host_stack::HostStacks;
 pub use instructions::{Disassembler, Instruction};
 pub use lanes::{LaneInfo, LaneState, global_index};

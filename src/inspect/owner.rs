@@ -11,6 +11,8 @@ use crate::symbols::demangled;
 
 /// An access counts as an overrun within this distance, or within the allocation's own size.
 const NEAR: u64 = 1 << 20;
+/// No index of 32 bits, even into large elements, leads further.
+const FARTHEST: u64 = 1 << 43;
 /// Nothing is mapped below this. With an argument that is null, an index can reach the second.
 const NULL_REACH: u64 = 1 << 16;
 const NULL_ARGUMENT_REACH: u64 = 1 << 36;
@@ -222,8 +224,14 @@ impl Tracking<'_> {
             .leads
             .iter()
             .filter_map(|(_, it)| self.allocation_for(it.address.0));
-        let nearest_passed = passed.min_by_key(|it| (gap(it, address), it.address > address));
+        let nearest_passed = passed
+            .clone()
+            .min_by_key(|it| (gap(it, address), it.address > address));
         let is_near = |it: &&Allocation| gap(it, address) <= it.size.max(NEAR);
+        // A wild index leads far, and then only a kernel with one buffer leaves no doubt.
+        let is_only = |it: &&Allocation| {
+            gap(it, address) < FARTHEST && passed.clone().all(|other| other.address == it.address)
+        };
         let live = self
             .facts
             .allocations
@@ -249,7 +257,7 @@ impl Tracking<'_> {
                 of(nearest
                     .filter(|it| gap(it, address) < PAGE_BYTES)
                     .or(holder)
-                    .or(nearest_passed)
+                    .or(nearest_passed.filter(is_only))
                     .or(nearest.filter(is_near)))
             })
             .unwrap_or_else(|| self.unknown(question))
@@ -279,7 +287,7 @@ impl Tracking<'_> {
             summary += &format!(", which is argument `{name}`");
         }
         if gap(allocation, address) > allocation.size.max(NEAR) {
-            summary = format!("in no allocation; going by the nearest argument, it is {summary}");
+            summary = format!("in no allocation: it is {summary}");
         }
         let launched = question.launch.and_then(|launch| launch.clock);
         if allocation
@@ -373,7 +381,7 @@ impl Tracking<'_> {
             true => "in no allocation".to_owned(),
             false => "not known to be in an allocation".to_owned(),
         };
-        let lead = question.lead(|it| it.address.0 != 0);
+        let lead = question.lead(|it| it.address.0.abs_diff(question.address) < 64 * NEAR);
         let distance = lead.map(|(_, it)| it.address.0.abs_diff(question.address));
         if let Some(((name, pointer), distance)) = lead.zip(distance) {
             let side = if pointer.address.0 > question.address {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Error, Inspector};
+use super::{Address, Error, Inspector, PastValue};
 use crate::gpu::{Lane, WaveId};
 use crate::symbols::value::{self, Source, Value};
 use crate::symbols::{Catalog, Scope, Stopped, unwind};
@@ -56,6 +56,9 @@ impl Place {
 pub struct Variable {
     pub name: String,
     pub value: Value,
+    /// For one that is optimised out at a fault: the last value that it is known to have had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_known: Option<PastValue>,
 }
 
 /// A physical frame. Its symbols are looked up only on request, since most waves share theirs.
@@ -100,7 +103,11 @@ impl Call<'_> {
                     offset: line.is_none().then_some(offset),
                 },
                 locals: variables
-                    .map(|(name, value)| Variable { name, value })
+                    .map(|(name, value)| Variable {
+                        name,
+                        value,
+                        last_known: None,
+                    })
                     .collect(),
             }
         });

@@ -2,14 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::host_stack::HostCode;
 use super::{Frame, Inspector};
-use crate::debuggee::{self, Process};
-use crate::gpu::Note;
+use crate::debuggee::Process;
+use crate::gpu::{Note, WaveId};
 use crate::host::tracking::{Allocation, Log, StackId, Submission};
 use crate::host::{self, Placement};
 
@@ -57,6 +56,8 @@ pub(super) struct Facts {
     absence: Option<String>,
     /// How many allocations were not recorded.
     lost: u64,
+    /// Whether a small core has left most allocations out.
+    pub is_excerpt: bool,
     pub is_torch_uncached: bool,
     /// Oldest first.
     pub allocations: Vec<Allocation>,
@@ -150,6 +151,10 @@ impl Tracking<'_> {
             (Some(why), _) => Some(format!(
                 "allocations and the stacks of launches are not known, because {why}"
             )),
+            (None, _) if self.facts.is_excerpt => Some(
+                "this core keeps only the waves, the memory and the allocations of its fault"
+                    .into(),
+            ),
             (None, 0) => None,
             (None, lost) => Some(format!(
                 "{lost} allocations are not known, because the recorder's table was full"
@@ -215,7 +220,30 @@ impl Tracking<'_> {
     }
 
     /// Stacks are saved with their symbols, since a core may be opened where the libraries are not.
-    fn into_note(mut self) -> Note {
+    /// With `waves`, only the allocations that those have to do with are kept.
+    pub(super) fn into_note(mut self, waves: Option<&[WaveId]>) -> Note {
+        if let Some(waves) = waves {
+            let mut wanted = BTreeSet::new();
+            for wave in waves
+                .iter()
+                .filter_map(|id| self.inspector.process.wave(*id).ok())
+            {
+                let launch = self.launch_of(wave);
+                let owner = wave
+                    .stop()
+                    .and_then(|it| self.owner_of_access(&it.bad_access()?, launch.as_ref()));
+                let pointers = launch
+                    .iter()
+                    .flat_map(|it| &it.arguments)
+                    .flat_map(|it| &it.pointers);
+                wanted.extend(pointers.filter_map(|it| Some(it.allocation.as_ref()?.address.0)));
+                wanted.extend(owner.and_then(|it| Some(it.allocation?.address.0)));
+            }
+            self.facts
+                .allocations
+                .retain(|it| wanted.contains(&it.address));
+            self.facts.is_excerpt = true;
+        }
         let running = self.inspector.running_dispatches().into_iter();
         let launchers =
             Vec::from_iter(running.filter_map(|it| self.launcher(it.ring, it.dispatch.id)));
@@ -246,11 +274,5 @@ impl Tracking<'_> {
         }
         self.facts.launchers = launchers;
         Note::of_json(NOTE, &self.facts)
-    }
-
-    /// Writes a core of a live process, with all that is known of its past.
-    pub fn write_core(process: &mut Process, path: &Path) -> Result<(), debuggee::Error> {
-        let note = Inspector::new(process).tracking().into_note();
-        process.write_core(path, vec![note])
     }
 }

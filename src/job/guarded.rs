@@ -25,7 +25,8 @@ pub fn guarded(
     };
     log.stop_writing();
     let mut left = None;
-    let mut exit = guardian.await_tracer(|| left = Some(restore_memory(&log)));
+    let exit = guardian.await_tracer(|| left = Some(restore_memory(&log)));
+    let mut programs = Vec::new();
     for (pid, changes) in left.unwrap_or_else(|| restore_memory(&log)) {
         let (pid, mut end) = (Pid(pid), None);
         if is_traced(&changes) {
@@ -37,10 +38,14 @@ pub fn guarded(
             log::warn!("the tracer {exit}, so process {pid} goes on with no debugger");
         }
         if changes.iter().any(|change| matches!(change, Change::Child)) {
-            exit = end.or_else(|| guardian.await_program(pid)).unwrap_or(exit);
+            programs.push((pid, end));
         }
     }
-    Ok(exit.imitate())
+    // Only now, since a program may wait for a process that had yet to be mended.
+    let ends = programs
+        .into_iter()
+        .filter_map(|(pid, end)| end.or_else(|| guardian.await_program(pid)));
+    Ok(ends.last().unwrap_or(exit).imitate())
 }
 
 fn is_traced(changes: &[Change]) -> bool {

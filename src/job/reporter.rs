@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::debuggee::{Process, Stop};
 use crate::host::{Pid, Placement};
-use crate::inspect::Tracking;
+use crate::inspect::{self, Extent};
 use crate::report::{Likeness, Report, Style};
 
 /// A failure to write a report or a core costs nothing else.
@@ -16,6 +16,7 @@ pub struct Reporter {
     /// These two are patterns.
     output: Option<PathBuf>,
     core: Option<PathBuf>,
+    extent: Extent,
     /// The files that this run has written.
     written: HashSet<PathBuf>,
     /// The first process with each kind of fault, for each place that reports go to.
@@ -23,11 +24,17 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(style: Style, output: Option<PathBuf>, core: Option<PathBuf>) -> Self {
+    pub fn new(
+        style: Style,
+        output: Option<PathBuf>,
+        core: Option<PathBuf>,
+        extent: Extent,
+    ) -> Self {
         Self {
             style,
             output,
             core,
+            extent,
             written: HashSet::new(),
             firsts: HashMap::new(),
         }
@@ -35,7 +42,7 @@ impl Reporter {
 
     pub(super) fn record_fault(&mut self, process: &mut Process, stop: &Stop) {
         let pid = process.pid();
-        let mut report = Report::of(process, Some(stop));
+        let mut report = Report::of_stop(process, stop);
         let kind = (name(&self.output, pid), report.likeness_of_fault());
         report.same_as =
             Some(*self.firsts.entry(kind).or_insert(pid.0)).filter(|first| *first != pid.0);
@@ -44,7 +51,7 @@ impl Reporter {
             if !self.written.insert(path.clone()) {
                 path.add_extension(pid.to_string());
             }
-            match Tracking::write_core(process, &path) {
+            match inspect::write_core(process, &path, self.extent, stop.id.thread.wave()) {
                 Ok(()) => log::warn!("saved a core file as {}", path.display()),
                 Err(error) => log::warn!("{error}"),
             }

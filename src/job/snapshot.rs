@@ -63,8 +63,8 @@ pub fn snapshot_of_cores(paths: &[PathBuf], style: Style) -> Outcome<String> {
 }
 
 fn report(debuggee: &mut Debuggee, pid: Pid) -> Outcome<Report> {
-    let process = debuggee.process(pid)?;
-    let report = Report::of(process, Some(&process.current_stop()));
+    let process = debuggee.process_mut(pid)?;
+    let report = Report::of_stop(process, &process.current_stop());
     debuggee.detach(pid);
     Ok(report)
 }

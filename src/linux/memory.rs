@@ -3,6 +3,8 @@
 //! `/proc/PID/mem` reaches everything, VRAM and read-only pages included, at one system call for
 //! each range. `process_vm_readv` takes many ranges at once but reaches only ordinary memory.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::FileExt;
@@ -11,8 +13,32 @@ use std::sync::Arc;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use super::PAGE_BYTES;
+
 /// The most ranges that Linux takes in one call.
 const BATCH: usize = libc::UIO_MAXIOV as usize;
+
+thread_local! {
+    /// The pages that have been read, while that is traced.
+    static TRACE: RefCell<Option<BTreeSet<u64>>> = const { RefCell::new(None) };
+}
+
+/// Does `work`, and gives the pages of other processes that it has read.
+pub fn pages_read_by(work: impl FnOnce()) -> BTreeSet<u64> {
+    TRACE.set(Some(BTreeSet::new()));
+    work();
+    TRACE.take().unwrap_or_default()
+}
+
+fn trace(address: u64, length: usize) {
+    let pages = (address / PAGE_BYTES * PAGE_BYTES..address.saturating_add(length as u64))
+        .step_by(PAGE_BYTES as usize);
+    TRACE.with_borrow_mut(|trace| {
+        trace
+            .iter_mut()
+            .for_each(|trace| trace.extend(pages.clone()))
+    });
+}
 
 /// The memory of a traced process. It must be opened anew after an exec.
 #[derive(Clone, Debug)]
@@ -42,6 +68,7 @@ impl ProcessMemory {
 
     /// Fills `buffer`.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        trace(address, buffer.len());
         self.file.read_exact_at(buffer, address)
     }
 
@@ -58,6 +85,7 @@ impl ProcessMemory {
                 Ok(0) | Err(_) => break,
             }
         }
+        trace(address, done);
         done
     }
 

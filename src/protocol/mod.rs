@@ -281,6 +281,7 @@ impl<'d> Session<'d> {
             Request::ResumeVerbs => reply("vCont;c;C;s;S;t;r"),
             Request::Resume(actions) => self.resume(actions),
             Request::ResumeSelected { verb, signal } => self.resume_selected(verb, signal),
+            Request::Reverse { steps } => self.reverse(steps),
             Request::Insert(point) => self.insert(&point),
             Request::Remove(point) => self.remove(&point),
             Request::Detach(pid) => self.detach(pid),
@@ -314,7 +315,7 @@ impl<'d> Session<'d> {
             "PacketSize={PACKET_SIZE:x};QStartNoAckMode+;multiprocess+;swbreak+;hwbreak+;exec-events+;\
              fork-events+;vfork-events+;no-resumed+;vContSupported+;QNonStop+;QPassSignals+;\
              QProgramSignals+;QCatchSyscalls+;QThreadEvents+;ConditionalBreakpoints+;binary-upload+;\
-             BreakpointCommands+;\
+             BreakpointCommands+;ReverseStep+;ReverseContinue+;\
              QDisableRandomization+;QStartupWithShell+;QSetWorkingDir+;QEnvironmentHexEncoded+;\
              QEnvironmentUnset+;QEnvironmentReset+;qXfer:features:read+;qXfer:threads:read+;\
              qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:libraries-svr4:read+;qXfer:siginfo:read+;\

@@ -164,6 +164,10 @@ pub enum Request<'a> {
     ResumeVerbs,
     Resume(Vec<ResumeAction>),
     /// `c`, `C`, `s` or `S`, for the threads that `Hc` chose.
+    /// `bs`, if it steps, or `bc`.
+    Reverse {
+        steps: bool,
+    },
     ResumeSelected {
         verb: Verb,
         signal: Option<u8>,
@@ -235,6 +239,7 @@ impl<'a> Request<'a> {
                 let (verb, signal) = verb(text)?;
                 Self::ResumeSelected { verb, signal }
             }
+            "b" if matches!(rest, "s" | "c") => Self::Reverse { steps: rest == "s" },
             "Z" => point(rest)?.map_or(Self::Unknown, Self::Insert),
             "z" => point(rest)?.map_or(Self::Unknown, Self::Remove),
             "!" => Self::Extended,

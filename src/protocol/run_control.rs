@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::request::{Part, Point, PointKind, ResumeAction, ThreadPattern, Verb};
 use super::{Answer, Refusal, Session, reply, signals};
-use crate::debuggee::{Action, Order, Plan, Settings, ThreadId, Threads};
+use crate::debuggee::{Action, Error, Order, Plan, Settings, ThreadId, Threads};
 use crate::host::{Access, Signal, Watch};
 
 impl Session<'_> {
@@ -77,6 +77,16 @@ impl Session<'_> {
                 .chain((!alone).then_some(rest))
                 .collect(),
         )
+    }
+
+    pub(super) fn reverse(&mut self, steps: bool) -> Answer {
+        self.pid()?;
+        if self.non_stop.is_some() {
+            return Err(Error::NonStopHistory.into());
+        }
+        let named = matches!(self.resumed.thread, Part::One(_)).then(|| self.resolve(self.resumed));
+        self.view.reverse(named.and_then(Result::ok), steps);
+        Ok(None)
     }
 
     pub(super) fn insert(&mut self, point: &Point) -> Answer {

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::{Answer, Disabled, Refusal, Session, reply, signals};
 use crate::debuggee::ThreadId;
 use crate::host::{Access, Exit, Fork, Pid, Signal, SystemCall};
+use crate::replay::Direction;
 use crate::view::{Cause, Client, FRAME_REGISTERS, Report};
 
 pub(super) fn fork_field(Fork { child, is_vfork }: Fork) -> String {
@@ -70,7 +71,11 @@ impl Session<'_> {
     /// The signal in a stop reply, in the client's numbering.
     pub(super) fn stop_signal(&self, cause: &Cause) -> u8 {
         let signal = match cause {
-            Cause::Pause | Cause::NoneResumed | Cause::ThreadExited(_) | Cause::Exited(_) => {
+            Cause::Pause
+            | Cause::EdgeOfHistory(_)
+            | Cause::NoneResumed
+            | Cause::ThreadExited(_)
+            | Cause::Exited(_) => {
                 return 0;
             }
             Cause::Signal(signal) => *signal,
@@ -96,6 +101,21 @@ impl Session<'_> {
             }
             Cause::ThreadExited(Exit::Killed(_)) => return format!("w00;{}", self.wire_id(id)),
             Cause::NoneResumed if self.features.no_resumed => return "N".into(),
+            Cause::EdgeOfHistory(direction) => {
+                let more = if self.client() == Client::Lldb {
+                    self.lldb_stop_fields(report)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "replaylog:{};{more}",
+                    if *direction == Direction::Backward {
+                        "begin"
+                    } else {
+                        "end"
+                    }
+                )
+            }
             _ if self.client() == Client::Lldb => self.lldb_stop_fields(report),
             Cause::Breakpoint if self.features.software_breakpoint_stops => "swbreak:;".into(),
             Cause::Watch(watch) => match watch.access {

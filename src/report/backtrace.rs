@@ -112,7 +112,16 @@ impl Backtrace<'_> {
         }
         writeln!(f)?;
         let mut locals = frame.locals.iter();
-        locals.try_for_each(|it| writeln!(f, "        {} = {}", Plain(&it.name), Plain(&it.value)))
+        locals.try_for_each(|it| {
+            write!(f, "        {} = {}", Plain(&it.name), Plain(&it.value))?;
+            if let Some(last) = &it.last_known {
+                write!(f, ", last known as {}", Plain(&last.value))?;
+                last.line
+                    .iter()
+                    .try_for_each(|line| write!(f, " from line {line}"))?;
+            }
+            writeln!(f)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::text::{Plain, list};
-use super::tree::odd_ones;
+use super::tree::named;
 use super::{Outline, Report, Style, json_line};
 use crate::inspect::group_by;
 
@@ -115,4 +115,18 @@ fn odd_ranks(sets: &[Vec<(Outline, String)>]) -> Option<String> {
         Vec::from_iter(alike.map(|set| Vec::from_iter(set.into_iter().map(|(rank, _)| *rank))));
     alike.sort_by_key(Vec::len);
     odd_ones(&alike)
+}
+
+/// Given sets of like ranks, smallest first: a line on those outside the largest, if that stands out.
+fn odd_ones(alike: &[Vec<u32>]) -> Option<String> {
+    let (most, rest) = alike.split_last()?;
+    let mut odd = rest.concat();
+    odd.sort_unstable();
+    (rest.last()?.len() < most.len()).then(|| {
+        format!(
+            "Unlike the rest: {}. Alike: {}.\n",
+            named(&odd),
+            named(most)
+        )
+    })
 }

@@ -6,29 +6,64 @@ use super::{Group, HostThread, Members, Report, State, VERSION, Wave};
 use crate::debuggee::{Process, Reason, Stop, Thread};
 use crate::gpu::{self, GpuState};
 use crate::host::Tid;
-use crate::inspect::{Disassembler, Fault, Frame, HostStacks, Inspector, Instruction, Place, Wait};
+use crate::inspect::last_values;
+use crate::inspect::{
+    Disassembler, Fault, Frame, HostStacks, Inspector, Instruction, Place, Tracking, Wait,
+};
+use crate::symbols::AccessError;
+use crate::symbols::value::Value;
 
 const UNKNOWN_PYTHON: &str =
     "Python's frames are not shown, because only CPython 3.10 to 3.14 with the GIL is known";
 
 impl Report {
+    /// Like [`Self::of`], with the past of a faulting lane's variables.
+    pub fn of_stop(process: &mut Process, stop: &Stop) -> Self {
+        let mut report = Self::of(process, Some(stop));
+        let wave = stop
+            .id
+            .thread
+            .wave()
+            .and_then(|id| process.wave(id).ok())
+            .filter(|_| report.fault.is_some());
+        let culprit = wave
+            .filter(|_| process.options().replay)
+            .and_then(|wave| Some((wave.id(), wave.stop()?.lane?)));
+        if let (Some((wave, lane)), Some(group)) = (culprit, report.groups.first_mut()) {
+            let frames = group.frames.iter_mut().enumerate();
+            let all = frames
+                .flat_map(|(depth, frame)| frame.locals.iter_mut().map(move |it| (depth, it)));
+            let lost = Vec::from_iter(all.filter(|(_, it)| {
+                it.value == Value::Unavailable(AccessError::OptimisedOut.into())
+            }));
+            let wanted = Vec::from_iter(lost.iter().map(|(depth, it)| (*depth, it.name.clone())));
+            for ((_, variable), last) in lost
+                .into_iter()
+                .zip(last_values(process, wave, lane, &wanted))
+            {
+                variable.last_known = last;
+            }
+        }
+        report
+    }
+
     /// Reports on a stopped process; `stop` is its fault, if it has one.
     pub fn of(process: &Process, stop: Option<&Stop>) -> Self {
         let inspector = Inspector::new(process);
+        let tracking = inspector.tracking();
         let culprit = stop.map(|stop| stop.id.thread);
         let fault = stop.and_then(|stop| inspector.fault(stop));
         let signalled = stop.filter(|stop| matches!(stop.reason, Reason::Signal(_)));
         let faulted_thread = signalled
             .and_then(|stop| stop.id.thread.host())
             .zip(fault.clone());
-        let mut groups = process
-            .gpu()
-            .map_or(Vec::new(), |gpu| wave_groups(process, gpu, culprit));
+        let mut groups = process.gpu().map_or(Vec::new(), |gpu| {
+            wave_groups(process, gpu, culprit, &tracking)
+        });
         let stacks = inspector.host_stacks(process.host().threads());
         groups.extend(thread_groups(process, &stacks, faulted_thread));
         groups.sort_by_key(|group| group.state);
 
-        let tracking = inspector.tracking();
         let wave = culprit
             .filter(|_| fault.is_some())
             .and_then(|it| process.wave(it.wave()?).ok());
@@ -156,7 +191,12 @@ impl<M> Folder<M> {
 }
 
 /// The culprit, if it is a wave, is the first member of the first group.
-fn wave_groups(process: &Process, gpu: &GpuState, culprit: Option<Thread>) -> Vec<Group> {
+fn wave_groups<'a>(
+    process: &Process,
+    gpu: &'a GpuState,
+    culprit: Option<Thread>,
+    tracking: &Tracking<'a>,
+) -> Vec<Group> {
     let (inspector, catalog) = (Inspector::new(process), process.catalog());
     let mut waves: Vec<_> = gpu.waves().collect();
     let order = |wave: &gpu::Wave| (wave.workgroup().map(|[x, y, z]| [z, y, x]), wave.position());
@@ -200,7 +240,7 @@ fn wave_groups(process: &Process, gpu: &GpuState, culprit: Option<Thread>) -> Ve
         added.unwrap_or_else(|error| log::warn!("wave {} is left out: {error}", wave.id()));
     }
     folder.finish(Members::Waves, |member| {
-        inspector.wait_of(gpu.wave(gpu::WaveId(member.id)).ok()?)
+        tracking.wait_of(gpu.wave(gpu::WaveId(member.id)).ok()?)
     })
 }
 

@@ -125,11 +125,15 @@ impl Report {
         }
     }
 
-    /// What tells its fault from another process's: the signal, and the place.
+    /// What tells its fault from another process's: the signal, the place, and the kind of memory.
     pub fn likeness_of_fault(&self) -> Likeness {
         let outline: Outline =
             serde_json::from_str(&json_line(self)).expect("a report has an outline");
-        outline.likeness_of_fault()
+        outline.likeness_of_fault(
+            self.memory
+                .as_ref()
+                .map(|it| format!("{:?} {:?}", it.relation, it.argument)),
+        )
     }
 }
 

@@ -38,8 +38,11 @@ impl Outline {
         )
     }
 
-    pub(super) fn likeness_of_fault(&self) -> Likeness {
-        let signal = self.fault.as_ref().map(|fault| fault.signal.clone());
+    pub(super) fn likeness_of_fault(&self, memory: Option<String>) -> Likeness {
+        let signal = self
+            .fault
+            .as_ref()
+            .map(|fault| fault.signal.clone() + &memory.unwrap_or_default());
         let first = self
             .groups
             .first()

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::backtrace::{Backtrace, Clipped, Located, is_runtimes_thread};
 use super::{Group, HostThread, LaunchText, Members, OwnerText, Report, State, Wave};
-use crate::inspect::Wait;
+use crate::inspect::{Bytes, Wait};
 
 /// The most members that are named in one list; JSON has them all.
 const MOST_NAMED: usize = 8;
@@ -199,9 +199,6 @@ impl Display for GroupText<'_> {
                 if let (Some(fault), Some(first)) = (&group.fault, waves.first()) {
                     writeln!(f, "  {}: {}", WaveText(first, verbose), Plain(&fault.cause))?;
                 }
-                if let (Some(wait), Some(first)) = (&group.waits_for, waves.first()) {
-                    write_wait(f, wait, first, verbose)?;
-                }
             }
             Members::Threads(threads) => {
                 let name = |thread: &HostThread| {
@@ -233,12 +230,26 @@ impl Display for GroupText<'_> {
             verbose,
             is_past: false,
         }
-        .fmt(f)
+        .fmt(f)?;
+        match (&group.waits_for, &group.members) {
+            (Some(wait), Members::Waves(waves)) => write_wait(f, wait, &waves[0], verbose),
+            _ => Ok(()),
+        }
     }
 }
 
 fn write_wait(f: &mut Formatter<'_>, wait: &Wait, first: &Wave, verbose: bool) -> fmt::Result {
     match wait {
+        Wait::Polls(polls) => polls.iter().try_for_each(|it| {
+            writeln!(
+                f,
+                "  keeps reading {} at {}, and finds {}; that is {}",
+                Bytes(it.size),
+                it.address,
+                it.value,
+                Plain(&it.memory)
+            )
+        }),
         Wait::Barrier(absent) => {
             let workgroup = first
                 .workgroup

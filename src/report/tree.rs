@@ -10,7 +10,7 @@ use super::text::{Plain, counted};
 const MOST_SHOWN: usize = 16;
 
 /// Sorted ranks, as `rank 5` or `15 ranks (0-4,6-15)`.
-fn named(ranks: &[u32]) -> String {
+pub(super) fn named(ranks: &[u32]) -> String {
     if let [rank] = ranks {
         return format!("rank {rank}");
     }
@@ -22,20 +22,6 @@ fn named(ranks: &[u32]) -> String {
     let mut shown: Vec<_> = runs.by_ref().take(MOST_SHOWN).collect();
     shown.extend(runs.next().map(|_| "...".into()));
     format!("{} ranks ({})", ranks.len(), shown.join(","))
-}
-
-/// Given sets of like ranks, smallest first: a line on those outside the largest, if that stands out.
-pub(super) fn odd_ones(alike: &[Vec<u32>]) -> Option<String> {
-    let (most, rest) = alike.split_last()?;
-    let mut odd = rest.concat();
-    odd.sort_unstable();
-    (rest.last()?.len() < most.len()).then(|| {
-        format!(
-            "Unlike the rest: {}. Alike: {}.\n",
-            named(&odd),
-            named(most)
-        )
-    })
 }
 
 impl Display for Merged {
@@ -74,7 +60,6 @@ impl Display for Step {
             named(&self.ranks),
             counted(self.hosts.len(), "node")
         )?;
-        f.write_str(&odd_ones(&self.alike).unwrap_or_default())?;
         f.write_str("\nAt the same source lines:\n")?;
         for ranks in self.alike.iter().take(MOST_SHOWN) {
             write!(f, "  {}", named(ranks))?;

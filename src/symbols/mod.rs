@@ -6,6 +6,7 @@
 
 mod address;
 pub mod bundle;
+pub mod call;
 mod catalog;
 pub mod disassembly;
 pub mod dwarf;

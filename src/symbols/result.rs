@@ -6,22 +6,25 @@ use super::dwarf::Entry;
 use super::{Location, Piece};
 
 /// A larger result is built in memory, at an address that the callee need not keep.
-const MOST_REGISTERS: usize = 16;
+pub(super) const MOST_REGISTERS: usize = 16;
 /// A result up to this size is packed into registers as it lies in memory.
-const PACKED_BYTES: u64 = 8;
+pub(super) const PACKED_BYTES: u64 = 8;
 
-/// Where `lane` has a result of type `ty` just after the return, if that is certain.
-pub fn location(ty: Entry<'_>, lane: u32) -> Option<Location> {
+/// The offset and size of each part of a value that starts a register, if it goes in registers.
+pub fn parts(ty: Entry<'_>) -> Option<Vec<(u64, u64)>> {
     let ty = ty.peeled()?;
-    let size = ty.size()?;
     if ty.number(gimli::DW_AT_calling_convention) == Some(gimli::DW_CC_pass_by_reference.0.into()) {
         return None;
     }
-    let parts = if size <= PACKED_BYTES {
-        vec![(0, size)]
-    } else {
-        scalars(ty)?
-    };
+    match ty.size()? {
+        size @ ..=PACKED_BYTES => Some(vec![(0, size)]),
+        _ => scalars(ty),
+    }
+}
+
+/// Where `lane` has a result of type `ty` just after the return, if that is certain.
+pub fn location(ty: Entry<'_>, lane: u32) -> Option<Location> {
+    let (parts, size) = (parts(ty)?, ty.peeled()?.size()?);
     let mut registers = (0..).map(Register::Vector);
     let mut pieces = Vec::new();
     let mut end = 0;

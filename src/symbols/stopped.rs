@@ -4,6 +4,7 @@ use wavestub_arch::{AddressSpace, Family, Register};
 
 use super::{AccessError, Launch, Storage, WaveState};
 use crate::gpu::{self, Gpu, GpuState, Lane, Wave, WaveId};
+use crate::replay;
 
 impl From<gpu::Error> for AccessError {
     fn from(error: gpu::Error) -> Self {
@@ -31,6 +32,22 @@ impl<'a> Stopped<'a> {
 impl WaveState for Stopped<'_> {
     fn family(&self) -> &'static Family {
         self.wave.family()
+    }
+
+    fn call(&self, call: &replay::Call) -> Result<Vec<u32>, AccessError> {
+        replay::call(self.gpu, self.wave, call)
+            .map_err(|error| AccessError::Wave(error.to_string()))
+    }
+
+    fn free_stack(&self) -> Result<u64, AccessError> {
+        replay::free_stack(self.gpu, self.wave)
+            .map_err(|error| AccessError::Wave(error.to_string()))
+    }
+
+    fn to_generic(&self, lane: u32, space: AddressSpace, address: u64) -> Result<u64, AccessError> {
+        Ok(self
+            .gpu
+            .to_generic(self.wave.id(), Lane(lane as u8), space, address)?)
     }
 
     fn lanes(&self) -> u32 {

@@ -2,6 +2,8 @@
 
 use wavestub_arch::{AddressSpace, Family, Register};
 
+use crate::replay;
+
 /// Why a value cannot be read or written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AccessError {
@@ -91,10 +93,29 @@ pub trait WaveState {
         bytes: &mut [u8],
     ) -> Result<(), AccessError>;
 
+    /// Runs a function on a copy of the wave. See [`replay::call`].
+    fn call(&self, _: &replay::Call) -> Result<Vec<u32>, AccessError> {
+        Err(no_calls())
+    }
+
+    /// See [`replay::free_stack`].
+    fn free_stack(&self) -> Result<u64, AccessError> {
+        Err(no_calls())
+    }
+
+    /// Undoes [`Self::resolve`].
+    fn to_generic(&self, _lane: u32, _: AddressSpace, _address: u64) -> Result<u64, AccessError> {
+        Err(no_calls())
+    }
+
     /// A whole register that is not a vector, such as the pc or `exec`.
     fn scalar(&self, register: Register) -> Result<u64, AccessError> {
         let mut bytes = [0; 8];
         self.read_register(register, 0, &mut bytes[..register.size().min(8)])?;
         Ok(u64::from_le_bytes(bytes))
     }
+}
+
+fn no_calls() -> AccessError {
+    AccessError::Wave("this wave cannot make calls".into())
 }

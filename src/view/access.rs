@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use super::carrier::{self, Windows};
 use super::{Client, Result, refused};
 use crate::debuggee::{Process, Thread, WatchTarget};
-use crate::gpu::{Lane, WatchScope};
+use crate::gpu::{Lane, WatchScope, WaveId};
 use crate::host::HostRegisters;
 
 /// The code segment of a 64-bit Linux process.
@@ -129,6 +129,30 @@ impl Accessor {
             ));
         }
         Ok(process.write(address, bytes)?)
+    }
+
+    /// Takes a write, if it is part of a call that gdb sets up.
+    pub fn push(&self, address: u64, bytes: &[u8]) -> bool {
+        self.client == Client::Gdb && self.windows.borrow_mut().push(address, bytes)
+    }
+
+    pub fn forget_pushed(&self) {
+        self.windows.borrow_mut().forget_pushed();
+    }
+
+    pub fn call(
+        &self,
+        process: &Process,
+        wave: WaveId,
+        entrance: carrier::Entrance,
+    ) -> Result<carrier::Registers> {
+        let (source, lane) = (
+            (&**process.gpu()?, process.catalog()),
+            process.lane_of(Thread::Wave(wave)),
+        );
+        self.windows(process)
+            .call(source, wave, lane, entrance)
+            .map_err(refused)
     }
 
     pub fn is_of_ended_wave(&self, process: &Process, address: u64) -> bool {

@@ -56,12 +56,19 @@ impl View<'_> {
     pub fn write_memory(&mut self, id: ThreadId, address: u64, bytes: &[u8]) -> Result<()> {
         let address = self.resolve(id, address)?;
         let (process, shown) = self.parts(id.pid)?;
-        if bytes.is_empty() {
+        if bytes.is_empty() || shown.access.push(address, bytes) {
             return Ok(());
         }
         if let Some(dump) = process.dump() {
             return Ok(dump.scratch.write(address, bytes).ok_or(Error::Dumped)?);
         }
+        // lldb keeps its results in memory of its own.
+        let own = shown
+            .allocations
+            .iter()
+            .any(|(start, size)| address.wrapping_sub(*start) < *size);
+        let ready = if own { Ok(()) } else { process.prepare_write() };
+        ready.inspect_err(|error| process.warn(error.to_string()))?;
         let written = shown.access.write(process, address, bytes);
         written.inspect_err(|error| explain(process, error))
     }

@@ -6,7 +6,8 @@
 mod access;
 mod announce;
 mod bytecode;
-pub mod carrier;
+pub mod calls;
+mod carrier;
 mod condition;
 mod description;
 mod hook;
@@ -100,6 +101,7 @@ pub struct View<'d> {
     last_code: Vec<Rc<carrier::Image>>,
     stops: stops::Stops,
     focus: monitor::Focus,
+    call: Option<calls::WaveCall>,
     commands: crate::command::State,
 }
 
@@ -114,6 +116,7 @@ impl<'d> View<'d> {
             last_code: Vec::new(),
             stops: stops::Stops::default(),
             focus: Default::default(),
+            call: None,
             commands: Default::default(),
         }
     }

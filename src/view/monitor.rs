@@ -10,7 +10,7 @@ use crate::symbols::Catalog;
 /// Where the user has moved since the last stop.
 #[derive(Default)]
 pub(super) struct Focus {
-    chosen: Option<ThreadId>,
+    pub chosen: Option<ThreadId>,
     /// A wave that lldb will know only once it is told of a stop.
     visit: Option<ThreadId>,
 }

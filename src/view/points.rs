@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::bytecode::{Bytecode, BytecodeError};
 use super::condition::{BytecodeCondition, Dprintf};
-use super::{Result, View, announce, hook};
+use super::{Result, View, announce, carrier, hook};
 use crate::debuggee::{Condition, ThreadId};
 use crate::host::{Pid, Watch};
 
@@ -21,7 +21,10 @@ impl View<'_> {
             process.settings.stop_at_code_changes = true;
         }
         // Clients plant breakpoints of their own in a core too.
-        if process.is_dumped() || shown.announcer.is_imaginary(process, address) {
+        if (process.is_dumped() && !process.is_gpu_code(address))
+            || shown.announcer.is_imaginary(process, address)
+            || carrier::is_window(address)
+        {
             return Ok(());
         }
         shown.announcer.note_breakpoint(process, address);

@@ -36,6 +36,9 @@ fn unpack(bytes: &[u8]) -> Option<HostRegisters> {
 
 impl View<'_> {
     fn x86_registers(&mut self, id: ThreadId, whole: bool) -> Result<HostRegisters> {
+        if let Some(registers) = self.call.as_ref().and_then(|call| call.registers_of(id)) {
+            return Ok(registers.clone());
+        }
         let (process, shown) = self.parts(id.pid)?;
         if shown.listing.has_ended(id.thread) {
             return Ok(access::blank_registers(
@@ -85,9 +88,9 @@ impl View<'_> {
             .ok_or_else(|| refused(format!("the registers take {} bytes", present.len())))?;
         match id.thread {
             Thread::Host(tid) => Ok(self.parts(id.pid)?.0.set_registers(tid, &registers)?),
-            Thread::Wave(_) => Err(refused(
-                "a wave cannot call functions, return early or jump",
-            )),
+            Thread::Wave(_) => {
+                self.set_for_call(id, unpack(&present).unwrap_or_default(), registers)
+            }
         }
     }
 
@@ -127,6 +130,15 @@ impl View<'_> {
                 slot.size()
             )));
         }
+        // After a call, gdb sets every register back.
+        if id.thread.wave().is_some()
+            && !matches!(slot, Slot::Lane)
+            && self
+                .read_register(id, number)
+                .is_ok_and(|present| present == value)
+        {
+            return Ok(());
+        }
         match (slot, id.thread) {
             (Slot::Host(place), _) => {
                 let mut bytes = self.read_registers(id)?;
@@ -149,12 +161,11 @@ impl View<'_> {
             (Slot::Lane | Slot::Wave(_), Thread::Host(_)) => {
                 Err(refused("only waves have this register"))
             }
-            (Slot::Wave(register), Thread::Wave(wave)) => Ok(self
-                .parts(id.pid)?
-                .0
-                .gpu_mut()?
-                .0
-                .write_register(wave, register, value)?),
+            (Slot::Wave(register), Thread::Wave(wave)) => {
+                let process = self.parts(id.pid)?.0;
+                process.prepare_write()?;
+                Ok(process.gpu_mut()?.0.write_register(wave, register, value)?)
+            }
             (Slot::Lane, Thread::Wave(wave)) => {
                 let process = self.parts(id.pid)?.0;
                 let lane: u32 = bytemuck::pod_read_unaligned(value);

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::{Client, Result, View};
-use crate::debuggee::{
-    Action, Error, Order, Plan, Process, Reason, Stop, Thread, ThreadId, Threads,
-};
+use crate::debuggee::{Action, Error, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
 use crate::gpu::WaveId;
 use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Watch};
+use crate::replay::Direction;
 
 /// The most waves' hits in one stop for lldb, which prints each again at every stop until it moves.
 const MOST_HITS: usize = 16;
@@ -24,6 +23,7 @@ pub enum Cause {
     Breakpoint,
     Watch(Watch),
     Signal(Signal),
+    EdgeOfHistory(Direction),
     ThreadCreated,
     ThreadExited(Exit),
     Forked(Fork),
@@ -69,7 +69,7 @@ impl Report {
             .or_else(hit)
     }
 
-    fn saying(self, text: String) -> Self {
+    pub(super) fn saying(self, text: String) -> Self {
         Self {
             text: Some(text),
             ..self
@@ -144,7 +144,15 @@ impl View<'_> {
             plan.0.extend(Plan::continue_all().0);
         }
         self.stops.plan = plan;
-        if self.debuggee.processes().any(Process::is_dumped) {
+        self.stops.ready = self.make_call();
+        if self.stops.ready.is_some() {
+            return Ok(());
+        }
+        if self
+            .debuggee
+            .processes()
+            .any(|it| it.is_dumped() && !it.is_in_past())
+        {
             self.refuse_to_run(&Error::Dumped);
             return Ok(());
         }
@@ -154,6 +162,28 @@ impl View<'_> {
             return Ok(());
         }
         self.run_plan()
+    }
+
+    /// Takes a wave back in its history: the one that is named, or else the one that the user is in.
+    pub fn reverse(&mut self, named: Option<ThreadId>, steps: bool) {
+        let meant = named
+            .or(std::mem::take(&mut self.focus).chosen)
+            .filter(|id| self.is_alive(*id));
+        let Some(id) = meant.or_else(|| Some(self.current_stop()?.id)) else {
+            return;
+        };
+        let action = if steps {
+            Action::Step
+        } else {
+            Action::Continue
+        };
+        self.stops.plan = Plan(vec![Order {
+            threads: Threads::One(id),
+            action,
+        }]);
+        if let Err(error) = self.debuggee.reverse(id, steps) {
+            self.stops.ready = Some(Report::new(id, Cause::Pause).saying(error.to_string()));
+        }
     }
 
     /// Answers a resume with a stop that says why nothing ran. An error reply would show no reason.
@@ -269,6 +299,7 @@ impl View<'_> {
                     .explain(id.thread, &cause),
             ),
             Reason::Interrupted => report(Cause::Signal(Signal::INT)),
+            Reason::EdgeOfHistory(direction) => report(Cause::EdgeOfHistory(direction)),
             Reason::CodeChanged => return self.announce(id),
             Reason::WaveEnded => return self.wave_ended(id.pid, id.thread.wave()?, true),
             Reason::ThreadCreated => report(Cause::ThreadCreated),

@@ -1,10 +1,12 @@
 //! Reaching the ranks of a running Slurm job.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use wavestub_harness::{
-    Client, Daemon, Process, Session, assert_contains, assert_matches, binary, run, scenarios,
+    Client, Daemon, Process, Session, assert_contains, assert_matches, binary, python_worker, run,
+    scenarios, toolchain,
 };
 
 use crate::{Cluster, job, words};
@@ -55,7 +57,7 @@ fn a_snapshot_of_16_ranks_shows_the_odd_one_and_a_silent_node() {
     );
     assert_matches(
         &tree,
-        r"^Waves\n`- rank 5, 1 wave\n +stuck at .*job.hip:\d+$",
+        r"^Waves\n`- rank 5, 1 wave, polling memory\n +stuck at .*job.hip:\d+$",
     );
     assert_matches(&tree, r"main at .*job.hip:\d+");
 
@@ -109,4 +111,91 @@ fn under_srun_chosen_ranks_wait_and_cores_take_the_rank_and_host() {
         let report = run(report.args(["snapshot", "--core"]).arg(cluster.path(name))).success();
         assert_contains(&report, "got SIGSEGV");
     }
+}
+
+#[test]
+fn a_job_with_gpus_on_several_nodes_is_entered() {
+    let cluster = Cluster::start();
+    let running = cluster.start_job("srun -N2 -n2 --gpus=4 $JOB end idle", 2);
+    let tree = run(&cluster.command("$WAVESTUB snapshot --timeout 20 --job 1")).success();
+    assert_matches(&tree, r"\AStep 0: 2 ranks \(0-1\) on 2 nodes");
+    cluster.assert_right(running, 2);
+}
+
+#[test]
+fn a_job_of_several_parts_is_seen_whole_or_by_part() {
+    let cluster = Cluster::start();
+    let running = cluster.start_job(
+        "srun -n1 -w first $JOB end idle : -n2 -w second --gpus=1 $JOB end idle",
+        3,
+    );
+    for (name, ranks) in [
+        ("1", json!([0, 1, 2])),
+        ("1+0", json!([0])),
+        ("1+1", json!([1, 2])),
+    ] {
+        let merged = run(&cluster.command(&format!(
+            "$WAVESTUB snapshot --json --timeout 20 --job {name}"
+        )));
+        let merged: Value = serde_json::from_str(&merged.success()).unwrap();
+        assert_eq!(merged["steps"][0]["ranks"], ranks, "{name}");
+    }
+    let linked = run(&cluster.command("$WAVESTUB connect --job 1 --rank 2 </dev/null"));
+    assert_matches(&linked.stderr, r"Rank 2 of job 1 is process \d+ on second");
+    cluster.assert_right(running, 3);
+}
+
+#[test]
+fn every_worker_under_srun_torchrun_is_found_though_its_title_is_rewritten() {
+    let cluster = Cluster::start();
+    let mut torchrun = Command::new(toolchain().join("torch/bin/python"));
+    torchrun.args([
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=3",
+    ]);
+    let (name, libraries) = python_worker(&mut torchrun).get_envs().next().unwrap();
+    let variables = format!(
+        "TITLE=VLLM::Worker {}={}",
+        name.display(),
+        libraries.unwrap().display()
+    );
+    let line = format!(
+        "srun -n1 env {variables} {} hang end",
+        words(&torchrun).join(" ")
+    );
+    let running = cluster.start_job(&line, 3);
+    let tree = run(&cluster.command("$WAVESTUB snapshot --job 1")).success();
+    assert_matches(&tree, r"\AStep 0: 3 ranks \(0-2\) on 1 node");
+    assert_matches(&tree, r"- rank 1, 1 thread\n.* late at .*worker.py");
+    let linked = run(&cluster.command("$WAVESTUB connect --job 1 --rank 2 </dev/null")).stderr;
+    let pid = assert_matches(&linked, r"Rank 2 of job 1 is process (\d+)");
+    assert_contains(&running.stdout.text(), &format!("worker {pid} runs"));
+    cluster.assert_right(running, 3);
+}
+
+#[test]
+fn a_task_with_several_workers_shows_all_and_connect_chooses_one() {
+    let cluster = Cluster::start();
+    let running = cluster.start_job(
+        "srun -n1 sh -c '$JOB end idle & sleep 1; $JOB end hang; wait'",
+        2,
+    );
+    let tree = run(&cluster.command("$WAVESTUB snapshot --job 1")).success();
+    assert_matches(&tree, r"(?s)stuck at.*rank 0, 2 threads");
+    let connect = |more: &str| {
+        run(&cluster.command(&format!(
+            "$WAVESTUB connect --job 1 --rank 0 {more} </dev/null"
+        )))
+        .stderr
+    };
+    let second = assert_matches(&connect(""), r"--pid chooses: \d+, (\d+)").to_owned();
+    assert_contains(
+        &connect(&format!("--pid {second}")),
+        &format!("is process {second} on"),
+    );
+    assert_contains(&connect("--pid 1"), "rank 0 has no process 1");
+    cluster.assert_right(running, 2);
 }

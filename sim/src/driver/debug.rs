@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use wavesim_isa::Watch;
+use wavestub_isa::Watch;
 use wavestub_kfd::debug::*;
 use wavestub_kfd::{DbgTrap, Exceptions, QueueId, RuntimeEnable, RuntimeState};
 
@@ -253,10 +253,10 @@ impl Driver {
             .position(request.gpu_id)
             .ok_or(Errno::ENODEV)?;
         let mode = match WatchMode::from_raw(request.mode).ok_or(Errno::EINVAL)? {
-            WatchMode::Read => wavesim_isa::WatchMode::Read,
-            WatchMode::NonRead => wavesim_isa::WatchMode::NonRead,
-            WatchMode::Atomic => wavesim_isa::WatchMode::Atomic,
-            WatchMode::All => wavesim_isa::WatchMode::All,
+            WatchMode::Read => wavestub_isa::WatchMode::Read,
+            WatchMode::NonRead => wavestub_isa::WatchMode::NonRead,
+            WatchMode::Atomic => wavestub_isa::WatchMode::Atomic,
+            WatchMode::All => wavestub_isa::WatchMode::All,
         };
         let node = &self.shared.node;
         let shares_slots = |gpu: &Gpu| match node.has(Feature::PartitionWatches) {

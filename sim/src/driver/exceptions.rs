@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
-use wavesim_isa::{Access, Fault, FaultCause};
+use wavestub_isa::{Access, Fault, FaultCause};
 use wavestub_kfd::{Exceptions, MemoryException, QueueId, SaveAreaHeader};
 
 use super::memory::PAGE;

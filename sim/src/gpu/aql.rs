@@ -1,6 +1,6 @@
 //! The packet processor of an AQL queue. It starts packets in order, and completes them in order.
 
-use wavesim_isa::Memory;
+use wavestub_isa::Memory;
 use wavestub_kfd::{CreateQueue, Exceptions};
 
 use super::dispatch::Dispatch;

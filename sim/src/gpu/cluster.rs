@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wavesim_isa::TrapHandler;
+use wavestub_isa::TrapHandler;
 
 use super::workgroup::Workgroup;
 

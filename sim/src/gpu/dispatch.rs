@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use wavesim_isa::CodeCache;
 use wavestub_arch::save_area::Placement;
+use wavestub_isa::CodeCache;
 use wavestub_kfd::Exceptions;
 
 use super::cluster;
@@ -62,7 +62,7 @@ impl Dispatch {
             packet.private_segment_size,
             kernel.allocation
         );
-        if seats.count < kernel.cluster_members() {
+        if seats.count < kernel.waves.cluster_members() {
             return Err(Failure::Packet(Exceptions::PACKET_REGISTER_INVALID));
         }
         let next = (!grid.contains(&0)).then_some([0; 3]);
@@ -103,7 +103,7 @@ impl Dispatch {
         while let Some(in_turn) = self.next
             && let Some(seat) = self.seats.take()
         {
-            let group = match kernel.cluster_members() {
+            let group = match kernel.waves.cluster_members() {
                 1 => in_turn,
                 _ => cluster::in_launch_order(in_turn, self.grid, kernel.cluster),
             };
@@ -113,7 +113,7 @@ impl Dispatch {
             let mut lds = vec![0; kernel.allocation.lds_bytes as usize];
             turn.hazards.soil(&mut lds);
             let scratch_enabled = kernel.scratch().is_some();
-            let waves = (0..kernel.waves_in(group_size)).map(|wave| {
+            let waves = (0..kernel.waves.waves_in(group_size)).map(|wave| {
                 let scratch_slot = if scratch_enabled {
                     self.seats.scratch_slot(seat.index, wave)
                 } else {
@@ -135,7 +135,7 @@ impl Dispatch {
                 (kernel.launch(&place, turn.vm, turn.hazards), placement)
             });
             let mut launched = Workgroup::new(seat, waves, lds);
-            launched.membership.cluster = kernel.cluster_of(group);
+            launched.membership.cluster = kernel.waves.cluster_of(group);
             self.groups.push(launched);
             self.next = (0..3)
                 .find(|&axis| in_turn[axis] + 1 < self.grid[axis])
@@ -155,6 +155,7 @@ impl Dispatch {
         let threads = if parallel { turn.vm.code.len() } else { 1 };
         let per_group = self
             .kernel
+            .waves
             .waves_in(self.kernel.packet.workgroup_size.map(u32::from));
         let wanted = threads * WAVES_PER_ROUND.div_ceil(per_group as usize);
 
@@ -184,7 +185,7 @@ impl Dispatch {
             pass_grid_barrier(&mut self.groups, &turn.vm.handler);
         }
         if self.kernel.gpu.family.has_clusters() {
-            let members = self.kernel.cluster_members();
+            let members = self.kernel.waves.cluster_members();
             cluster::pass_barriers(&mut self.groups, members, &turn.vm.handler);
         }
         if has_ends {

@@ -20,7 +20,7 @@ mod workgroup;
 use std::sync::Arc;
 
 use nix::time::ClockId;
-use wavesim_isa::{CodeCache, Fault, TrapHandler, Watch};
+use wavestub_isa::{CodeCache, Fault, TrapHandler, Watch};
 use wavestub_kfd::{DebugFlags, Exceptions, LaunchMode, OverrideMode, TrapMask};
 
 use crate::hazards::Hazards;

@@ -1,13 +1,13 @@
 //! Running one wave: its interrupts, and exceptions that arrive late.
 
-use wavesim_isa::hwreg::status;
-use wavesim_isa::{
-    Access, Apertures, CodeCache, Context, Fault, FaultCause, Memory, Trap, TrapHandler, Wave,
-    Yield,
-};
 use wavestub_arch::instruction::{Flow, Instruction, MAX_BYTES};
 use wavestub_arch::wait::Outstanding;
 use wavestub_arch::{Field, access};
+use wavestub_isa::hwreg::status;
+use wavestub_isa::{
+    Access, Apertures, CodeCache, Context, Fault, FaultCause, Memory, Trap, TrapHandler, Wave,
+    Yield,
+};
 use wavestub_kfd::{DebugFlags, Exceptions};
 
 use super::space::Port;

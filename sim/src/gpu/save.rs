@@ -3,11 +3,11 @@
 //! A workgroup whose waves are all still halted at a restore stays in the save area, and the
 //! next save rewrites it only if it must move. So stepping one wave among thousands is cheap.
 
-use wavesim_isa::hwreg::{state_priv, status};
-use wavesim_isa::{Fault, Memory, Trap, Wave};
 use wavestub_arch::hw::barrier_state;
 use wavestub_arch::save_area::{Header, PREAMBLE_WORDS, Placement, Record};
 use wavestub_arch::{Generation, Register};
+use wavestub_isa::hwreg::{state_priv, status};
+use wavestub_isa::{Fault, Memory, Trap, Wave};
 use wavestub_kfd::{CreateQueue, SaveAreaHeader};
 
 use super::Turn;
@@ -177,7 +177,7 @@ fn save_groups(
                     port.put(barrier_address(&record, barrier_state::WORD), state)?;
                 }
                 if family.has_clusters() {
-                    let members = kernel.cluster_members();
+                    let members = kernel.waves.cluster_members();
                     let state = barrier_state::VALID.place((members > 1).into())
                         | barrier_state::MEMBERS.place(members)
                         | barrier_state::SIGNALS.place(group.membership.signals);
@@ -201,7 +201,7 @@ pub fn restore(dispatch: &mut Dispatch, turn: &mut Turn) -> Result<(), Fault> {
     for group in groups {
         // A cluster's barrier can complete for halted waves too.
         if !turn.hazards.are_on()
-            && kernel.cluster_members() == 1
+            && kernel.waves.cluster_members() == 1
             && is_all_halted(kernel, group, port)?
         {
             continue;

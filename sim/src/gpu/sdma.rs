@@ -1,7 +1,7 @@
 //! A copy engine's queue, with the packets that the runtime sends (its `sdma_registers.h`).
 
-use wavesim_isa::Memory;
 use wavestub_arch::{Field, Generation};
+use wavestub_isa::Memory;
 use wavestub_kfd::CreateQueue;
 
 use super::space::Port;

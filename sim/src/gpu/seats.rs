@@ -31,7 +31,9 @@ impl Seats {
     /// All the room that the chip has for `kernel`.
     pub fn new(kernel: &Kernel, area: &SaveArea, first_xcc: u32) -> Self {
         let (gpu, allocation) = (&kernel.gpu, &kernel.allocation);
-        let waves = kernel.waves_in(kernel.packet.workgroup_size.map(u32::from));
+        let waves = kernel
+            .waves
+            .waves_in(kernel.packet.workgroup_size.map(u32::from));
         let units = gpu.units_per_workgroup();
         let vector_bytes = 4 * allocation.lanes * (allocation.vgprs + allocation.acc_vgprs);
         let by_slots = units * gpu.simds_per_unit() * gpu.waves_per_simd() / waves;

@@ -1,6 +1,6 @@
 //! HSA signals, as `amd_hsa_signal.h` lays them out.
 
-use wavesim_isa::{Fault, Memory};
+use wavestub_isa::{Fault, Memory};
 
 use super::Interrupt;
 use super::space::Port;

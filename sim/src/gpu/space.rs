@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytemuck::{NoUninit, Pod};
 use nix::errno::Errno;
 use rangemap::RangeMap;
-use wavesim_isa::{Access, Fault, FaultCause, Memory};
+use wavestub_isa::{Access, Fault, FaultCause, Memory};
 
 use super::UserMemory;
 use crate::sys::SharedMemory;

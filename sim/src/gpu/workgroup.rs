@@ -1,8 +1,8 @@
 //! A workgroup's waves, and the barriers at which they meet.
 
-use wavesim_isa::hwreg::{state_priv, status};
-use wavesim_isa::{TrapHandler, Wave};
 use wavestub_arch::save_area::Placement;
+use wavestub_isa::hwreg::{state_priv, status};
+use wavestub_isa::{TrapHandler, Wave};
 
 use super::cluster::Membership;
 use super::runner::Runner;

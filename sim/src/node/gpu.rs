@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use wavesim_isa::Family as Isa;
 use wavestub_arch::{Family, Target};
+use wavestub_isa::Family as Isa;
 use wavestub_kfd::{
     Apertures, Capability, Capability2, DebugProperties, DeviceEntry, GpuId, TrapMask,
 };
@@ -26,7 +26,7 @@ pub struct Gpu {
     /// The layouts of its save areas and scratch memory.
     pub family: &'static Family,
     /// Its instruction set.
-    pub isa: wavesim_isa::Target,
+    pub isa: wavestub_isa::Target,
     /// Whether its firmware is too old for debugging.
     pub old_firmware: bool,
     /// Whether its driver takes only the address-watch override, whatever the chip.
@@ -63,7 +63,7 @@ impl FromStr for Gpu {
         let name = parts.next().unwrap_or_default();
         let known = preset(name).and_then(|chip| {
             let family = (Target::from_name(chip.name).or(Target::from_name(chip.like)))?.family;
-            let isa = wavesim_isa::Target::named(chip.like)?;
+            let isa = wavestub_isa::Target::named(chip.like)?;
             Some(Self {
                 index: 0,
                 chip,
@@ -291,7 +291,7 @@ impl Gpu {
 
     /// Its address ranges.
     pub fn apertures(&self) -> Apertures {
-        let flat = wavesim_isa::Apertures::of(self.isa.family);
+        let flat = wavestub_isa::Apertures::of(self.isa.family);
         Apertures {
             lds_base: flat.shared_base,
             lds_limit: flat.shared_base + u64::from(u32::MAX),

@@ -10,7 +10,7 @@ use super::{Gpu, live};
 use crate::gpu::core::{Opened, gpu_notes};
 use crate::gpu::device::limits;
 use crate::gpu::state::CodeChanges;
-use crate::gpu::{CoreFile, Lane, Note, Result, Watch, WaveId};
+use crate::gpu::{CoreFile, Lane, Note, Past, Result, Stop, Watch, WaveId};
 
 impl Gpu {
     /// Makes every wave that reaches one of `addresses` stop.
@@ -102,6 +102,18 @@ impl Gpu {
     /// If a wave's stop leaves something unknown, a sentence that says so and how to learn it.
     pub fn precision_advice(&self, wave: WaveId) -> Option<String> {
         self.diagnosis().precision_advice(wave)
+    }
+
+    /// Shows waves as they were, or with nothing as they are. That must be so before anything runs.
+    pub fn show(&mut self, past: Option<Past>) -> Result<()> {
+        self.state.show_present();
+        past.map_or(Ok(()), |past| self.state.show_past(past))
+    }
+
+    /// Gives a wave's stop the cause that a replay has found.
+    pub fn sharpen(&mut self, wave: WaveId, stop: Stop) -> Result<()> {
+        self.state.wave_mut(wave)?.stop = Some(stop);
+        Ok(())
     }
 
     /// Hands to the runtime the faults of no wave that have not been dismissed.

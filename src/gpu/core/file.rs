@@ -34,6 +34,9 @@ impl Note {
     /// The owner of wavestub's own notes.
     pub const OURS: &str = super::note::OWNER;
 
+    /// The type of the note that marks a core with only some of its waves and memory.
+    pub const PARTIAL: u32 = u32::from_be_bytes(*b"WPRT");
+
     /// A note of ours that holds JSON.
     pub fn of_json(kind: u32, contents: &impl serde::Serialize) -> Self {
         let data = serde_json::to_vec(contents).expect("every key is a string or a number");

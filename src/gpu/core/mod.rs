@@ -8,4 +8,4 @@ mod writer;
 pub use file::{CoreFile, Note};
 pub(super) use open::Opened;
 pub(super) use writer::gpu_notes;
-pub use writer::write_core;
+pub use writer::{CoreScope, write_core};

@@ -1,6 +1,6 @@
 //! Writing one ELF core of a stopped process: sparse, streamed, and whole or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -19,7 +19,7 @@ use super::note::{AmdState, CodeRecord, Session, WaveRecord};
 use crate::gpu::device::buffer_object::MappedBuffer;
 use crate::gpu::fault::Faults;
 use crate::gpu::state::{Behind, Phase, Queue};
-use crate::gpu::{Error, GpuState, Result};
+use crate::gpu::{CodeObject, Error, GpuState, Result, WaveId};
 use crate::linux::maps::{self, Map};
 use crate::linux::root::DELETED;
 use crate::linux::{PAGE_BYTES, ProcessMemory};
@@ -28,6 +28,14 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// In an entry of `/proc/PID/pagemap`: the page is present, or swapped out.
 const PAGE_EXISTS: u64 = 0b11 << 62;
 
+/// The part of a process that a small core keeps.
+#[derive(Default)]
+pub struct CoreScope {
+    pub pages: BTreeSet<u64>,
+    /// Their records and their code are kept too.
+    pub waves: Vec<WaveId>,
+}
+
 /// Writes a core of a process whose threads are stopped. `notes` are those of the threads, the
 /// process and the GPUs, apart from `NT_FILE`. The file is private to the user.
 pub fn write_core(
@@ -35,6 +43,7 @@ pub fn write_core(
     memory: &ProcessMemory,
     notes: &[Note],
     gpu: Option<&GpuState>,
+    scope: Option<&CoreScope>,
 ) -> Result<()> {
     let failed = |error: io::Error| Error::CoreFile {
         path: path.into(),
@@ -57,11 +66,26 @@ pub fn write_core(
         file: &file,
         memory,
         gpu,
+        scope: scope.map(|scope| {
+            let ranges = gpu
+                .map(|gpu| gpu.memory_of_waves(&scope.waves))
+                .unwrap_or_default();
+            let pages = ranges.into_iter().flat_map(|it| {
+                (it.start / PAGE_BYTES * PAGE_BYTES..it.end).step_by(PAGE_BYTES as usize)
+            });
+            CoreScope {
+                pages: pages.chain(scope.pages.iter().copied()).collect(),
+                waves: scope.waves.clone(),
+            }
+        }),
         states: gpu.map(GpuState::states_for_core).unwrap_or_default(),
     };
-    let written = writer
-        .write(notes.iter().cloned())
-        .and_then(|()| fs::rename(&partial, path));
+    let written =
+        writer
+            .write(notes.iter().cloned().chain(
+                scope.map(|_| Note::of_json(Note::PARTIAL, &serde_json::json!({"version": 1}))),
+            ))
+            .and_then(|()| fs::rename(&partial, path));
     if written.is_err()
         && let Err(error) = fs::remove_file(&partial)
     {
@@ -131,6 +155,7 @@ struct Writer<'a> {
     file: &'a File,
     memory: &'a ProcessMemory,
     gpu: Option<&'a GpuState>,
+    scope: Option<CoreScope>,
     /// State words that stand in for those in memory, by address.
     states: BTreeMap<u64, [u8; STATE_BYTES]>,
 }
@@ -138,7 +163,11 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write(&self, notes: impl Iterator<Item = Note>) -> io::Result<()> {
         let maps = maps::read(self.memory.pid(), "smaps")?;
-        let parts: Vec<_> = maps.iter().flat_map(|map| self.parts(map)).collect();
+        let parts: Vec<_> = maps
+            .iter()
+            .flat_map(|map| self.parts(map))
+            .flat_map(|part| self.in_scope(part))
+            .collect();
         let count = u16::try_from(parts.len() + 1)
             .ok()
             .filter(|&count| count != elf::PN_XNUM);
@@ -214,6 +243,33 @@ impl Writer<'_> {
         parts
     }
 
+    /// The runs of a part's pages that are to be kept. Of a file's code only the name and the
+    /// permissions are, so that stays whole.
+    fn in_scope<'b>(
+        &self,
+        (map, buffer): (Map, Option<&'b MappedBuffer>),
+    ) -> Vec<(Map, Option<&'b MappedBuffer>)> {
+        let Some(scope) = self
+            .scope
+            .as_ref()
+            .filter(|_| !map.is_file() || map.dumped_bytes() > PAGE_BYTES)
+        else {
+            return vec![(map, buffer)];
+        };
+        let pages = Vec::from_iter(scope.pages.range(map.range.clone()).copied());
+        let runs = pages.chunk_by(|a, b| a + PAGE_BYTES == *b);
+        runs.map(|run| {
+            (
+                Map {
+                    range: run[0]..run[run.len() - 1] + PAGE_BYTES,
+                    ..map.clone()
+                },
+                buffer,
+            )
+        })
+        .collect()
+    }
+
     fn put(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         check_size(offset + bytes.len() as u64)?;
         self.file.write_all_at(bytes, offset)
@@ -222,20 +278,28 @@ impl Writer<'_> {
     /// One note for each code object that can be read, made only when it is written.
     fn code_notes(&self) -> impl Iterator<Item = Note> {
         self.gpu.into_iter().flat_map(|gpu| {
-            gpu.code_objects().filter_map(|object| {
-                let image = gpu
-                    .code_bytes(object)
-                    .inspect_err(|error| log::warn!("{error}"))
-                    .ok()?;
-                Some(
-                    CodeRecord {
-                        uri: object.uri.clone(),
-                        bias: object.bias,
-                        image: image.into(),
-                    }
-                    .encode(),
-                )
-            })
+            let is_wanted = |object: &CodeObject| {
+                let start = object.range.start / PAGE_BYTES * PAGE_BYTES;
+                self.scope
+                    .as_ref()
+                    .is_none_or(|scope| scope.pages.range(start..object.range.end).next().is_some())
+            };
+            gpu.code_objects()
+                .filter(move |it| is_wanted(it))
+                .filter_map(|object| {
+                    let image = gpu
+                        .code_bytes(object)
+                        .inspect_err(|error| log::warn!("{error}"))
+                        .ok()?;
+                    Some(
+                        CodeRecord {
+                            uri: object.uri.clone(),
+                            bias: object.bias,
+                            image: image.into(),
+                        }
+                        .encode(),
+                    )
+                })
         })
     }
 

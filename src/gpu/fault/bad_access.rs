@@ -12,7 +12,7 @@ use wavestub_kfd::{DebugFlags, MemoryException};
 use super::{Diagnosis, LookBack, Suspect};
 use crate::gpu::state::{Behind, Outcome, Touch, WaveOperands};
 use crate::gpu::stop::Obstacle;
-use crate::gpu::{BadAccess, Error, GpuState, Lane, Stop, StopReason, Wave};
+use crate::gpu::{BadAccess, GpuState, Lane, Stop, StopReason, Wave};
 use crate::linux::PAGE_BYTES;
 use crate::linux::maps::{self, Map};
 
@@ -58,6 +58,18 @@ impl Mappings {
             _ => return None,
         };
         Some((obstacle, map.range.start))
+    }
+
+    /// What can have kept a wave from an address. Of a core, nothing is known.
+    pub fn obstacle_for(
+        &self,
+        gpu: &GpuState,
+        wave: &Wave,
+        address: u64,
+        writes: bool,
+    ) -> Option<Obstacle> {
+        let found = self.obstacle(gpu, address, writes, wave.state().may_have_xnack());
+        found.map(|(obstacle, _)| obstacle)
     }
 
     /// What kept a GPU from the page that its driver names.
@@ -114,13 +126,9 @@ impl<'a> Search<'a> {
         let mut bytes = vec![0; touch.size as usize];
         let lane = touch.lane.unwrap_or_default();
         let read = gpu.read(self.wave.id(), lane, touch.space, touch.address, &mut bytes);
-        // A core from the runtime has no page, and leaves out only what was not mapped.
-        let is_unmapped = |error: Error| {
-            !error.is_unavailable()
-                || (matches!(error, Error::NotDumped(_)) && gpu.has_whole_memory())
-        };
         let can_fail = touch.space != AddressSpace::Local || self.checks_lds;
-        (can_fail && read.is_err_and(is_unmapped)).then_some((Obstacle::Unmapped, 0))
+        (can_fail && read.is_err_and(|error| gpu.means_unmapped(&error)))
+            .then_some((Obstacle::Unmapped, 0))
     }
 
     /// Every touch that can still be worked out, nearest first, with its obstacle's mapping.

@@ -46,6 +46,12 @@ impl GpuState {
         }
     }
 
+    /// Whether the instruction at an address ends a wave.
+    pub fn is_end_at(&self, family: &wavestub_arch::Family, address: u64) -> bool {
+        let mut code = [0; 4];
+        self.read_global(address, &mut code).is_ok() && code == family.endpgm()
+    }
+
     /// Whether a wave is at a barrier.
     pub fn at_barrier(&self, wave: WaveId) -> bool {
         self.wave(wave)

@@ -7,7 +7,7 @@ use wavestub_arch::{AddressSpace, Register, private_lane_offset};
 
 use super::read_cache::ReadCache;
 use super::{GpuState, Lane, Wave, WaveId};
-use crate::gpu::{CoreFile, Error, Result};
+use crate::gpu::{CoreFile, Error, Note, Result};
 use crate::linux::ProcessMemory;
 use crate::linux::undo::{self, Change, Key};
 
@@ -48,6 +48,11 @@ impl Memory {
         if let Self::Live(memory, _) = self {
             undo::erase(memory.pid().as_raw(), key);
         }
+    }
+
+    /// Whether it is that of a core which keeps only some waves.
+    pub fn is_partial(&self) -> bool {
+        matches!(self, Self::Cores(cores) if cores.iter().any(|it| it.notes_of(Note::OURS, Note::PARTIAL).next().is_some()))
     }
 
     /// Reads up to the first byte that cannot be read, and returns how many could.
@@ -147,7 +152,10 @@ impl GpuState {
     pub fn read_global(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
         self.read_data(address, buffer)?;
         self.mask_breakpoints(address, buffer);
-        Ok(())
+        match self.rewind(address, buffer)? {
+            known if known < buffer.len() => Err(Error::Overwritten(address + known as u64)),
+            _ => Ok(()),
+        }
     }
 
     /// Whether some of a range lies in a loaded code object.
@@ -176,6 +184,9 @@ impl GpuState {
         buffer: &mut [u8],
     ) -> Result<()> {
         let backing = self.backing(self.wave(wave)?, lane, space, address, buffer.len())?;
+        if let Some(outcome) = self.read_own_past(self.wave(wave)?, &backing, buffer) {
+            return outcome;
+        }
         match backing {
             Backing::Global(start) => return self.read_global(start, buffer),
             Backing::Linear(start) => return self.memory.read(start, buffer),
@@ -195,6 +206,29 @@ impl GpuState {
             }
         }
         Ok(())
+    }
+
+    /// Reads LDS or private memory, if a wave is shown in the past.
+    fn read_own_past(
+        &self,
+        wave: &Wave,
+        backing: &Backing,
+        buffer: &mut [u8],
+    ) -> Option<Result<()>> {
+        (self.shows_past(wave.id) && !matches!(backing, Backing::Global(_))).then_some(())?;
+        let (base, size) = self.scratch(wave).ok()?;
+        let is_private = backing.at(0).wrapping_sub(base) < size;
+        let start = if is_private {
+            base
+        } else {
+            self.slot(wave).ok()?.1.lds?
+        };
+        self.past.read_own(
+            wave.id,
+            is_private,
+            |index| backing.at(index).wrapping_sub(start),
+            buffer,
+        )
     }
 
     /// Writes memory that is a wave's own, as one of its lanes sees it. If the address leads to

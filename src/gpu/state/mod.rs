@@ -4,6 +4,7 @@
 
 mod aperture;
 mod code_object;
+mod copy;
 mod dispatch;
 mod fetch;
 mod hidden_memory;
@@ -11,6 +12,8 @@ mod identify;
 mod inventory;
 mod leftovers;
 mod memory;
+mod pages;
+mod past;
 mod queue;
 mod read_cache;
 mod registers;
@@ -27,11 +30,14 @@ use wavestub_kfd::{DeviceEntry, GpuId, QueueId, RuntimeInfo};
 
 pub use code_object::CodeObject;
 pub(super) use code_object::{CodeChanges, RDebug};
+pub use copy::Setting;
 pub use dispatch::Dispatch;
 pub(super) use fetch::Fetched;
 pub(super) use hidden_memory::Behind;
 pub use hidden_memory::WhyHidden;
 pub(super) use memory::Memory;
+pub use pages::{Mask, Page, Pages, Recording, by_page};
+pub use past::{POISON, Past, PastGlobal, PastWave, Version, is_close};
 pub(super) use queue::{Phase, Queue};
 pub(super) use registers::{Touch, WaveOperands};
 pub(super) use scan::{NewWaves, Outcome};
@@ -59,6 +65,7 @@ pub struct GpuState {
     waves: waves::Waves,
     code: code_object::CodeObjects,
     traps: traps::Traps,
+    past: past::Shown,
 }
 
 impl GpuState {
@@ -72,6 +79,7 @@ impl GpuState {
             waves: Default::default(),
             code: Default::default(),
             traps: Default::default(),
+            past: Default::default(),
         }
     }
 
@@ -88,18 +96,22 @@ impl GpuState {
 
     /// The waves that each queue held when it was last suspended, by id.
     pub fn waves(&self) -> impl Iterator<Item = &Wave> {
-        self.waves.all().filter(|wave| wave.is_visible())
+        let present = self.waves.all().filter(|wave| wave.is_visible());
+        present
+            .map(|wave| self.past.wave(wave.id).unwrap_or(wave))
+            .chain(self.past.ghosts())
     }
 
     /// How many [`Self::waves`] gives.
     pub fn wave_count(&self) -> usize {
         let ending = self.waves.marked().filter(|wave| !wave.is_visible());
-        self.waves.all().len() - ending.count()
+        self.waves.all().len() - ending.count() + self.past.ghosts().count()
     }
 
     /// One of [`Self::waves`].
     pub fn wave(&self, id: WaveId) -> Result<&Wave> {
-        (self.waves.get(&id).filter(|wave| wave.is_visible())).ok_or(Error::NoWave(id))
+        let present = || self.waves.get(&id).filter(|wave| wave.is_visible());
+        self.past.wave(id).or_else(present).ok_or(Error::NoWave(id))
     }
 
     pub(super) fn wave_mut(&mut self, id: WaveId) -> Result<&mut Wave> {

@@ -1,6 +1,7 @@
 //! A queue: the layout of its save area, its scratch ring, its dispatches and its debugger memory.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use wavestub_arch::instruction::{ASSERT_TRAP, TRAP_BYTES};
@@ -190,8 +191,37 @@ impl Queue {
                 Slot { record, xcc, lds }
             }));
         }
+        if memory.is_partial() {
+            let is_kept = |slot: &Slot| {
+                let length = slot.record.end().saturating_sub(slot.record.start) as usize;
+                memory.read_some(slot.record.start, &mut vec![0; length]) == length
+            };
+            slots.retain(is_kept);
+        }
         self.stacks = stacks;
         Ok(std::mem::replace(&mut self.slots, slots) == self.slots)
+    }
+
+    /// The memory that says which waves it has, and where they are saved.
+    pub(super) fn outline(&self, memory: &Memory) -> Vec<Range<u64>> {
+        let stacks = (0..self.xccs).flat_map(|xcc| {
+            let header = memory
+                .read_pod(self.area(xcc))
+                .map(|bytes| Header::parse(&bytes))
+                .unwrap_or_default();
+            let stack = self.area(xcc) + u64::from(header.control_stack_offset);
+            [
+                self.area(xcc)..self.area(xcc) + Header::BYTES as u64,
+                stack..stack + u64::from(header.control_stack_size.min(MAX_CONTROL_STACK_BYTES)),
+            ]
+        });
+        let indices = [
+            self.entry.read_pointer_address,
+            self.entry.write_pointer_address,
+        ];
+        stacks
+            .chain(indices.map(|at| at..at.saturating_add(SCRATCH_BACKING_OFFSET + 8)))
+            .collect()
     }
 
     /// Its scratch memory, which the runtime can replace while the queue runs.

@@ -36,6 +36,17 @@ impl GpuState {
         })
     }
 
+    /// Reads as much of a register that is no state word as `bytes` and the save area hold.
+    fn read_saved(&self, wave: &Wave, register: Register, bytes: &mut [u8]) -> Result<usize> {
+        let (address, saved) = self.locate(wave, register)?;
+        let length = saved.min(bytes.len());
+        let past = self
+            .past
+            .read_register(wave.id, register, &mut bytes[..length]);
+        past.unwrap_or_else(|| self.memory.read(address, &mut bytes[..length]))?;
+        Ok(length)
+    }
+
     /// A register's [`Register::size`] bytes. Lanes that the wave does not have read as zero.
     pub fn read_register(&self, wave: WaveId, register: Register) -> Result<Vec<u8>> {
         let size = register.size();
@@ -43,10 +54,9 @@ impl GpuState {
             return Ok(self.read_u64(wave, register)?.to_le_bytes()[..size].to_vec());
         }
         let wave = self.wave(wave)?;
-        let (address, saved) = self.locate(wave, register)?;
-        let mut bytes = vec![0; saved];
-        self.memory.read(address, &mut bytes)?;
-        bytes = bytes.repeat(4 * wave.lanes as usize / saved);
+        let mut bytes = vec![0; size];
+        let saved = self.read_saved(wave, register, &mut bytes)?;
+        bytes = bytes[..saved].repeat(4 * wave.lanes as usize / saved);
         bytes.resize(size, 0);
         Ok(bytes)
     }
@@ -59,9 +69,8 @@ impl GpuState {
             (Register::Pc, _) => wave.pc(),
             (_, Some(cached)) if wave.family().has(register) => cached,
             _ => {
-                let (address, size) = self.locate(wave, register)?;
                 let mut bytes = [0; 8];
-                self.memory.read(address, &mut bytes[..size.min(8)])?;
+                self.read_saved(wave, register, &mut bytes)?;
                 u64::from_le_bytes(bytes)
             }
         };
@@ -112,10 +121,11 @@ impl GpuState {
         let (register, offset) = operand.register(wave.family())?;
         match wave.state.get(register) {
             Some(value) => Some((value >> (8 * offset)) as u32),
-            None => self
-                .memory
-                .read_pod(self.locate(wave, register).ok()?.0 + offset as u64)
-                .ok(),
+            None => {
+                let mut bytes = [0; 8];
+                self.read_saved(wave, register, &mut bytes).ok()?;
+                word(&bytes, offset / 4)
+            }
         }
     }
 

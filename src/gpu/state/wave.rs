@@ -18,7 +18,7 @@ use crate::gpu::{Stop, StopReason};
 pub struct WaveId(pub u64);
 
 impl WaveId {
-    pub(in crate::gpu) fn fresh() -> Self {
+    pub fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
@@ -90,7 +90,7 @@ pub(super) struct SaveSlot {
 }
 
 /// A wave, as of its queue's last suspension. Run control sets the fields from `intent` on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Wave {
     pub(super) id: WaveId,
     pub(super) agent: GpuId,

@@ -13,7 +13,7 @@ use crate::gpu::{CoreFile, Error, Event, Gpu, Lane, Others, Wave, write_core};
 
 fn save(gpu: &mut Gpu, path: &Path) -> Result<(), Error> {
     let notes = gpu.core_notes()?;
-    write_core(path, gpu.memory().live()?, &notes, Some(gpu))
+    write_core(path, gpu.memory().live()?, &notes, Some(gpu), None)
 }
 
 fn open(path: &Path) -> Result<Gpu, Error> {

@@ -5,9 +5,9 @@
 use std::rc::Rc;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
-use wavesim_isa::{Access, CodeCache, Context, Fault, FaultCause, Memory, Wave, WaveSize, Yield};
 use wavestub_arch::{AddressSpace, Family, Register, private_lane_offset};
 use wavestub_harness::Sample;
+use wavestub_isa::{Access, CodeCache, Context, Fault, FaultCause, Memory, Wave, WaveSize, Yield};
 
 use crate::symbols::{AccessError, Bias, Catalog, CodeObject, Launch, ObjectId, WaveState};
 
@@ -61,7 +61,7 @@ pub struct Rig {
     pub catalog: Catalog,
     pub wave: Wave,
     object: Rc<CodeObject>,
-    target: wavesim_isa::Target,
+    target: wavestub_isa::Target,
     ram: Ram,
     code: CodeCache,
     lds: Vec<u8>,
@@ -86,7 +86,7 @@ impl Rig {
         let mut catalog = Catalog::default();
         let loaded = catalog.insert(ObjectId(1), "rig", bytes.into(), Bias(BIAS));
         let object = loaded.unwrap().object.clone();
-        let target = wavesim_isa::Target::named(object.target().unwrap().name).unwrap();
+        let target = wavestub_isa::Target::named(object.target().unwrap().name).unwrap();
         Self {
             catalog,
             wave: Wave::new(target, WaveSize::Wave64, 0, 0),

@@ -28,7 +28,7 @@ fn next_flow(rig: &Rig) -> Flow {
 fn check_caller(
     rig: &Rig,
     frame: &Frame,
-    call: &wavesim_isa::Wave,
+    call: &wavestub_isa::Wave,
     returns: bool,
     random: &mut fastrand::Rng,
 ) -> Result<(), String> {
@@ -73,7 +73,7 @@ fn check_caller(
 fn check_every_instruction(compiler: &str, target: &str, flags: &[&str]) {
     let mut rig = rig(compiler, target, flags);
     let mut random = fastrand::Rng::with_seed(3);
-    let mut calls: Vec<wavesim_isa::Wave> = Vec::new();
+    let mut calls: Vec<wavestub_isa::Wave> = Vec::new();
     let mut deepest = 0;
     loop {
         let address = rig

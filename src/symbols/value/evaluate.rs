@@ -2,6 +2,7 @@
 
 use wavestub_arch::{AddressSpace, Register};
 
+use super::calls;
 use super::names::{Coordinates, Meaning, Names};
 use super::number::{Kind, Number, Operator};
 use super::object::{Object, Pointer, Scalar};
@@ -16,6 +17,12 @@ pub enum ValueError {
     NoName(String),
     #[error("there is no member `{0}`")]
     NoMember(String),
+    #[error(
+        "the code object has no function `{0}` that takes these arguments; it may have been inlined everywhere"
+    )]
+    NoFunction(String),
+    #[error("several functions `{0}` take these arguments: cast them to choose one")]
+    Ambiguous(String),
     #[error("the operation needs {0}")]
     Needs(&'static str),
     #[error("the type's layout is not known")]
@@ -34,10 +41,12 @@ pub enum ValueError {
     Access(#[from] AccessError),
 }
 
-enum Operand<'a> {
+pub(super) enum Operand<'a> {
     Scalar(Scalar<'a>),
     Object(Object<'a>),
     Coordinates([u32; 3]),
+    /// What a function with no result gives.
+    Void,
 }
 
 impl From<Number> for Operand<'_> {
@@ -51,6 +60,7 @@ pub struct Bound<'a> {
     expression: &'a Expression,
     meanings: Vec<Meaning<'a>>,
     wave: &'a dyn WaveState,
+    catalog: &'a Catalog,
     frame: &'a Frame,
 }
 
@@ -63,15 +73,24 @@ impl Expression {
         frame: &'a Frame,
     ) -> Result<Bound<'a>, ValueError> {
         let names = Names::at(catalog, frame.site());
+        let is_called = |index| {
+            self.nodes.iter().any(|node| matches!(node, Node::Call(callee, _) if matches!(self.nodes[callee.0], Node::Name(own) if own == index)))
+        };
+        let meaning = |(index, name): (_, &String)| match names.find(name) {
+            Err(_) if is_called(index) => Ok(Meaning::Function),
+            found => found,
+        };
         let meanings = self
             .names
             .iter()
-            .map(|name| names.find(name))
+            .enumerate()
+            .map(meaning)
             .collect::<Result<_, _>>()?;
         Ok(Bound {
             expression: self,
             meanings,
             wave,
+            catalog,
             frame,
         })
     }
@@ -98,6 +117,7 @@ impl<'a> Bound<'a> {
         let (evaluator, root) = self.start(lane);
         Ok(match evaluator.operand(root)? {
             Operand::Scalar(scalar) => scalar.into(),
+            Operand::Void => Value::Word("void".into()),
             Operand::Object(object) => Value::of(&evaluator.scope, &object),
             Operand::Coordinates(values) => {
                 let values = values.map(|value| Value::Integer(value.into()));
@@ -120,13 +140,34 @@ impl<'a> Evaluator<'a, '_> {
             Node::Number(number) => number.into(),
             Node::Name(index) => self.name(index)?,
             Node::Member(record, ref name) => self.member(self.operand(record)?, name)?,
-            Node::Index(array, index) => {
-                let index = self.number(index)?.integer()?;
-                Operand::Object(match self.operand(array)? {
-                    Operand::Object(array) if array.ty.is_array() => array.element(index)?,
-                    pointer => self.pointer(pointer)?.add(index)?.target()?,
-                })
-            }
+            Node::Index(array, index) => match self.operand(array)? {
+                Operand::Object(record) if record.ty.entry.is_record() => {
+                    self.call(Some(record), "operator[]", &[index])?
+                }
+                Operand::Object(array) if array.ty.is_array() => {
+                    Operand::Object(array.element(self.number(index)?.integer()?)?)
+                }
+                pointer => Operand::Object(
+                    self.pointer(pointer)?
+                        .add(self.number(index)?.integer()?)?
+                        .target()?,
+                ),
+            },
+            Node::Call(callee, ref arguments) => match self.bound.expression.nodes[callee.0] {
+                Node::Name(index) if matches!(self.bound.meanings[index], Meaning::Function) => {
+                    self.call(None, &self.bound.expression.names[index], arguments)?
+                }
+                Node::Member(record, ref name)
+                    if matches!(self.operand(callee), Err(ValueError::NoMember(_))) =>
+                {
+                    self.call(Some(self.record(self.operand(record)?)?), name, arguments)?
+                }
+                _ => self.call(
+                    Some(self.record(self.operand(callee)?)?),
+                    "operator()",
+                    arguments,
+                )?,
+            },
             Node::Unary(unary, operand) => self.unary(unary, operand)?,
             Node::Binary(operator, left, right) => {
                 Operand::Scalar(binary(self.scalar(left)?, operator, self.scalar(right)?)?)
@@ -143,11 +184,36 @@ impl<'a> Evaluator<'a, '_> {
         })
     }
 
+    fn call(
+        &self,
+        this: Option<Object<'a>>,
+        name: &str,
+        arguments: &[NodeId],
+    ) -> Result<Operand<'a>, ValueError> {
+        let arguments = arguments
+            .iter()
+            .map(|id| self.operand(*id))
+            .collect::<Result<Vec<_>, _>>()?;
+        calls::call(&self.scope, self.bound.catalog, this, name, &arguments)
+    }
+
+    /// A record, or the one that a pointer leads to.
+    fn record(&self, operand: Operand<'a>) -> Result<Object<'a>, ValueError> {
+        match operand {
+            Operand::Object(record) if record.ty.entry.is_record() => Ok(record),
+            other => self
+                .pointer(other)
+                .map_err(|_| ValueError::Needs("a function or an object"))?
+                .target(),
+        }
+    }
+
     fn load(&self, operand: Operand<'a>) -> Result<Scalar<'a>, ValueError> {
         match operand {
             Operand::Scalar(scalar) => Ok(scalar),
             Operand::Object(object) => object.load(&self.scope),
             Operand::Coordinates(_) => Err(ValueError::Needs("one of .x, .y and .z")),
+            Operand::Void => Err(ValueError::Needs("a value")),
         }
     }
 
@@ -188,6 +254,7 @@ impl<'a> Evaluator<'a, '_> {
             Meaning::Enumerator(number) => number.into(),
             Meaning::Coordinates(which) => Operand::Coordinates(self.coordinates(which)?),
             Meaning::Register(register) => self.register(register)?.into(),
+            Meaning::Function => return Err(ValueError::Needs("a value")),
             Meaning::Lane => Number::new(scope.lane.into(), Kind::INT).into(),
             Meaning::WarpSize => Number::new(scope.wave.lanes().into(), Kind::INT).into(),
         })

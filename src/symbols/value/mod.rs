@@ -1,7 +1,9 @@
 //! Values of variables as one lane sees them, and C-like expressions over them.
 
 mod arguments;
+mod calls;
 mod evaluate;
+mod handle;
 mod names;
 mod number;
 mod object;
@@ -12,6 +14,7 @@ mod tests;
 
 pub use arguments::arguments;
 pub use evaluate::ValueError;
+pub use handle::Handle;
 pub use show::{Value, locals};
 pub use syntax::Expression;
 

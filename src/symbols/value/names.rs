@@ -29,6 +29,8 @@ pub enum Meaning<'a> {
     Enumerator(Number),
     Coordinates(Coordinates),
     Register(Register),
+    /// Which one depends on its arguments.
+    Function,
     Lane,
     WarpSize,
 }

@@ -143,7 +143,7 @@ impl Number {
         })
     }
 
-    fn kind(self) -> Kind {
+    pub fn kind(self) -> Kind {
         match self {
             Self::Bool(_) => Kind::Bool,
             Self::Integer { bits, signed, .. } => Kind::Integer { bits, signed },

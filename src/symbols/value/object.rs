@@ -20,7 +20,7 @@ pub struct Type<'a> {
 
 impl<'a> Type<'a> {
     /// The type of a variable or member, or the one that a pointer or array type is built on.
-    fn of(entry: Entry<'a>) -> Option<Self> {
+    pub fn of(entry: Entry<'a>) -> Option<Self> {
         entry.value_type().map(|entry| Self { entry, indexed: 0 })
     }
 
@@ -58,7 +58,7 @@ impl<'a> Type<'a> {
 pub struct Pointer<'a> {
     pub space: AddressSpace,
     pub address: u64,
-    target: Option<Type<'a>>,
+    pub target: Option<Type<'a>>,
 }
 
 impl<'a> Pointer<'a> {
@@ -121,7 +121,7 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    fn new(ty: Option<Type<'a>>, location: Location) -> Result<Self, ValueError> {
+    pub fn new(ty: Option<Type<'a>>, location: Location) -> Result<Self, ValueError> {
         Ok(Self {
             ty: ty.ok_or(ValueError::Incomplete)?,
             location,
@@ -230,6 +230,17 @@ impl<'a> Object<'a> {
             target: self.ty.element(),
             ..self.address()?
         })
+    }
+
+    /// All its bytes, for a call.
+    pub fn bytes(&self, scope: &dyn Source) -> Result<Vec<u8>, ValueError> {
+        let size = self
+            .ty
+            .size()
+            .filter(|size| *size <= 1 << 16 && self.bits.is_none());
+        let mut bytes = vec![0; size.ok_or(ValueError::Incomplete)? as usize];
+        scope.read(&self.location, &mut bytes)?;
+        Ok(bytes)
     }
 
     fn read(&self, scope: &dyn Source, size: usize) -> Result<u128, ValueError> {

@@ -1,4 +1,4 @@
-//! Parses the side-effect-free part of C's expressions.
+//! Parses the part of C's expressions that assigns nothing.
 
 use std::fmt;
 
@@ -25,10 +25,6 @@ pub enum SyntaxError {
     },
     #[error("`{0}` is not a number of at most 64 bits")]
     Number(String),
-    #[error(
-        "`{0}` cannot be called; the functions are abs, fabs, fabsf, isfinite, isinf and isnan"
-    )]
-    Function(String),
 }
 
 /// An operator or function with one operand.
@@ -56,6 +52,7 @@ pub(super) enum Node {
     Member(NodeId, String),
     Index(NodeId, NodeId),
     Unary(Unary, NodeId),
+    Call(NodeId, Vec<NodeId>),
     Binary(Operator, NodeId, NodeId),
     /// `&&` or `||`: if the left's truth is this, so is the result.
     Logical(bool, NodeId, NodeId),
@@ -179,6 +176,10 @@ impl<'t> Parser<'t> {
         let below = match &node {
             Node::Number(_) | Node::Name(_) => 0,
             Node::Member(only, _) | Node::Unary(_, only) => height(only),
+            Node::Call(callee, arguments) => arguments
+                .iter()
+                .map(height)
+                .fold(height(callee), usize::max),
             Node::Index(a, b) | Node::Binary(_, a, b) | Node::Logical(_, a, b) => {
                 height(a).max(height(b))
             }
@@ -237,6 +238,15 @@ impl<'t> Parser<'t> {
         loop {
             let node = if self.eat("[") {
                 Node::Index(operand, self.closed_by("`]`")?)
+            } else if self.eat("(") {
+                let mut arguments = Vec::new();
+                while !self.eat(")") {
+                    if !arguments.is_empty() && !self.eat(",") {
+                        return Err(self.expected("`,` or `)`"));
+                    }
+                    arguments.push(self.binary(0)?);
+                }
+                Node::Call(operand, arguments)
             } else if self.eat(".") || self.eat("->") {
                 let member = self
                     .word()
@@ -278,7 +288,11 @@ impl<'t> Parser<'t> {
                 "true" => Node::Number(Number::Bool(true)),
                 "false" => Node::Number(Number::Bool(false)),
                 "nullptr" | "NULL" => Node::Number(Number::new(0, Kind::LONG)),
-                name if self.eat("(") => Node::Unary(function(name)?, self.closed_by("`)`")?),
+                name if let Some(unary) = function(name)
+                    && self.eat("(") =>
+                {
+                    Node::Unary(unary, self.closed_by("`)`")?)
+                }
                 name => {
                     self.expression.names.push(name.into());
                     Node::Name(self.expression.names.len() - 1)
@@ -352,12 +366,13 @@ fn type_named(name: &str) -> Option<Kind> {
     Some(Kind::Integer { bits, signed })
 }
 
-fn function(name: &str) -> Result<Unary, SyntaxError> {
+/// The functions that need no code.
+fn function(name: &str) -> Option<Unary> {
     match name {
-        "abs" | "fabs" | "fabsf" => Ok(Unary::Abs),
-        "isfinite" => Ok(Unary::Classify(f64::is_finite)),
-        "isinf" => Ok(Unary::Classify(f64::is_infinite)),
-        "isnan" => Ok(Unary::Classify(f64::is_nan)),
-        _ => Err(SyntaxError::Function(name.into())),
+        "abs" | "fabs" | "fabsf" => Some(Unary::Abs),
+        "isfinite" => Some(Unary::Classify(f64::is_finite)),
+        "isinf" => Some(Unary::Classify(f64::is_infinite)),
+        "isnan" => Some(Unary::Classify(f64::is_nan)),
+        _ => None,
     }
 }

@@ -6,6 +6,7 @@
 
 mod address;
 mod builtins;
+mod call;
 mod columns;
 mod contents;
 mod coordinates;
@@ -26,6 +27,7 @@ mod windows;
 use std::ops::Range;
 
 pub use address::is_window;
+pub use call::Entrance;
 pub use columns::Column;
 pub use coordinates::{Coordinates, WaveShape};
 pub use registers::Registers;

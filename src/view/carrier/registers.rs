@@ -86,20 +86,13 @@ impl View<'_> {
 impl Registers {
     /// Places a result of up to 16 bytes by the System V rules: each half goes to the next SSE
     /// register if it holds only floats, and otherwise to the next integer register.
-    fn set_result(&mut self, ty: Entry<'_>, mut value: Vec<u8>) {
-        let halves = value.len().div_ceil(8);
+    pub(super) fn set_result(&mut self, ty: Entry<'_>, mut value: Vec<u8>) {
+        let halves = float_halves(ty, value.len());
         value.resize(16, 0);
-        let scalars = ty.scalars(64).unwrap_or_default();
         let mut integers = [&mut self.rax, &mut self.rdx].into_iter();
         let mut floats = Vec::new();
-        for (half, bytes) in (0..).zip(&value.as_chunks::<8>().0[..halves]) {
-            let mut within = scalars
-                .iter()
-                .filter(|(offset, _)| offset / 8 == half)
-                .peekable();
-            let is_float =
-                |(_, scalar): &(u64, Entry<'_>)| scalar.encoding() == Some(gimli::DW_ATE_float);
-            if within.peek().is_some() && within.all(is_float) {
+        for (is_float, bytes) in halves.into_iter().zip(value.as_chunks::<8>().0) {
+            if is_float {
                 floats.push(u128::from(u64::from_le_bytes(*bytes)));
             } else if let Some(register) = integers.next() {
                 *register = u64::from_le_bytes(*bytes);
@@ -112,4 +105,17 @@ impl Registers {
             self.xmm0 = value.try_into().map_or(0, u128::from_le_bytes);
         }
     }
+}
+
+/// For each 8 bytes of a value of this size, whether they hold only floats.
+pub(super) fn float_halves(ty: Entry<'_>, size: usize) -> Vec<bool> {
+    let scalars = ty.scalars(64).unwrap_or_default();
+    let has_only_floats = |half| {
+        let mut within = scalars
+            .iter()
+            .filter(|(offset, _)| offset / 8 == half)
+            .peekable();
+        within.peek().is_some() && within.all(|(_, it)| it.encoding() == Some(gimli::DW_ATE_float))
+    };
+    (0..size.div_ceil(8) as u64).map(has_only_floats).collect()
 }

@@ -22,8 +22,10 @@ use crate::symbols::{
 /// The windows on one process's waves.
 #[derive(Default)]
 pub struct Windows {
-    waves: Waves,
+    pub(super) waves: Waves,
     frames: HashMap<Handle, Rc<[Frame]>>,
+    /// What gdb has written to the synthetic stack for a call, by address.
+    pub(super) pushed: HashMap<u64, u8>,
     /// By the address of their function.
     slots: RefCell<HashMap<u64, Rc<Slots>>>,
     /// Those of the lane last looked at.
@@ -167,6 +169,9 @@ impl Windows {
             Region::Void => return Err(unmapped()),
             Region::Stack => {
                 stack::read(&view.frames, offset, bytes);
+                for (at, byte) in (address..).zip(bytes) {
+                    *byte = self.pushed.get(&at).copied().unwrap_or(*byte);
+                }
                 return Ok(length);
             }
             Region::Raw(space) | Region::Typed(space) => {
@@ -178,8 +183,19 @@ impl Windows {
                 // A pointer may straddle either end.
                 let start = (offset - offset % 4).saturating_sub(4);
                 let mut value = vec![0; (size.min(end + 8) - start) as usize];
-                view.wave
-                    .read_memory(space, window.lane, start, &mut value)?;
+                let read = |address, bytes: &mut [u8]| {
+                    view.wave.read_memory(space, window.lane, address, bytes)
+                };
+                // In the past, some bytes can be unknown, and those next to them known.
+                if gpu.shows_past(view.id) {
+                    read(start, &mut value).unwrap_or_default();
+                    read(
+                        offset,
+                        &mut value[(offset - start) as usize..(end - start) as usize],
+                    )?;
+                } else {
+                    read(start, &mut value)?;
+                }
                 if region == Region::Typed(space) {
                     view.show_memory(space, start, &mut value);
                 }

@@ -19,7 +19,7 @@ pub use process::{Finished, Process, Stream, as_root, run, send_signal, tracer_o
 pub use relatives::{has_compiler, known_relative, llvm_tool, needs_llvm_23, runs_hip};
 pub use remote::Remote;
 pub use rounds::{Places, Rounds};
-pub use sample::Sample;
+pub use sample::{Sample, python_worker};
 pub use session::{Breakpoint, Client, Frame, Reason, Session, Stop, Thread, Watch};
 pub use text::{assert_contains, assert_matches, capture, captures};
 pub use workspace::{

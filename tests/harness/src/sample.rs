@@ -170,3 +170,16 @@ fn files(folder: &Path, wanted: fn(&str) -> bool) -> Vec<PathBuf> {
     paths.sort();
     paths
 }
+
+/// Adds `worker.py` with its first two arguments to a command that runs Python.
+///
+/// It gets ROCm 6, because ROCm 7 needs a newer C library than Python has loaded.
+pub fn python_worker(command: &mut Command) -> &mut Command {
+    let libraries = toolchain().join("rocm-6.3.3/lib");
+    command
+        .arg(root().join("tests/kernels/worker.py"))
+        .arg(libraries.join("libamdhip64.so"));
+    command
+        .arg(Sample::new("fill.cl").flags(["-O2"]).build())
+        .env("LD_LIBRARY_PATH", libraries)
+}

@@ -165,6 +165,11 @@ impl Session {
             .collect()
     }
 
+    /// Presses Ctrl-C.
+    pub fn interrupt(&self) {
+        self.debugger.signal("SIGINT");
+    }
+
     /// Continues, calls `meanwhile` to wait until the program has come far enough, and then
     /// presses Ctrl-C.
     #[track_caller]
@@ -175,7 +180,7 @@ impl Session {
             Client::Lldb => drop(self.command("script lldb.debugger.SetAsync(True)\ncontinue")),
         }
         meanwhile(&mut self.daemon);
-        self.debugger.signal("SIGINT");
+        self.interrupt();
         if self.client == Client::Gdb {
             return self.wait_for_stop();
         }
