@@ -59,6 +59,7 @@ pub(super) fn error(cause: impl Into<inspect::Error>) -> Error {
             | debuggee::Error::SignalForWave(_)
             | debuggee::Error::Replay(_)
             | debuggee::Error::InThePast
+            | debuggee::Error::VariableWatch
             | debuggee::Error::HostHistory
             | debuggee::Error::NonStopHistory,
         ) => ErrorKind::Unsupported,

@@ -90,7 +90,12 @@ impl Process {
 
     /// Likewise for the stop that a client finds on connecting.
     pub(super) fn sharpen_current_stop(&mut self) {
-        if let Some(mut stop) = self.stops.exception().cloned() {
+        if let Some(mut stop) = self
+            .stops
+            .exception()
+            .filter(|it| matches!(it.reason, Reason::GpuException(..)))
+            .cloned()
+        {
             stop.reason = self.sharpen(stop.id.thread, stop.reason);
             self.stops.report(&stop);
         }

@@ -18,6 +18,8 @@ impl Process {
         match (thread, is_at_exception) {
             (Thread::Host(_), true) => drop(self.with_gpu(Gpu::forward_faults)),
             (Thread::Host(tid), false) => self.host.control(|tracee| tracee.deliver(tid, signal)),
+            // A client hands a fault's signal back, but in the past that has yet to come.
+            (Thread::Wave(_), _) if self.is_in_past() => {}
             (Thread::Wave(wave), true) => self.stops.forward(wave),
             (Thread::Wave(_), false) if self.is_dumped() => return Err(Error::Dumped),
             (Thread::Wave(_), false) => return Err(Error::SignalForWave(signal)),

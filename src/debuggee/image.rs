@@ -9,6 +9,7 @@ use super::hip_errors::HipCalls;
 use super::kernel_events::Dispatches;
 use super::recordings::Recordings;
 use super::sites::Sites;
+use super::variable_watches::WatchedVariable;
 use crate::gpu::{self, Gpu, Lane, Wave, WaveId};
 use crate::host::Watch;
 use crate::symbols::Catalog;
@@ -23,6 +24,7 @@ pub struct Image {
     pub conditions: BTreeMap<u64, Vec<Rc<dyn Condition>>>,
     /// Each watchpoint as the client gave it, and as the GPU sees it.
     pub watches: BTreeMap<Watch, gpu::Watch>,
+    pub watched_variables: BTreeMap<Watch, WatchedVariable>,
     /// The lane in focus, for waves where it has been chosen.
     pub focus: HashMap<WaveId, Lane>,
     pub(super) followers: Followers,

@@ -36,6 +36,7 @@ mod thread;
 mod travel;
 mod tree;
 mod unattended;
+mod variable_watches;
 mod watches;
 mod wave_events;
 
@@ -57,6 +58,7 @@ pub use process::Process;
 pub use settings::Settings;
 pub use thread::{Action, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
 pub use tree::Tree;
+pub use variable_watches::WatchedVariable;
 pub use watches::WatchTarget;
 
 use crate::gpu;
@@ -82,6 +84,10 @@ pub enum Error {
     Replay(#[from] replay::Error),
     #[error("the past cannot be changed: go forward to the present first")]
     InThePast,
+    #[error(
+        "a variable that is in no memory can be watched only in a wave's past: to run on, delete the watchpoint, or in gdb `set can-use-hw-watchpoints 0` and watch it again"
+    )]
+    VariableWatch,
     #[error("only waves can go backward, and this is a host thread")]
     HostHistory,
     #[error("waves can go backward only in all-stop mode")]
@@ -260,6 +266,9 @@ impl Debuggee {
             .values_mut()
             .filter_map(|it| it.set_out_forward(plan).then(|| it.pid()));
         self.travelling = in_past.next().map(|pid| (pid, plan.clone()));
+        if self.travelling.is_none() && self.processes().any(Process::watches_variables) {
+            return Err(Error::VariableWatch);
+        }
         for process in self
             .processes
             .values_mut()

@@ -170,6 +170,7 @@ impl Process {
         self.unwind_calls();
         self.planter().unplant_all(Owner::Client);
         self.image.conditions.clear();
+        self.image.watched_variables.clear();
         self.places().delete_breakpoints();
         self.dormant_mut().wake_all();
         if let Err(error @ Error::Gpu(_)) = self.places().clear_autosteps() {

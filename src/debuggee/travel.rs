@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::sites::Owner;
+use super::variable_watches::Vigil;
 use super::{Action, Error, Plan, Process, Reason, Stop, Thread};
 use crate::gpu::{Gpu, GpuState, Lane, Past, PastWave, WaveId};
 use crate::host::Signal;
@@ -17,7 +18,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct Travel {
     /// Waves that have faulted, as they were just before. For them, that is the end of history.
     pub faults: Vec<PastWave>,
-    history: Option<History>,
+    pub history: Option<History>,
     /// The wave that has moved last.
     wave: Option<WaveId>,
     journey: Option<Journey>,
@@ -26,6 +27,7 @@ pub(super) struct Travel {
 struct Journey {
     quest: Quest,
     stage: Option<Stage>,
+    vigils: Vec<Vigil>,
     next_note: Instant,
 }
 
@@ -100,7 +102,7 @@ impl Process {
     }
 
     /// Lends the history, with the present shown as it needs.
-    fn with_history<T>(
+    pub(super) fn with_history<T>(
         &mut self,
         act: impl FnOnce(&mut History, &GpuState) -> Result<T, replay::Error>,
     ) -> Result<T, Error> {
@@ -168,6 +170,16 @@ impl Process {
         let sources = self
             .source_breakpoints()
             .flat_map(|(number, ..)| self.image.sites.of(Owner::Source(number)));
+        let time = self
+            .travel
+            .history
+            .as_ref()
+            .filter(|it| it.has(wave))
+            .map(History::time);
+        let vigils = self.start_vigils(wave, time);
+        let watched = vigils
+            .iter()
+            .flat_map(|it| it.addresses.iter().copied().chain(it.start(self)));
         let quest = Quest {
             direction,
             wave,
@@ -179,6 +191,7 @@ impl Process {
                 .keys()
                 .copied()
                 .chain(sources)
+                .chain(watched)
                 .collect(),
             watches: self.image.watches.values().copied().collect(),
         };
@@ -188,6 +201,7 @@ impl Process {
         self.travel.journey = Some(Journey {
             quest,
             stage: None,
+            vigils,
             next_note: Instant::now() + PROGRESS_INTERVAL,
         });
         Ok(())
@@ -218,6 +232,11 @@ impl Process {
         while start.elapsed() < SLICE {
             let (wave, reason) = match self.advance_journey(&mut journey) {
                 Ok(None) => continue,
+                Ok(Some(_))
+                    if let Some(watch) = self.keep_vigils(&journey.quest, &mut journey.vigils) =>
+                {
+                    (journey.quest.wave, Reason::Watch(watch))
+                }
                 Ok(Some(Arrival::Present)) => match self.fault_ahead(journey.quest.wave) {
                     Some(reason) => (journey.quest.wave, reason),
                     None => return Progress::Present,
@@ -392,6 +411,7 @@ impl Process {
             let mut journey = Journey {
                 quest,
                 stage: None,
+                vigils: Vec::new(),
                 next_note: deadline,
             };
             let is_whole = loop {

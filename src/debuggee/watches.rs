@@ -52,6 +52,7 @@ impl Process {
     }
 
     pub fn remove_watch(&mut self, watch: Watch) {
+        self.image.watched_variables.remove(&watch);
         if let Some(on_gpu) = self
             .image
             .watches

@@ -43,12 +43,10 @@ struct Trail {
 }
 
 impl Trail {
-    fn new(process: &Process, handle: Handle, site: u64) -> Self {
+    fn new(process: &Process, handle: Handle) -> Self {
         let catalog = process.catalog();
         let addresses = BTreeSet::from_iter(handle.addresses(catalog));
-        let entry = catalog
-            .find(site)
-            .and_then(|it| Some(it.bias.load(it.function_at(site)?.entry)));
+        let entry = handle.start(catalog);
         Self {
             is_done: addresses.is_empty(),
             handle,
@@ -62,14 +60,9 @@ impl Trail {
     fn look(&mut self, process: &Process, wave: WaveId, lane: Lane, most: usize) -> Option<()> {
         let pc = process.wave(wave).ok()?.pc();
         let was_done = self.is_done;
-        // Before that, the variable was another call's.
         self.is_done |= self.entry == Some(pc);
         (!was_done && self.addresses.contains(&pc)).then_some(())?;
-        let read =
-            |calls: &[super::Call]| self.handle.read(calls.first()?.source?, process.catalog());
-        let value = Inspector::new(process)
-            .with_calls(wave, lane, read)
-            .ok()??;
+        let value = process.value_of(&self.handle, wave, lane)?;
         let line = process
             .catalog()
             .line_at(pc - u64::from(self.entry != Some(pc)))
@@ -112,15 +105,15 @@ fn follow(
     Ok(is_whole || trails.iter().all(|it| it.is_done))
 }
 
-/// For each frame of a lane, inlined ones included: its site, and its variables.
-fn handles(process: &Process, wave: WaveId, lane: Lane) -> Result<Vec<(u64, Vec<Handle>)>, Error> {
+/// For each frame of a lane, inlined ones included: its variables.
+fn handles(process: &Process, wave: WaveId, lane: Lane) -> Result<Vec<Vec<Handle>>, Error> {
     let sites = Inspector::new(process).with_calls(wave, lane, |calls| {
         Vec::from_iter(calls.iter().map(|it| it.site))
     })?;
     let frames = sites.into_iter().flat_map(|site| {
         let mut functions = Handle::all_at(process.catalog(), site);
         functions.resize(process.catalog().places(site).len().max(1), Vec::new());
-        functions.into_iter().map(move |all| (site, all))
+        functions
     });
     Ok(frames.collect())
 }
@@ -132,13 +125,11 @@ pub fn history_of(
     lane: Lane,
     name: &str,
 ) -> Result<ValueHistory, Error> {
-    let mut all = handles(process, wave, lane)?
-        .into_iter()
-        .flat_map(|(site, all)| all.into_iter().map(move |it| (site, it)));
-    let (site, handle) = all
-        .find(|(_, it)| it.name == name)
+    let mut all = handles(process, wave, lane)?.into_iter().flatten();
+    let handle = all
+        .find(|it| it.name == name)
         .ok_or(ValueError::NoName(name.into()))?;
-    let mut trails = [Trail::new(process, handle, site)];
+    let mut trails = [Trail::new(process, handle)];
     let is_whole = follow(process, wave, lane, &mut trails, MOST_VALUES, LIMIT)?;
     let [Trail { mut values, .. }] = trails;
     values.reverse();
@@ -157,11 +148,10 @@ pub fn last_values(
 ) -> Vec<Option<PastValue>> {
     let frames = handles(process, wave, lane).unwrap_or_default();
     let trail = |(depth, name): &(usize, String)| {
-        let (site, all) = frames.get(*depth)?;
+        let all = frames.get(*depth)?;
         Some(Trail::new(
             process,
             all.iter().find(|it| it.name == *name)?.clone(),
-            *site,
         ))
     };
     let (places, mut trails): (Vec<_>, Vec<_>) = wanted

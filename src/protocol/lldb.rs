@@ -213,10 +213,8 @@ fn reason(report: &Report) -> Option<(&'static str, Option<String>)> {
             "exception",
             Some("every thread that was resumed has ended".into()),
         ),
-        Cause::EdgeOfHistory(_) => (
-            "history boundary",
-            Some("the wave has no more history".into()),
-        ),
+        // At a history boundary, lldb would select another thread.
+        Cause::EdgeOfHistory(_) => ("exception", Some("the wave has no more history".into())),
         Cause::Exec(_) => ("exec", None),
         Cause::Forked(fork) => {
             let child = fork.child;

@@ -101,22 +101,9 @@ impl Session<'_> {
             }
             Cause::ThreadExited(Exit::Killed(_)) => return format!("w00;{}", self.wire_id(id)),
             Cause::NoneResumed if self.features.no_resumed => return "N".into(),
-            Cause::EdgeOfHistory(direction) => {
-                let more = if self.client() == Client::Lldb {
-                    self.lldb_stop_fields(report)
-                } else {
-                    String::new()
-                };
-                format!(
-                    "replaylog:{};{more}",
-                    if *direction == Direction::Backward {
-                        "begin"
-                    } else {
-                        "end"
-                    }
-                )
-            }
             _ if self.client() == Client::Lldb => self.lldb_stop_fields(report),
+            Cause::EdgeOfHistory(Direction::Backward) => "replaylog:begin;".into(),
+            Cause::EdgeOfHistory(Direction::Forward) => "replaylog:end;".into(),
             Cause::Breakpoint if self.features.software_breakpoint_stops => "swbreak:;".into(),
             Cause::Watch(watch) => match watch.access {
                 Access::Write => format!("watch:{:x};", watch.address),

@@ -141,11 +141,13 @@ impl History {
         let (launch, seat) = gpu.launch_of(gpu.wave(own)?)?;
         Ok(Self {
             is_partial: members.len() < launch.waves_in(seat.group_size) as usize,
-            members: Vec::from_iter(
-                members.into_iter().map(|(position, id)| {
-                    (position, id.unwrap_or_else(WaveId::fresh), id.is_some())
-                }),
-            ),
+            members: Vec::from_iter(members.into_iter().map(|(position, id)| {
+                (
+                    position,
+                    id.unwrap_or_else(|| gpu.unused_wave_id()),
+                    id.is_some(),
+                )
+            })),
             end: end.time,
             now: end,
             timeline,

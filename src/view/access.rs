@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use super::carrier::{self, Windows};
 use super::{Client, Result, refused};
-use crate::debuggee::{Process, Thread, WatchTarget};
+use crate::debuggee::{Process, Thread, WatchTarget, WatchedVariable};
 use crate::gpu::{Lane, WatchScope, WaveId};
 use crate::host::HostRegisters;
 
@@ -158,6 +158,14 @@ impl Accessor {
     pub fn is_of_ended_wave(&self, process: &Process, address: u64) -> bool {
         let wave = self.windows(process).wave_at(address);
         carrier::is_window(address) && wave.is_none_or(|wave| process.wave(wave).is_err())
+    }
+
+    /// The variable that the client means, if it is in no memory.
+    pub fn variable(&self, process: &Process, address: u64) -> Option<WatchedVariable> {
+        let (wave, lane, handle) =
+            self.windows(process)
+                .variable(process.gpu().ok()?, process.catalog(), address)?;
+        Some(WatchedVariable { wave, lane, handle })
     }
 
     /// The memory that the client means when it watches this address.

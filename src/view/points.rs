@@ -6,7 +6,7 @@ use super::bytecode::{Bytecode, BytecodeError};
 use super::condition::{BytecodeCondition, Dprintf};
 use super::{Result, View, announce, carrier, hook};
 use crate::debuggee::{Condition, ThreadId};
-use crate::host::{Pid, Watch};
+use crate::host::{Access, Pid, Watch};
 
 impl View<'_> {
     pub fn insert_breakpoint(
@@ -71,6 +71,14 @@ impl View<'_> {
             shown.announcer.note_watchpoint(process, place);
         }
         let target = shown.access.backing(process, address);
+        if target.is_err()
+            && watch.access == Access::Write
+            && !process.settings.non_stop
+            && let Some(variable) = shown.access.variable(process, address)
+        {
+            process.watch_variable(watch, variable);
+            return Ok(());
+        }
         let inserted = target.and_then(|target| Ok(process.insert_watch(watch, target)?));
         // gdb shows no reason with this error.
         inserted.inspect_err(|error| process.warn(format!("cannot set a watchpoint: {error}")))

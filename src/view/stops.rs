@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{Client, Result, View};
+use super::{Client, Result, View, ViewError};
 use crate::debuggee::{Action, Error, Order, Plan, Reason, Stop, Thread, ThreadId, Threads};
 use crate::gpu::WaveId;
 use crate::host::{Exit, Fork, Pid, Signal, SystemCall, Watch};
@@ -161,7 +161,11 @@ impl View<'_> {
         if self.stops.ready.is_some() {
             return Ok(());
         }
-        self.run_plan()
+        match self.run_plan() {
+            Err(ViewError::Debuggee(error @ Error::VariableWatch)) => self.refuse_to_run(&error),
+            outcome => outcome?,
+        }
+        Ok(())
     }
 
     /// Takes a wave back in its history: the one that is named, or else the one that the user is in.

@@ -34,7 +34,7 @@ scenarios! {
         back(&mut session);
         assert_contains(&session.monitor("print total * 100 + t"), "lane 9: 909");
         session.monitor("delete");
-        assert_matches(&back(&mut session), "No more reverse-execution history|no more history|history boundary");
+        assert_matches(&back(&mut session), "No more reverse-execution history|no more history");
         assert_eq!(session.frame().function, "walk");
         finish_rightly(&mut session, RIGHT);
     }
@@ -160,10 +160,13 @@ fn gdbs_steps_go_back_through_calls_and_keep_to_the_lane() {
 #[test]
 fn a_variable_in_a_register_is_watched_backward_in_optimised_code() {
     let sample = past().flags(["-O3"]);
-    let mut session = at_line(Client::Gdb, &sample, &["walk"], "the output");
-    session.command("set can-use-hw-watchpoints 0");
-    session.command("watch mirror");
+    let mut session = at_line(Client::Gdb, &sample, &["walk"], "the last line");
+    session.command("watch -l mirror");
+    assert_contains(&forth(&mut session), "can be watched only in a wave's past");
     assert_matches(&back(&mut session), r"Old value = 1482\n");
+    assert!(
+        (past().line("the odd side")..past().line("the output")).contains(&session.frame().line)
+    );
     finish_rightly(&mut session, RIGHT);
 }
 

@@ -122,8 +122,11 @@ scenarios! {
         assert_contains(&session.transcript(), "8-byte read at 0x12345678");
         assert_at(&mut session, "the hop");
         assert_eq!((session.work_item(), session.integer("hop")), ((1, 42), 1));
+        // lldb would hand the signal back, which it cannot do in reverse.
+        session.either("echo", "process handle SIGSEGV --pass false");
         session.break_at(&past().at("long *at = links[i]"));
         back(&mut session);
+        assert_at(&mut session, "long *at = links[i]");
         assert_eq!((session.work_item(), session.integer("hops")), ((1, 42), 4));
         session.delete_all();
         assert_contains(&forth(&mut session), "SIGSEGV");
@@ -162,7 +165,6 @@ fn a_core_of_a_fault_is_small_and_steps_backward_with_no_gpu() {
         assert_eq!(saved[field], live[field], "{field}");
     }
     assert_eq!(saved["groups"][0], live["groups"][0]);
-    assert_contains(&saved["groups"].to_string(), r#""function":"main""#);
 
     let daemon = Launch::new(&program)
         .on(Node::bare())

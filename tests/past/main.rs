@@ -26,9 +26,12 @@ fn at_line(client: Client, sample: &Sample, args: &[&str], marker: &str) -> Sess
 }
 
 fn stop_at(session: &mut Session, sample: &Sample, marker: &str) {
-    let breakpoint = session.break_if(&sample.at(marker), "threadIdx.x == 5 && blockIdx.x == 0");
-    session.resume_to(breakpoint);
-    session.delete_all();
+    let place = sample.at(marker);
+    session.monitor(&format!(
+        "break {place} if threadIdx.x == 5 && blockIdx.x == 0"
+    ));
+    session.resume();
+    session.monitor("delete");
 }
 
 fn back(session: &mut Session) -> String {

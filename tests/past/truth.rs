@@ -82,7 +82,11 @@ fn every_value_on_the_way_back_is_the_one_that_was_there() {
         "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1010", "gfx1030", "gfx1100", "gfx1201",
     ];
     let own = gpu();
-    let targets = if own == "gfx90a" { families.to_vec() } else { vec![&own[..]] };
+    let targets = if own == "gfx90a" {
+        families.to_vec()
+    } else {
+        vec![&own[..]]
+    };
     for target in targets {
         compare(target, "-O3", 100);
         compare(target, "-O0", if long() { 1000 } else { 60 });

@@ -201,6 +201,13 @@ impl GpuState {
         }
     }
 
+    /// An id for a wave that has ended. Those of a core were given out by another daemon.
+    pub fn unused_wave_id(&self) -> WaveId {
+        std::iter::repeat_with(WaveId::fresh)
+            .find(|id| self.waves.get(id).is_none())
+            .expect("there is no end to them")
+    }
+
     pub fn shows_past(&self, wave: WaveId) -> bool {
         self.past.waves.contains_key(&wave)
     }

@@ -18,7 +18,7 @@ use crate::gpu::{Stop, StopReason};
 pub struct WaveId(pub u64);
 
 impl WaveId {
-    pub fn fresh() -> Self {
+    pub(in crate::gpu) fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }

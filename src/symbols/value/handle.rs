@@ -1,10 +1,10 @@
 //! A local variable, named in a way that outlasts the moment at which it was found.
 
+use super::Value;
 use super::names::{functions_at, variables_of};
 use super::object::Object;
-use super::{Source, Value};
-use crate::symbols::Catalog;
-use crate::symbols::dwarf::EntryId;
+use crate::symbols::dwarf::{Entry, EntryId};
+use crate::symbols::{Catalog, Location, Scope, WaveState, unwind};
 
 #[derive(Clone)]
 pub struct Handle {
@@ -39,6 +39,23 @@ impl Handle {
         handles.collect()
     }
 
+    /// A variable of the function at `site`, if it is a local one.
+    pub fn of(variable: Entry<'_>, site: u64) -> Option<Self> {
+        let scope = variable.parent().filter(|it| !it.ranges().is_empty())?;
+        Some(Self {
+            name: variable.name()?.into(),
+            site,
+            variable: variable.id(),
+            scope: scope.id(),
+        })
+    }
+
+    /// Where its function starts. Before that, the variable was another call's.
+    pub fn start(&self, catalog: &Catalog) -> Option<u64> {
+        let loaded = catalog.find(self.site)?;
+        Some(loaded.bias.load(loaded.function_at(self.site)?.entry))
+    }
+
     /// The instructions at which it is in scope and has a location.
     pub fn addresses(&self, catalog: &Catalog) -> Vec<u64> {
         let found = catalog.find(self.site).and_then(|loaded| {
@@ -59,8 +76,30 @@ impl Handle {
         found.unwrap_or_default()
     }
 
-    /// Its value in a frame of its function, if that can be known.
-    pub fn read(&self, frame: &dyn Source, catalog: &Catalog) -> Option<Value> {
+    /// Where it is in such a wave.
+    pub fn locate(&self, wave: &dyn WaveState, lane: u32, catalog: &Catalog) -> Option<Location> {
+        let (frames, loaded) = (
+            unwind::frames(wave, catalog).ok()?,
+            catalog.find(self.site)?,
+        );
+        let frame = Scope {
+            wave,
+            frame: frames.first()?,
+            lane,
+        };
+        frame
+            .locate(loaded, loaded.object.debug_info()?.entry(self.variable))
+            .ok()
+    }
+
+    /// Its value in a wave that is at one of those, if that can be known.
+    pub fn read(&self, wave: &dyn WaveState, lane: u32, catalog: &Catalog) -> Option<Value> {
+        let frames = unwind::frames(wave, catalog).ok()?;
+        let frame = &Scope {
+            wave,
+            frame: frames.first()?,
+            lane,
+        };
         let loaded = catalog.find(self.site)?;
         let object = Object::variable(
             frame,

@@ -17,6 +17,7 @@ use crate::symbols::dwarf::Entry;
 use crate::symbols::variable::Recipe;
 use crate::symbols::{
     AccessError, Catalog, Frame, Loaded, Location, Scope, Stopped, Storage, WaveState, unwind,
+    value,
 };
 
 /// The windows on one process's waves.
@@ -150,6 +151,25 @@ impl Windows {
             }
             _ => Err(Error::NotInMemory(address)),
         }
+    }
+
+    /// The local variable that a window address names, with its wave and lane.
+    pub fn variable(
+        &mut self,
+        gpu: &GpuState,
+        catalog: &Catalog,
+        address: u64,
+    ) -> Option<(WaveId, Lane, value::Handle)> {
+        let (window, Region::Slots(depth), offset) = Window::decode(address)? else {
+            return None;
+        };
+        let view = self.view(gpu, catalog, window).ok()?;
+        let (slot, _) = view.slot(depth, offset).ok()?;
+        Some((
+            view.id,
+            Lane(window.lane as u8),
+            value::Handle::of(slot.variable, slot.scope.frame.site())?,
+        ))
     }
 
     /// Reads at a window address. Gives how many bytes there were, which is at least one.
