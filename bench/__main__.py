@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import host, libraries, loading, merging, stepping, throughput, waves
+from bench import host, libraries, loading, merging, reversing, stepping, throughput, waves
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -17,6 +17,9 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "host": host.beside_other_servers,
     "loading": loading.start_up,
     "run": throughput.cost_of_run,
+    "tracking": throughput.cost_of_tracking,
+    "tree": throughput.short_processes,
+    "reverse": reversing.reverse_steps,
     "threads": throughput.idle_threads,
     "merge": merging.many_ranks,
     "wavesim": throughput.simulator,

@@ -41,6 +41,49 @@ def cost_of_run() -> Iterator[Row]:
         yield Row(f"{LAUNCHES:,} launches under `wavestub run`", unit, ours, "no debugger", alone)
 
 
+def cost_of_tracking() -> Iterator[Row]:
+    """The job's own CPU time and memory in a loop of launches, which it prints itself."""
+    libraries = ROOT / ".toolchain/rocm-6.3.3/lib"
+    bitcode = ROOT / ".toolchain/device-libs/lib/amdgcn/bitcode"
+    flags = ["-O2", "-cl-std=CL2.0", "--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a"]
+    flags += ["-mcode-object-version=5", f"--rocm-device-lib-path={bitcode}"]
+    code = build("clang-22", ROOT / "tests/kernels/fill.cl", *flags)
+    worker: Words = ["/usr/bin/python3", ROOT / "tests/kernels/worker.py"]
+    programs: dict[str, Words] = {
+        "C++": [build(HIPCC, HERE / "launch_loop.hip", "-O2")],
+        "Python": ["env", f"LD_LIBRARY_PATH={libraries}", *worker, libraries / "libamdhip64.so"],
+    }
+    programs["Python"] = [*programs["Python"], code, "loop"]
+
+    def used(tracked: bool, program: Words, launches: int) -> list[float]:
+        tracer: Words = [WAVESTUB, "run", "--"] if tracked else []
+        command = [*wavesim("gfx90a"), *tracer, *program, str(launches)]
+        said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        return [float(figure) for figure in re.findall(r"cpu (\S+) peak (\S+)", said)[0]]
+
+    for language, program in programs.items():
+        rounds = [
+            [used(side, program, LAUNCHES)[0] for side in (True, False)] for _ in range(ROUNDS)
+        ]
+        ours, alone = (statistics.median(pair[side] for pair in rounds) for side in (0, 1))
+        name = f"{LAUNCHES:,} tracked launches from {language}"
+        yield Row(name, "job's s", ours, "no wavestub", alone, 1 / 1.15)
+    many, few = (used(True, programs["C++"], count * LAUNCHES)[1] / 1024 for count in (30, 3))
+    name = f"The job's peak memory, {30 * LAUNCHES:,} tracked launches"
+    yield Row(name, "MiB", many, f"{3 * LAUNCHES:,}", few, 0.95)
+
+
+def short_processes() -> Iterator[Row]:
+    """A shell that runs 200 programs which end at once, with and without `wavestub run`."""
+    program: Words = ["sh", "-c", "for round in $(seq 200); do /bin/true; done"]
+    sides: list[Words] = [[WAVESTUB, "run", "--", *program], program]
+    rounds = [[seconds(side)[1] for side in sides] for _ in range(ROUNDS)]
+    ours, alone = (statistics.median(pair[side] for pair in rounds) for side in (0, 1))
+    yield Row(
+        "200 short processes under `wavestub run`", "s elapsed", ours, "no wavestub", alone, 1 / 1.5
+    )
+
+
 def idle_threads() -> Iterator[Row]:
     """A program that starts threads and ends, under `wavestub run`, at two sizes."""
     program = build("clang-22", ROOT / "tests/kernels/troubles.c", "-pthread")

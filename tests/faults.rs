@@ -16,6 +16,11 @@ fn launch(mode: &str) -> Launch {
     Launch::new(faults().build()).args([mode])
 }
 
+/// Stops are then as the hardware gives them, as they are where a replay cannot be verified.
+fn without_replay(mode: &str) -> Launch {
+    launch(mode).flags(["--no-replay"])
+}
+
 /// A node whose driver tells the page of a fault, as from Linux 6.7.
 fn telling_pages(gpu: &str) -> Node {
     Node::with(gpu).flags(["--driver-with", "last-fault"])
@@ -153,7 +158,7 @@ scenarios! {
     }
 
     fn a_late_fault_gives_the_page_and_says_how_to_make_it_exact(client) {
-        let mut session = launch("store").on(telling_pages(&gpu())).debug(client);
+        let mut session = without_replay("store").on(telling_pages(&gpu())).debug(client);
         let stop = session.resume();
         stop.assert_signal("SIGSEGV");
         assert_matches(&stop.text, "memory violation.*0x12345(?:678|000)");
@@ -216,7 +221,7 @@ scenarios! {
 
     fn arithmetic_traps_work_where_the_driver_takes_no_override(client) {
         let node = Node::with(&format!("{}:no-override", gpu()));
-        let mut session = launch("nan").on(node).debug(client);
+        let mut session = without_replay("nan").on(node).debug(client);
         let answer = session.monitor("set arithmetic-traps invalid");
         assert_eq!(answer.contains("clamp mode"), !gpu().starts_with("gfx12"), "{answer}");
         let stop = session.resume();
@@ -260,7 +265,7 @@ scenarios! {
     fn a_load_that_overwrites_its_address_says_so_and_autostep_finds_it(client) {
         let program = faults().targets(["gfx90a"]).build();
         let launch = Launch::new(program).args(["load"]).on(telling_pages("gfx90a"));
-        let mut session = launch.clone().flags(["--precise-memory"]).debug(client);
+        let mut session = launch.clone().flags(["--precise-memory", "--no-replay"]).debug(client);
         let cause = "only the page is known, 0x12345000";
         let stop = resume_to_fault(&mut session, "SIGSEGV", cause, "load");
         assert_matches(&stop.text, "overwritten its own address.*autostep");
@@ -331,7 +336,7 @@ scenarios! {
     }
 
     fn without_precision_a_watchpoint_passes_neighbours_and_says_it_is_approximate(client) {
-        let mut session = launch("watch").debug(client);
+        let mut session = without_replay("watch").debug(client);
         let cell = cells(&mut session)(8);
         session.watch(Watch::Write, &cell);
         assert_contains(&resume_to_watch(&mut session).text, "approximate");

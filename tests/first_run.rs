@@ -121,8 +121,12 @@ fn selftest_passes_on_every_family() {
         let report = wavestub(&Node::with(chip.name), &["selftest"]).success();
         assert_eq!(
             captures(&report, &format!(r"^ok +GPU 0 \({chip}\), [^p]|^ok .*, pr")).len(),
-            15,
+            16,
             "{report}"
+        );
+        assert_matches(
+            &report,
+            r"^ok .*interpreter.* (?:[7-9]\d|1\d\d) kinds of instructions agree",
         );
         assert_matches(&report, "^(ok|lacks) .*pool memory");
         assert_matches(&report, "^ok +register write and detach");

@@ -76,8 +76,8 @@ scenarios! {
             ("fault-data", "only the page is known, 0x12345000 (page not mapped)"),
         ] {
             let node = Node::with("gfx90a").flags(["--driver-with", features]);
-            let mut session = Launch::new(&program).args(["load"]).on(node).debug(client);
-            assert_contains(&resume_to_fault(&mut session).text, cause);
+            let launch = Launch::new(&program).args(["load"]).flags(["--no-replay"]);
+            assert_contains(&resume_to_fault(&mut launch.on(node).debug(client)).text, cause);
         }
     }
 

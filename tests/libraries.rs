@@ -218,6 +218,26 @@ fn a_report_of_a_fault_in_rocblas_has_the_line_and_the_launchs_arguments() {
         r"rocblas_saxpy_2_kernel<.*rocblas_axpy_kernels\.hpp:\d+$",
     );
     assert_contains(&report, &format!("y__at_launch = {UNMAPPED}\n"));
+    assert_matches(&report, r"work-item \(\d+,0,0\): .*-byte read at 0x12345");
+    assert_matches(
+        &report,
+        r"launched by thread.*\n(?:.+\n)*.*main at .*blas\.hip",
+    );
+}
+
+#[test]
+fn a_report_of_a_fault_in_cupy_has_the_scripts_line_and_tells_of_the_pool() {
+    let cache = tempfile::tempdir().unwrap();
+    let launch = python("cupy", "gather_cupy.py", &cache).args(["fault"]);
+    let mut session = debug(Client::Gdb, launch.flags(["--track"]));
+    resume_to_fault(&mut session, "gather");
+    let launch = session.monitor("info launch");
+    assert_matches(&launch, r"gather_cupy\.py:\d+");
+    let block = assert_matches(&launch, r"(0x7[0-9a-f]{11}).*allocation");
+    assert_matches(
+        &session.monitor(&format!("whose {block}")),
+        "CuPy.*pool|pool.*CuPy",
+    );
 }
 
 #[test]

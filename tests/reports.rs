@@ -166,7 +166,12 @@ fn a_gpu_fault_gives_its_line_work_item_address_and_locals_once() {
 
 #[test]
 fn an_approximate_fault_says_so() {
-    let job = run(&batch(Node::default(), &[], &faults().build(), &["store"]));
+    let job = run(&batch(
+        Node::default(),
+        &["--no-replay"],
+        &faults().build(),
+        &["store"],
+    ));
     assert_matches(&job.stderr, "approximate.*--(?:precise-memory|autostep)");
 }
 

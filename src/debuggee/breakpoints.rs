@@ -34,7 +34,7 @@ impl Process {
     ) -> Result<(), Error> {
         match self.is_dumped() {
             // It counts only in a replay.
-            true => drop(self.image.sites.claim(address, Owner::Client)),
+            true => self.image.sites.claim(address, Owner::Client),
             false => self.planter().plant(Owner::Client, address)?,
         }
         self.image.conditions.insert(address, conditions);

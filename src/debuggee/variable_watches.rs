@@ -52,8 +52,7 @@ impl Vigil {
 
     /// Whether the variable has had a value, and the wave is now at the start of its function.
     fn is_unborn(&self, process: &Process) -> bool {
-        self.value.is_some()
-            && process.wave(self.variable.wave).ok().map(|it| it.pc()) == self.start(process)
+        self.value.is_some() && process.is_at_start_of(&self.variable.handle, self.variable.wave)
     }
 
     pub fn start(&self, process: &Process) -> Option<u64> {
@@ -63,11 +62,12 @@ impl Vigil {
     /// The register that holds the variable at the moment that is shown, and its offset there.
     fn register(&self, process: &Process) -> Option<(Register, usize)> {
         let WatchedVariable { wave, lane, handle } = &self.variable;
-        match handle.locate(
-            &Stopped::new(process.gpu().ok()?, *wave).ok()?,
-            lane.0.into(),
-            process.catalog(),
-        )? {
+        let stopped = Stopped::new(process.gpu().ok()?, *wave).ok()?;
+        let first_piece = match handle.locate(&stopped, lane.0.into(), process.catalog())? {
+            Location::Pieces(pieces) => pieces.into_iter().next()?.location,
+            whole => whole,
+        };
+        match first_piece {
             Location::Register { register, offset } => Some((register, offset as usize)),
             _ => None,
         }
@@ -86,6 +86,12 @@ impl Process {
             lane.0.into(),
             self.catalog(),
         )
+    }
+
+    /// Whether a wave is at the start of the call that a variable belongs to.
+    pub fn is_at_start_of(&self, variable: &Handle, wave: WaveId) -> bool {
+        let stopped = self.gpu().ok().and_then(|gpu| Stopped::new(gpu, wave).ok());
+        stopped.is_some_and(|it| variable.is_at_start(&it, self.catalog()))
     }
 
     pub fn watch_variable(&mut self, watch: Watch, variable: WatchedVariable) {

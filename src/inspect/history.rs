@@ -60,7 +60,7 @@ impl Trail {
     fn look(&mut self, process: &Process, wave: WaveId, lane: Lane, most: usize) -> Option<()> {
         let pc = process.wave(wave).ok()?.pc();
         let was_done = self.is_done;
-        self.is_done |= self.entry == Some(pc);
+        self.is_done |= self.entry == Some(pc) && process.is_at_start_of(&self.handle, wave);
         (!was_done && self.addresses.contains(&pc)).then_some(())?;
         let value = process.value_of(&self.handle, wave, lane)?;
         let line = process
@@ -110,11 +110,16 @@ fn handles(process: &Process, wave: WaveId, lane: Lane) -> Result<Vec<Vec<Handle
     let sites = Inspector::new(process).with_calls(wave, lane, |calls| {
         Vec::from_iter(calls.iter().map(|it| it.site))
     })?;
-    let frames = sites.into_iter().flat_map(|site| {
-        let mut functions = Handle::all_at(process.catalog(), site);
-        functions.resize(process.catalog().places(site).len().max(1), Vec::new());
-        functions
-    });
+    let frames = sites
+        .into_iter()
+        .rev()
+        .enumerate()
+        .rev()
+        .flat_map(|(callers, site)| {
+            let mut functions = Handle::all_at(process.catalog(), site, callers);
+            functions.resize(process.catalog().places(site).len().max(1), Vec::new());
+            functions
+        });
     Ok(frames.collect())
 }
 

@@ -42,10 +42,10 @@ pub fn guarded(
         }
     }
     // Only now, since a program may wait for a process that had yet to be mended.
-    let ends = programs
+    let mut ends = programs
         .into_iter()
         .filter_map(|(pid, end)| end.or_else(|| guardian.await_program(pid)));
-    Ok(ends.last().unwrap_or(exit).imitate())
+    Ok(ends.next().unwrap_or(exit).imitate())
 }
 
 fn is_traced(changes: &[Change]) -> bool {

@@ -30,7 +30,8 @@ pub fn pages_read_by(work: impl FnOnce()) -> BTreeSet<u64> {
     TRACE.take().unwrap_or_default()
 }
 
-fn trace(address: u64, length: usize) {
+/// Counts memory as read, for [`pages_read_by`].
+pub fn trace_read(address: u64, length: usize) {
     let pages = (address / PAGE_BYTES * PAGE_BYTES..address.saturating_add(length as u64))
         .step_by(PAGE_BYTES as usize);
     TRACE.with_borrow_mut(|trace| {
@@ -68,7 +69,7 @@ impl ProcessMemory {
 
     /// Fills `buffer`.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        trace(address, buffer.len());
+        trace_read(address, buffer.len());
         self.file.read_exact_at(buffer, address)
     }
 
@@ -85,7 +86,7 @@ impl ProcessMemory {
                 Ok(0) | Err(_) => break,
             }
         }
-        trace(address, done);
+        trace_read(address, done);
         done
     }
 

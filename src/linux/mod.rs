@@ -8,7 +8,7 @@ pub mod threads;
 pub mod undo;
 
 pub use environment::Environment;
-pub use memory::{ProcessMemory, pages_read_by};
+pub use memory::{ProcessMemory, pages_read_by, trace_read};
 
 /// The size of a page on x86-64.
 pub const PAGE_BYTES: u64 = 4096;

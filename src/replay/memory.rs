@@ -13,7 +13,7 @@ use super::Error;
 use crate::gpu::{
     GpuState, Mask, POISON, Page, Pages, Recording, Watch, WatchKind, WaveId, by_page,
 };
-use crate::linux::PAGE_BYTES;
+use crate::linux::{PAGE_BYTES, trace_read};
 
 /// The most pages of global memory that one replay reads or writes.
 pub const MOST_PAGES: usize = 1 << 15;
@@ -100,6 +100,8 @@ impl Inputs {
             Entry::Vacant(place) => place,
         };
         let recorded = self.recording.as_ref().and_then(|it| it.get(&page));
+        // A small core must keep this page, wherever it has come from.
+        trace_read(page, 1);
         let mut bytes = recorded
             .cloned()
             .unwrap_or_else(|| Box::new([0; PAGE_BYTES as usize]));
@@ -110,6 +112,9 @@ impl Inputs {
         let is_mapped = match (recorded.is_none() && !is_refused)
             .then(|| gpu.read_global(page, &mut bytes[..]))
         {
+            Some(Err(_)) if gpu.leaves_out(page) => {
+                return self.failure.replace(Error::LeftOut(page)).and(None);
+            }
             Some(Err(error)) if gpu.means_unmapped(&error) => false,
             Some(Err(error)) => return self.failure.replace(error.into()).and(None),
             _ => true,

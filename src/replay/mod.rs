@@ -9,6 +9,7 @@ mod history;
 mod machine;
 mod memory;
 mod polls;
+mod prediction;
 mod rebuild;
 mod timeline;
 
@@ -16,6 +17,7 @@ pub use call::{CALL_REGISTERS, Call, call, free_stack};
 pub use cause::{Cause, find_cause};
 pub use history::{Arrival, Direction, History, Quest, Search, Stride};
 pub use polls::polls;
+pub use prediction::Prediction;
 pub use rebuild::{Goal, Rebuild};
 
 use crate::gpu;
@@ -29,6 +31,8 @@ pub enum Error {
     Instruction(#[from] wavestub_isa::UnknownInstruction),
     #[error("the workgroup touches more than {} MiB of memory", memory::MOST_PAGES >> 8)]
     TooLarge,
+    #[error("the core keeps only what its fault needs, and not the memory at {0:#x}")]
+    LeftOut(u64),
     #[error("the replay did not reach the wave's place within {0}")]
     TooLong(String),
     #[error(

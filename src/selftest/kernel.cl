@@ -76,3 +76,60 @@ kernel void stray_last(global int *cells) {
   __asm volatile("" : : : "v200");
   *(item == CULPRIT ? STRAY : cells + item) = 1;
 }
+
+// Many kinds of instructions, on values that the compiler cannot know. `s_sleep` marks the end.
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef half half2_ __attribute__((ext_vector_type(2)));
+typedef float float4_ __attribute__((ext_vector_type(4)));
+#define KEEP(value) ({ __auto_type kept = (value); __asm volatile("" : : "v"(kept)); })
+#define KEEP_SCALAR(value) ({ __auto_type kept = (value); __asm volatile("" : : "s"(kept)); })
+#define INTEGERS(keep, a, b)                                                                  \
+  keep(a + b), keep(a - b), keep(a * b), keep(a & b), keep(a | ~b), keep(a ^ b),              \
+      keep(a << (b & 7)), keep(a >> (b & 7)), keep(a < b ? a : b), keep(a > b ? a : b)
+#define REALS(a, b)                                                                           \
+  KEEP(a + b), KEEP(a - b), KEEP(a * b), KEEP(a / b), KEEP(a * b + a), KEEP(a < b ? b : -a),  \
+      KEEP((int)(a / 16)), KEEP(__builtin_elementwise_floor(a)),                              \
+      KEEP(__builtin_elementwise_trunc(a)), KEEP(__builtin_elementwise_roundeven(a))
+
+kernel void exercise(volatile global int *cells) {
+  volatile local int tile[ITEMS];
+  volatile int own[2];
+  uint item = __builtin_amdgcn_workitem_id_x(), u = (item + cells[item]) * 0x9e3779b1u, v = u * 77 + 5;
+  int i = u, j = v;
+  uint su = __builtin_amdgcn_readlane(u, 3), sv = __builtin_amdgcn_readfirstlane(v);
+  ulong x = (ulong)u << 29 ^ v, y = (ulong)v << 31 ^ u, sx = (ulong)su << 27 ^ sv;
+  INTEGERS(KEEP, u, v), INTEGERS(KEEP, i, j), INTEGERS(KEEP, x, y), KEEP((long)x >> (v & 31));
+  INTEGERS(KEEP_SCALAR, su, sv), INTEGERS(KEEP_SCALAR, (int)su, (int)sv);
+  KEEP_SCALAR(sx + (sx << 9)), KEEP_SCALAR(sx & sx >> 3), KEEP_SCALAR(__builtin_popcount(su));
+  KEEP(u / (v | 1)), KEEP(i % (j >> 20 | 1)), KEEP((uint)((long)i * j >> 32));
+  KEEP(__builtin_popcount(u)), KEEP(__builtin_clz(u | 1)), KEEP(__builtin_ctz(v | 64));
+  KEEP(__builtin_bitreverse32(u)), KEEP(__builtin_bswap32(u)), KEEP(u >> 5 & 0x3ff);
+  KEEP(i << 9 >> 20), KEEP(u << 7 | u >> 25), KEEP((u & 0xffff) * (v & 0xffff) + u);
+  KEEP((int)(short)(u + v) * (char)v), KEEP(u & v | ~u & item);
+
+  float f = i * 0x1p-24f, g = (v >> 8) * 0x1p-20f + 0.5f;
+  double d = j * 0x1p-20, e = g * 1.000001;
+  REALS(f, g), REALS(d, e), KEEP((float)d), KEEP((uint)g), KEEP(__builtin_fmaxf(f, g));
+  KEEP(__builtin_amdgcn_rcpf(g)), KEEP(__builtin_amdgcn_rsqf(g)), KEEP(__builtin_amdgcn_sqrtf(g));
+  KEEP(__builtin_amdgcn_exp2f(g)), KEEP(__builtin_amdgcn_logf(g + 2));
+  KEEP(__builtin_amdgcn_fractf(f)), KEEP(__builtin_ldexpf(f, item));
+  KEEP(__builtin_amdgcn_frexp_mantf(f)), KEEP(__builtin_amdgcn_fmed3f(f, g, 3));
+  half2_ h = {f, g};
+  KEEP((float)(h.x * h.y + h.y)), KEEP(__builtin_astype(h * h.yx + h, int));
+  KEEP(__builtin_astype(h + h.yy, int));
+
+  KEEP(__builtin_amdgcn_mbcnt_lo(su, 0)), KEEP(__builtin_amdgcn_ds_bpermute(item * 28 & 124, i));
+  KEEP(__builtin_amdgcn_update_dpp(0, i, 0x111, 15, 15, true));
+  KEEP(__builtin_amdgcn_ds_swizzle(i, 0x41f));
+  tile[item] = i, own[item & 1] = j, cells[item] = i;
+  KEEP(tile[ITEMS - 1 - item]), KEEP((int)((volatile local char *)tile)[item]), KEEP(own[item & 1]);
+  KEEP(__atomic_fetch_add(&tile[item], j, __ATOMIC_RELAXED));
+  KEEP((int)((volatile global short *)cells)[item]);
+  KEEP((int)((volatile global uchar *)cells)[item]);
+  if (u & 8) KEEP(cells[item] + 1);
+#if defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+  // Small integers give one sum in any order.
+  KEEP(__builtin_amdgcn_mfma_f32_4x4x1f32(item, 3, (float4_)(1), 0, 0, 0)[0]);
+#endif
+  __builtin_amdgcn_s_sleep(1);
+}

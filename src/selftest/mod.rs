@@ -1,6 +1,8 @@
 //! The first run on a node: debugs `kernel.cl` on every GPU, through the public interface.
 
 mod checks;
+#[cfg(test)]
+mod coverage;
 pub mod doctor;
 mod hsa;
 mod session;

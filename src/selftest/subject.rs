@@ -56,6 +56,7 @@ fn run_trial(runtime: &Runtime, trial: Trial, id: u32) -> Outcome {
         Trial::Barrier => (c"meet.kd", 0),
         Trial::LateFault | Trial::PreciseFault => (c"stray.kd", 0),
         Trial::LastStore => (c"stray_last.kd", 0),
+        Trial::Interpreter => (c"exercise.kd", 0),
     };
     let items = if trial == Trial::Barrier {
         MEETING

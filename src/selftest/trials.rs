@@ -1,6 +1,7 @@
 //! The checks in which hardware is likeliest to differ from what we expect. Each has a process of
 //! its own, since a fault ends one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -13,6 +14,7 @@ use super::{Checks, LANE, Outcome, cell};
 use crate::api::{Event, Space};
 use crate::debuggee::{Autostep, Options};
 use crate::gpu::{Agent, Lane, Stop, WaveId};
+use crate::replay::Prediction;
 
 /// The work-items that meet at the barrier.
 pub(super) const MEETING: u16 = 128;
@@ -22,6 +24,8 @@ pub(super) const VISITED: u32 = 4321;
 const STRAY: u64 = 0x1_2345_0008;
 /// More instructions than the kernel with the barrier has.
 const MAX_STEPS: usize = 100;
+/// Likewise for the kernel that exercises the interpreter.
+const MAX_EXERCISE_STEPS: usize = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Trial {
@@ -31,6 +35,7 @@ pub enum Trial {
     LateFault,
     PreciseFault,
     LastStore,
+    Interpreter,
 }
 
 /// Makes every trial on one GPU.
@@ -45,9 +50,11 @@ pub fn run(checks: &mut Checks, agent: &Agent, limit: Duration) {
             Trial::LateFault => "late fault",
             Trial::PreciseFault => "precise fault",
             Trial::LastStore => "fault on the last store",
+            Trial::Interpreter => "interpreter",
         };
         let outcome = session.and_then(|session| match trial {
             Trial::Vram | Trial::PoolMemory => visit(session, trial),
+            Trial::Interpreter => hold_interpreter(session),
             Trial::Barrier => cross_barrier(session, &mut checks),
             Trial::LateFault | Trial::PreciseFault | Trial::LastStore => fault(session, trial),
         });
@@ -57,7 +64,7 @@ pub fn run(checks: &mut Checks, agent: &Agent, limit: Duration) {
 
 enum Verdict {
     /// It works, and this was found on the way.
-    Works(&'static str),
+    Works(String),
     /// The driver or the runtime does not allow it, and the daemon says so.
     Lacking(String),
 }
@@ -114,7 +121,7 @@ fn visit(mut session: Session, trial: Trial) -> Outcome<Verdict> {
 fn finish(mut session: Session) -> Outcome<Verdict> {
     session.detach();
     match session.line()? {
-        verdict if verdict == RIGHT => Ok(Verdict::Works("")),
+        verdict if verdict == RIGHT => Ok(Verdict::Works(String::new())),
         verdict => Err(verdict.into()),
     }
 }
@@ -134,10 +141,48 @@ fn cross_barrier(mut session: Session, checks: &mut Named) -> Outcome<Verdict> {
             Event::Stepped { .. } => {}
             Event::WaveEnded { .. } if !debugger.waves().is_empty() => {
                 checks.record("detach with waves stopped", finish(session));
-                return Ok(Verdict::Works(""));
+                return Ok(Verdict::Works(String::new()));
             }
             other => return Err(format!("a step gave {other:?}").into()),
         }
+    }
+    Err("the wave did not come to its end".into())
+}
+
+/// Steps a wave through many kinds of instructions, and holds each result against the interpreter's.
+fn hold_interpreter(mut session: Session) -> Outcome<Verdict> {
+    let limit = session.limit;
+    session.debugger()?.break_at("exercise")?;
+    let Event::Breakpoint { wave, .. } = session.begin()? else {
+        return Err("no wave stopped at the breakpoint".into());
+    };
+    let (debugger, mut kinds, mut differences) =
+        (session.debugger()?, BTreeSet::new(), BTreeMap::new());
+    for _ in 0..MAX_EXERCISE_STEPS {
+        let process = debugger.process_mut()?;
+        let prediction = Prediction::of(process.gpu()?, process.wave(WaveId(wave))?)?;
+        let mnemonic = prediction.mnemonic;
+        // The kernel's mark of its end, after which a GPU may take its registers.
+        if mnemonic == "s_sleep" {
+            return match differences.is_empty() {
+                true => Ok(Verdict::Works(format!(
+                    "{} kinds of instructions agree",
+                    kinds.len()
+                ))),
+                false => Err(Vec::from_iter(differences.into_values()).join("; ").into()),
+            };
+        }
+        let event = debugger.step(wave, limit)?;
+        if event != (Event::Stepped { wave }) {
+            return Err(format!("a step over {mnemonic} gave {event:?}").into());
+        }
+        let process = debugger.process_mut()?;
+        differences.extend(
+            prediction
+                .difference(process.gpu()?, process.wave(WaveId(wave))?)?
+                .map(|it| (mnemonic, it)),
+        );
+        kinds.insert(mnemonic);
     }
     Err("the wave did not come to its end".into())
 }
@@ -155,7 +200,11 @@ fn fault(mut session: Session, trial: Trial) -> Outcome<Verdict> {
             precise_memory: true,
             ..process.options()
         })?),
-        _ => {}
+        // The trial is of what the hardware tells.
+        _ => drop(process.set_options(Options {
+            replay: false,
+            ..process.options()
+        })?),
     }
     let event = session.begin()?;
     let Event::Fault {
@@ -175,10 +224,13 @@ fn fault(mut session: Session, trial: Trial) -> Outcome<Verdict> {
     if !is_right || access.operands != Some((Kind::Store, 4, STRAY)) {
         return Err(format!("lane {LANE} wrote to {STRAY:#x}, and this was found: {cause}").into());
     }
-    Ok(Verdict::Works(match (trial, access.page) {
-        (Trial::LateFault, Some(_)) => "the driver tells its page",
-        (Trial::LateFault, None) => "the driver does not tell its page",
-        (Trial::PreciseFault, _) if by_stepping => "by autostep",
-        _ => "",
-    }))
+    Ok(Verdict::Works(
+        match (trial, access.page) {
+            (Trial::LateFault, Some(_)) => "the driver tells its page",
+            (Trial::LateFault, None) => "the driver does not tell its page",
+            (Trial::PreciseFault, _) if by_stepping => "by autostep",
+            _ => "",
+        }
+        .into(),
+    ))
 }

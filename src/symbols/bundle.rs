@@ -47,7 +47,7 @@ pub fn embedded_code_objects<'a>(
 }
 
 /// The same for the bundles that lie one after another in `section`.
-pub(super) fn code_objects(
+pub fn code_objects(
     mut section: Bytes,
     chips: &[&'static Target],
 ) -> impl Iterator<Item = Result<Variants, ObjectError>> {

@@ -1,6 +1,7 @@
 //! Core files: ours, the runtime's, those of earlier versions, and damaged ones.
 
 mod elf;
+mod kept;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -137,10 +138,14 @@ fn archive(version: u32) -> PathBuf {
 }
 
 fn unpack(version: u32) -> (TempDir, PathBuf) {
+    unpack_from(&archive(version))
+}
+
+fn unpack_from(archive: &Path) -> (TempDir, PathBuf) {
     let folder = tempdir().unwrap();
     run(Command::new("tar")
         .arg("-xf")
-        .arg(archive(version))
+        .arg(archive)
         .current_dir(&folder))
     .success();
     let core = folder.path().join("core");

@@ -5,6 +5,7 @@ Usage: worker.py HIP CODE MODE [FILE to wait for | count of launches]
 
 import ctypes
 import os
+import resource
 import sys
 import threading
 import time
@@ -83,8 +84,14 @@ elif mode == "odd-name":
     forward.__code__ = forward.__code__.replace(**names)
     forward([BYTES // 4])
 elif mode == "loop":
-    forward([0] * int(rest[0]))
-    print(f"cpu {time.process_time()}")
+    kernel, table, seconds = load(b"fill"), allocate(hip.hipMalloc), 0.0
+    for _ in range(0, int(rest[0]), 1000):
+        start = time.process_time()
+        list(layers(kernel, table, [0] * 1000))
+        seconds += time.process_time() - start
+        # This wait is for wavesim, so it is left out.
+        check(hip.hipDeviceSynchronize())
+    print(f"cpu {seconds} peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}")
 else:
     thread = threading.Thread(target=late if rank == 1 else collective)
     thread.start()

@@ -164,9 +164,8 @@ fn a_variable_in_a_register_is_watched_backward_in_optimised_code() {
     session.command("watch -l mirror");
     assert_contains(&forth(&mut session), "can be watched only in a wave's past");
     assert_matches(&back(&mut session), r"Old value = 1482\n");
-    assert!(
-        (past().line("the odd side")..past().line("the output")).contains(&session.frame().line)
-    );
+    // The function's result is made in the register where its caller keeps it.
+    assert_eq!(session.frame().function, "triple");
     finish_rightly(&mut session, RIGHT);
 }
 

@@ -57,8 +57,8 @@ fn symbols_thread_locals_and_disassembly_come_from_the_container() {
         .wait_for(r"disassembl.*/inside/real/runtime/.*libamd_comgr");
     let pid = daemon.stderr.wait_for(r"pid = (\d+)");
     session.command("detach");
-    let report = wavestub_harness::run(&crate::wavestub(&["snapshot", &pid])).success();
-    assert_matches(&report, r"nanosleep in .*/inside/.*libc.so.6");
+    let report = wavestub_harness::run(&crate::wavestub(&["snapshot", "--json", &pid])).success();
+    assert_matches(&report, r#"nanosleep"[^}]*/inside/[^"]*libc.so.6"#);
     fs::write(folder.path().join("end"), "").unwrap();
     assert_contains(&session.quit().stdout, "ends with 0 wrong");
 }

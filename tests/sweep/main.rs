@@ -27,6 +27,8 @@ struct Tally {
     instructions: usize,
     right: usize,
     unavailable: usize,
+    /// Of those, how many have an earlier value in `monitor history`.
+    in_history: usize,
     /// One example of each kind of fault, and how often it came.
     wrong: BTreeMap<String, (String, usize)>,
 }
@@ -52,6 +54,24 @@ impl Tally {
             shown.len() == value.len() && shown.iter().zip(value).all(agree)
         };
         known == 0 || values.iter().any(fits)
+    }
+}
+
+/// How many scalars the last value in a variable's history has. Every value there must be right.
+fn recall(session: &mut Session, name: &str, values: &Values) -> Result<usize, String> {
+    let history = session.monitor(&format!("history {name}"));
+    let mut last = 0;
+    for value in captures(&history, r"^(\S.*?)  +(?:-|/\S+:\d+)$") {
+        let mut own = Tally::default();
+        own.count(&format!("= {value}"), values)
+            .then_some(())
+            .ok_or(&history)?;
+        last = own.right;
+    }
+    if history.contains("error") {
+        Err(history)
+    } else {
+        Ok(last)
     }
 }
 
@@ -122,12 +142,29 @@ fn check(
     let calls = calls
         .zip(expected)
         .take_while(|(call, place)| call.function == place.function);
-    for ((call, place), shown) in calls.zip(variables(session, frames.len())) {
+    let all = variables(session, frames.len());
+    for (depth, ((call, place), shown)) in calls.zip(&all).enumerate() {
         for (name, text) in shown {
+            let is_hidden = all[depth + 1..]
+                .iter()
+                .flatten()
+                .any(|(inner, _)| inner == name);
+            let values = call.variables.get(name.as_str());
+            if let Some(values) =
+                values.filter(|_| optimised && !is_hidden && text.ends_with("= <optimized out>"))
+            {
+                match recall(session, name, values) {
+                    Ok(count) => tally.in_history += count,
+                    Err(history) => tally.fault(
+                        format!("history of {name}"),
+                        format!("{here}: {history}, not {values:?}"),
+                    ),
+                }
+            }
             // As on the host, an unoptimised local holds junk until its declaration has run.
-            let is_set = optimised || declaration(&name).is_none_or(|line| place.line > line);
+            let is_set = optimised || declaration(name).is_none_or(|line| place.line > line);
             if let Some(values) = call.variables.get(name.as_str()).filter(|_| is_set)
-                && !tally.count(&text, values)
+                && !tally.count(text, values)
             {
                 let kind = format!("{name} in {}", call.function);
                 tally.fault(
@@ -197,13 +234,15 @@ fn sweep(client: Client, compiler: &str, level: &str, target: &str) {
         instructions,
         right,
         unavailable,
+        in_history,
         wrong,
     } = tally;
     let share = 100.0 * right as f64 / (right + unavailable) as f64;
     println!(
-        "sweep {target} {compiler} {level} {client:?}: {instructions} instructions, {} values, {share:.0}% right, {:.0}% unavailable",
+        "sweep {target} {compiler} {level} {client:?}: {instructions} instructions, {} values, {share:.0}% right, {:.0}% unavailable, {:.0}% known with history",
         right + unavailable,
-        100.0 - share
+        100.0 - share,
+        100.0 * (right + in_history) as f64 / (right + unavailable) as f64
     );
     let faults = wrong
         .iter()

@@ -76,6 +76,7 @@ fn access(
         second_offset: None,
         data: [data, comparand],
         destination,
+        into_lds: false,
     })
 }
 
@@ -171,7 +172,8 @@ fn buffer(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
     if encoded.family == Family::Gfx125 {
         return Err(encoded.not_modelled_with("gfx1250's buffer descriptor"));
     }
-    if generation < 11 && bit(first, 16) {
+    let into_lds = generation < 11 && bit(first, 16);
+    if into_lds && !encoded.mnemonic.ends_with("load_dword") {
         return Err(encoded.not_modelled_with("a destination in LDS"));
     }
     let (has_offsets, has_indices) = match generation {
@@ -202,7 +204,8 @@ fn buffer(encoded: &Encoded) -> Result<VectorAccess, Refusal> {
         indices: has_indices.then_some(address),
         offsets: has_offsets.then_some(address.plus(has_indices.into())),
     };
-    access(encoded, addressing, offset as i32, [data, data], returns)
+    let access = access(encoded, addressing, offset as i32, [data, data], returns)?;
+    Ok(VectorAccess { into_lds, ..access })
 }
 
 fn lds(encoded: &Encoded) -> Result<Action, Refusal> {
@@ -269,5 +272,6 @@ fn lds(encoded: &Encoded) -> Result<Action, Refusal> {
         second_offset: second_offset.map(|offset| offset as i32),
         data: [data, second],
         destination,
+        into_lds: false,
     }))
 }

@@ -30,6 +30,8 @@ pub(crate) struct VectorAccess {
     pub(super) second_offset: Option<i32>,
     pub(super) data: [Register; 2],
     pub(super) destination: Register,
+    /// A load that fills a word of LDS for each lane, from M0 plus the offset on, and no register.
+    pub(super) into_lds: bool,
 }
 
 /// Room for addresses, and for the words that every lane loads or stores.
@@ -114,6 +116,7 @@ fn move_data(
     staging: &mut Staging,
 ) {
     if transfer.bytes >= 4
+        && !access.into_lds
         && let Some(row) = access
             .addressing
             .private_row(wave, &port.apertures, access.offset)
@@ -162,6 +165,19 @@ fn move_data(
         for (word, old) in words[0].iter_mut().zip(old) {
             *word = transfer.place(*word, *old);
         }
+    }
+    if access.into_lds {
+        let (active, start) = (wave.active(), u64::from(wave.m0() & 0xffff));
+        for (first, count) in runs(active, active & active << 1) {
+            let address = (start + 4 * first as u64).wrapping_add_signed(access.offset.into());
+            port.write(
+                Space::Lds,
+                address,
+                4,
+                cast_slice(&words[0][first..first + count]),
+            );
+        }
+        return;
     }
     for (index, values) in words[..filled].iter().enumerate() {
         wave.write_vector(access.destination.plus(index), wave.active(), values);

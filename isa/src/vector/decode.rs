@@ -4,7 +4,7 @@ use super::fields::{Fields, SourceField};
 use super::last_bit::Approximation;
 use super::operands::{Destination, FlagDestination, Part, Place, Rest, Select, Source};
 use super::operation::Operation;
-use super::{CrossLane, INDEXED_DESTINATION, Matrix, Valu, integer, packed};
+use super::{CrossLane, INDEXED_DESTINATION, Matrix, Valu, float8, integer, packed};
 use crate::encoded::{Encoded, Refusal};
 use crate::instruction::Action;
 use crate::number::{Type, field};
@@ -32,6 +32,9 @@ pub(crate) fn decode(encoded: &Encoded) -> Result<Action, Refusal> {
     };
     if let Some(exchange) = CrossLane::decode(encoded, &fields)? {
         return Ok(Action::CrossLane(exchange));
+    }
+    if let Some(operation) = float8::conversion(encoded, name, &mut fields) {
+        return assemble(encoded, operation, fields).map(Action::Vector);
     }
     let indexed_move = |fields, indexed| {
         Ok(Valu {

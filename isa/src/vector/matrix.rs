@@ -3,6 +3,7 @@
 //! The wave computes D = A × B + C for square blocks, whatever EXEC says. A lane
 //! holds a run of one row of A, and likewise of one column of B.
 
+use super::float8::Float8;
 use crate::encoded::{Encoded, Refusal};
 use crate::number::{Type, bit, field};
 use crate::operand::{Register, Scalar, code};
@@ -13,13 +14,21 @@ use crate::{Apertures, Family, Vector, Wave, WaveSize};
 #[derive(Clone, Copy)]
 enum Element {
     Float(Type),
-    Integer { bits: u32, signed: bool },
+    Float8(Float8),
+    /// A single-precision float of which only ten bits of mantissa count.
+    Xf32,
+    Integer {
+        bits: u32,
+        signed: bool,
+    },
 }
 
 impl Element {
     fn bits(self) -> usize {
         match self {
             Self::Float(ty) => ty.bits() as usize,
+            Self::Float8(_) => 8,
+            Self::Xf32 => 32,
             Self::Integer { bits, .. } => bits as usize,
         }
     }
@@ -31,6 +40,8 @@ impl Element {
         let raw = (word(0) | word(1) << 32) >> (at % 32);
         match self {
             Self::Float(ty) => ty.value(raw),
+            Self::Float8(format) => format.value(raw as u8),
+            Self::Xf32 => Type::F32.value(raw & !0x1fff),
             Self::Integer { bits, signed: true } => {
                 ((raw << (64 - bits)) as i64 >> (64 - bits)) as f64
             }
@@ -88,6 +99,13 @@ impl Matrix {
                     bits: 4,
                     signed: bit(operands, 29 + index),
                 },
+                "xf32" => Element::Xf32,
+                // The mnemonic ends with A's format and B's.
+                "fp8" | "bf8" => {
+                    let name = encoded.mnemonic.rsplit('_').nth(1 - index as usize);
+                    let format = name.and_then(|name| Float8::named(name, encoded.family));
+                    Element::Float8(format.ok_or_else(|| encoded.not_modelled())?)
+                }
                 _ => Element::Float(Type::named(input).ok_or_else(|| encoded.not_modelled())?),
             };
             let number = field(operands, 9 * index + 7, 9 * index);

@@ -9,6 +9,7 @@ mod division;
 mod dpp;
 mod exceptions;
 mod fields;
+mod float8;
 mod half;
 mod integer;
 mod last_bit;

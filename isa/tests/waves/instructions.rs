@@ -159,3 +159,58 @@ fn gfx1250_has_long_literals_and_pairs_of_three_sources() {
         (1u32.wrapping_sub(lane) << 8) + (lane ^ 6)
     });
 }
+
+#[test]
+fn bytes_convert_in_each_gpus_own_8_bit_format() {
+    // The same bits are 1 on gfx942, whose exponent has a larger bias, and 2 on gfx950.
+    let widen = "v_mov_b32 v2, 0x4000; v_cvt_f32_fp8_sdwa v1, v2 src0_sel:BYTE_1";
+    v1_after("gfx942", widen, |_| 1f32.to_bits());
+    v1_after("gfx950", widen, |_| 2f32.to_bits());
+    let pair = "v_mov_b32 v2, 0x7f01; v_cvt_pk_f32_bf8 v[0:1], v2";
+    v1_after("gfx942", pair, |_| 57344f32.to_bits());
+    // 17 lies midway between 16 and 18, and 256 is past gfx942's greatest, 240.
+    let narrow = "v_mov_b32 v1, 7; v_mov_b32 v2, 0x41880000; v_mov_b32 v3, 0x43800000
+        v_cvt_pk_fp8_f32 v1, v2, v3 op_sel:[0,0,1]";
+    v1_after("gfx942", narrow, |_| 0x8060_0007);
+    v1_after("gfx950", narrow, |_| 0x7858_0007);
+    let stochastic = "v_mov_b32 v1, -1; v_mov_b32 v2, 0x41880000; v_lshlrev_b32 v3, 26, v0
+        v_cvt_sr_fp8_f32 v1, v2, v3 op_sel:[0,0,1,0]";
+    v1_after("gfx942", stochastic, |lane| {
+        0xffff_60ff + ((lane / 32) << 8)
+    });
+}
+
+#[test]
+fn every_8_bit_float_survives_a_round_trip() {
+    for target in ["gfx942", "gfx950"] {
+        for format in ["fp8", "bf8"] {
+            for first in [0, 60, 129, 188] {
+                let source = format!(
+                    "v_add_u32 v2, {first}, v0; v_cvt_f32_{format} v2, v2; v_mov_b32 v1, 0
+                    v_cvt_pk_{format}_f32 v1, v2, 0"
+                );
+                v1_after(target, &source, |lane| first + lane);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_mfma_reads_8_bit_and_shortened_floats() {
+    // A's bytes are 1.5 as fp8, B's are 1 as bf8, and there are 32 products.
+    let bytes =
+        "v_mov_b32 v2, 0x44444444; v_mov_b32 v3, v2; v_mov_b32 v4, 0x40404040; v_mov_b32 v5, v4
+        v_mfma_f32_16x16x32_fp8_bf8 v[0:3], v[2:3], v[4:5], 0";
+    v1_after("gfx942", bytes, |_| 48f32.to_bits());
+    let shortened = "v_mov_b32 v2, 0x3f801fff; v_mov_b32 v3, 2.0
+        v_mfma_f32_16x16x8_xf32 v[0:3], v[2:3], v[2:3], 0";
+    v1_after("gfx942", shortened, |_| 20f32.to_bits());
+}
+
+#[test]
+fn a_buffer_loads_straight_into_lds() {
+    let source = "s_mov_b32 s0, 0x1000; s_mov_b32 s2, 999; v_lshlrev_b32 v2, 2, v0; v_add_u32 v3, 1, v0
+        global_store_dword v2, v3, s[0:1]; s_mov_b32 m0, 8; buffer_load_dword v2, s[0:3], 0 offen lds
+        ds_read_b32 v1, v2 offset:8";
+    v1_after("gfx90a", source, |lane| lane + 1);
+}

@@ -80,12 +80,14 @@ pub fn write_core(
         }),
         states: gpu.map(GpuState::states_for_core).unwrap_or_default(),
     };
-    let written =
-        writer
-            .write(notes.iter().cloned().chain(
-                scope.map(|_| Note::of_json(Note::PARTIAL, &serde_json::json!({"version": 1}))),
-            ))
-            .and_then(|()| fs::rename(&partial, path));
+    let written = writer
+        .write(notes.iter().cloned().chain(scope.map(|it| {
+            Note::of_json(
+                Note::PARTIAL,
+                &serde_json::json!({"version": 1, "pages": it.pages}),
+            )
+        })))
+        .and_then(|()| fs::rename(&partial, path));
     if written.is_err()
         && let Err(error) = fs::remove_file(&partial)
     {

@@ -193,6 +193,11 @@ impl GpuState {
         ranges
     }
 
+    /// Whether it comes from a core which says nothing of a page, not even if it was mapped.
+    pub fn leaves_out(&self, page: u64) -> bool {
+        self.memory().leaves_out(page)
+    }
+
     /// Whether an error of [`Self::read_global`] means that nothing is mapped there.
     pub fn means_unmapped(&self, error: &Error) -> bool {
         // A core from the runtime leaves out only what was not mapped.

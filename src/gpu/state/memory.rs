@@ -55,6 +55,17 @@ impl Memory {
         matches!(self, Self::Cores(cores) if cores.iter().any(|it| it.notes_of(Note::OURS, Note::PARTIAL).next().is_some()))
     }
 
+    pub fn leaves_out(&self, page: u64) -> bool {
+        let Self::Cores(cores) = self else {
+            return false;
+        };
+        let mut notes = (cores.iter()).flat_map(|it| it.notes_of(Note::OURS, Note::PARTIAL));
+        notes.any(|note| {
+            let scope = serde_json::from_slice::<serde_json::Value>(note).unwrap_or_default();
+            !(scope["pages"].as_array()).is_some_and(|pages| pages.contains(&page.into()))
+        })
+    }
+
     /// Reads up to the first byte that cannot be read, and returns how many could.
     pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
         let cores = match self {

@@ -7,6 +7,7 @@ use wavestub_arch::{AddressSpace, Register};
 
 use super::{Rig, families, on, small_gpu};
 use crate::gpu::{Action, Error, Event, Gpu, Lane, Others, StopReason, WaveId};
+use crate::replay::Prediction;
 
 /// Runs `exchange` with a breakpoint on each of its instructions, and counts each wave's hits.
 fn pass_every_instruction(rig: &mut Rig, groups: usize) {
@@ -247,5 +248,30 @@ fn attaching_late_finds_running_waves_and_detaching_leaves_them_unharmed() {
         rig.finish();
         rig.start("exchange 4 128");
         rig.finish();
+    });
+}
+
+#[test]
+fn a_result_that_differs_from_the_interpreters_is_named() {
+    on(small_gpu(), |rig| {
+        let mut rig = rig.loaded();
+        let wave = rig.run_to("exchange", "exchange 1 64", rig.waves_of(64))[0];
+        for spoils in [false, true] {
+            let prediction = Prediction::of(&rig.gpu, rig.gpu.wave(wave).unwrap()).unwrap();
+            let mnemonic = prediction.mnemonic;
+            assert_eq!(rig.step(wave), Event::WaveStopped(wave));
+            if spoils {
+                let written = rig
+                    .gpu
+                    .write_register(wave, Register::Scalar(6), &[0x5a; 4]);
+                written.unwrap();
+            }
+            let found = prediction.difference(&rig.gpu, rig.gpu.wave(wave).unwrap());
+            let start = format!("{mnemonic} gives 0x5a5a5a5a in s6");
+            assert_eq!(
+                found.unwrap().map(|it| it.starts_with(&start)),
+                spoils.then_some(true)
+            );
+        }
     });
 }

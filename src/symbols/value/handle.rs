@@ -11,6 +11,8 @@ pub struct Handle {
     pub name: String,
     /// An address in its function.
     site: u64,
+    /// How many frames are below its own. In a recursion, that tells its call from the others.
+    callers: usize,
     variable: EntryId,
     /// The block or function that declares it.
     scope: EntryId,
@@ -19,7 +21,7 @@ pub struct Handle {
 impl Handle {
     /// The variables of each function at an instruction, inlined ones first. In each, those of
     /// inner blocks come first.
-    pub fn all_at(catalog: &Catalog, site: u64) -> Vec<Vec<Self>> {
+    pub fn all_at(catalog: &Catalog, site: u64, callers: usize) -> Vec<Vec<Self>> {
         let functions = catalog
             .find(site)
             .into_iter()
@@ -31,6 +33,7 @@ impl Handle {
             all.map(|(scope, (name, variable))| Self {
                 name: name.into(),
                 site,
+                callers,
                 variable: variable.id(),
                 scope: scope.id(),
             })
@@ -40,11 +43,12 @@ impl Handle {
     }
 
     /// A variable of the function at `site`, if it is a local one.
-    pub fn of(variable: Entry<'_>, site: u64) -> Option<Self> {
+    pub fn of(variable: Entry<'_>, site: u64, callers: usize) -> Option<Self> {
         let scope = variable.parent().filter(|it| !it.ranges().is_empty())?;
         Some(Self {
             name: variable.name()?.into(),
             site,
+            callers,
             variable: variable.id(),
             scope: scope.id(),
         })
@@ -54,6 +58,12 @@ impl Handle {
     pub fn start(&self, catalog: &Catalog) -> Option<u64> {
         let loaded = catalog.find(self.site)?;
         Some(loaded.bias.load(loaded.function_at(self.site)?.entry))
+    }
+
+    /// Whether a wave is there, in the variable's own call.
+    pub fn is_at_start(&self, wave: &dyn WaveState, catalog: &Catalog) -> bool {
+        let frames = unwind::frames(wave, catalog).unwrap_or_default();
+        frames.len() == self.callers + 1 && Some(frames[0].pc) == self.start(catalog)
     }
 
     /// The instructions at which it is in scope and has a location.
@@ -84,7 +94,9 @@ impl Handle {
         );
         let frame = Scope {
             wave,
-            frame: frames.first()?,
+            frame: frames
+                .first()
+                .filter(|_| frames.len() == self.callers + 1)?,
             lane,
         };
         frame
@@ -97,7 +109,9 @@ impl Handle {
         let frames = unwind::frames(wave, catalog).ok()?;
         let frame = &Scope {
             wave,
-            frame: frames.first()?,
+            frame: frames
+                .first()
+                .filter(|_| frames.len() == self.callers + 1)?,
             lane,
         };
         let loaded = catalog.find(self.site)?;

@@ -104,7 +104,7 @@ fn errors_name_their_cause() {
             "18446744073709551616",
             "`18446744073709551616` is not a number",
         ),
-        ("system(1)", "`system` cannot be called"),
+        ("system(1)", "no function `system`"),
         ("0 && missing", "no variable `missing`"),
         ("threadIdx.w", "no member `w`"),
         ("threadIdx == 1", "one of .x, .y and .z"),

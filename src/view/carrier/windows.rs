@@ -165,10 +165,12 @@ impl Windows {
         };
         let view = self.view(gpu, catalog, window).ok()?;
         let (slot, _) = view.slot(depth, offset).ok()?;
+        let is_own = |frame: &_| std::ptr::eq(frame, slot.scope.frame);
+        let callers = view.frames.iter().rev().position(is_own)?;
         Some((
             view.id,
             Lane(window.lane as u8),
-            value::Handle::of(slot.variable, slot.scope.frame.site())?,
+            value::Handle::of(slot.variable, slot.scope.frame.site(), callers)?,
         ))
     }
 

@@ -1,0 +1,80 @@
+//! A kept core with the notes of tracking, of a recording and of a core's scope.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::tempdir;
+use wavestub_harness::{Client, Sample, assert_contains, binary, root, run, toolchain};
+
+use crate::{node, open, report, unpack_from};
+
+fn archive() -> PathBuf {
+    root().join("tests/cores/fault-scope-1.tar.gz")
+}
+
+/// Writes the core, with nothing in it of the machine's environment or folders.
+fn write_archive() {
+    let folder = tempdir().unwrap();
+    let program = Sample::new("past.hip").targets(["gfx90a"]).build();
+    fs::copy(program, folder.path().join("past")).unwrap();
+    let on_node = node().command(binary("wavestub"));
+    let mut command = Command::new(on_node.get_program());
+    command.env_clear().current_dir(&folder);
+    command.envs((on_node.get_envs()).filter_map(|(name, value)| Some((name, value?))));
+    command.args(on_node.get_args());
+    command.args("run --record --core core --core-scope fault ./past scatter".split(' '));
+    assert_contains(&run(&command).stderr, "saved a core file");
+
+    let path = folder.path().join("core");
+    let mut core = fs::read(&path).unwrap();
+    let rustup = std::env::home_dir().unwrap().join(".rustup");
+    for private in [toolchain(), root(), &rustup] {
+        let private = private.as_os_str().as_encoded_bytes();
+        for at in memchr::memmem::find_iter(&core, private).collect::<Vec<_>>() {
+            core[at + 1..at + private.len()].fill(b'x');
+        }
+    }
+    fs::write(path, core).unwrap();
+    let mut tar = Command::new("tar");
+    tar.args(["--numeric-owner", "-czf"]).arg(archive());
+    run(tar.arg("core").current_dir(&folder)).success();
+}
+
+/// `WAVESTUB_BLESS=1` writes the core if there is none. It is never rewritten.
+#[test]
+fn a_kept_core_of_a_fault_has_its_launch_and_its_past() {
+    if !archive().exists() && std::env::var_os("WAVESTUB_BLESS").is_some() {
+        write_archive();
+    }
+    let (_folder, core) = unpack_from(&archive());
+    let text = report(&[&core]).success();
+    for part in [
+        "work-item (42,0,0)",
+        "an allocation of 2,052 bytes",
+        "launched by thread",
+    ] {
+        assert_contains(&text, part);
+    }
+    let mut session = open(Client::Gdb, &[&core], None);
+    // The kernel has overwritten this input, so only the recording has it.
+    session.command("break past.hip:86");
+    session.command("reverse-continue");
+    assert_eq!(session.frame().line, 86);
+    assert_eq!(session.integer("(int) values[i]"), 0);
+}
+
+#[test]
+fn memory_that_a_small_core_leaves_out_is_not_taken_for_a_fault() {
+    let (_folder, path) = unpack_from(&archive());
+    let input = open(Client::Gdb, &[&path], None).integer("places") as u64;
+    let mut core = fs::read(&path).unwrap();
+    // These take away the recording, the list of pages, and the segment that holds an input.
+    for part in [&b"CERW"[..], b"pages\"", &input.to_le_bytes()] {
+        let at = memchr::memmem::find(&core, part).unwrap();
+        core[at + 3] ^= 0x20;
+    }
+    fs::write(&path, core).unwrap();
+    let said = open(Client::Gdb, &[&path], None).command("reverse-next");
+    assert_contains(&said, &format!("not the memory at {input:#x}"));
+}
