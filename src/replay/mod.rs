@@ -31,7 +31,7 @@ pub enum Error {
     Instruction(#[from] wavestub_isa::UnknownInstruction),
     #[error("the workgroup touches more than {} MiB of memory", memory::MOST_PAGES >> 8)]
     TooLarge,
-    #[error("the core keeps only what its fault needs, and not the memory at {0:#x}")]
+    #[error("the core does not hold the memory at {0:#x}")]
     LeftOut(u64),
     #[error("the replay did not reach the wave's place within {0}")]
     TooLong(String),

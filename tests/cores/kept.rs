@@ -76,5 +76,5 @@ fn memory_that_a_small_core_leaves_out_is_not_taken_for_a_fault() {
     }
     fs::write(&path, core).unwrap();
     let said = open(Client::Gdb, &[&path], None).command("reverse-next");
-    assert_contains(&said, &format!("not the memory at {input:#x}"));
+    assert_contains(&said, &format!("does not hold the memory at {input:#x}"));
 }

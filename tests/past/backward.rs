@@ -34,7 +34,7 @@ scenarios! {
         back(&mut session);
         assert_contains(&session.monitor("print total * 100 + t"), "lane 9: 909");
         session.monitor("delete");
-        assert_matches(&back(&mut session), "No more reverse-execution history|no more history");
+        assert_matches(&back(&mut session), "No more reverse-execution history|end of recorded history|no more history");
         assert_eq!(session.frame().function, "walk");
         finish_rightly(&mut session, RIGHT);
     }

@@ -59,10 +59,16 @@ impl Memory {
         let Self::Cores(cores) = self else {
             return false;
         };
-        let mut notes = (cores.iter()).flat_map(|it| it.notes_of(Note::OURS, Note::PARTIAL));
-        notes.any(|note| {
+        let is_out_of_scope = |note| {
             let scope = serde_json::from_slice::<serde_json::Value>(note).unwrap_or_default();
             !(scope["pages"].as_array()).is_some_and(|pages| pages.contains(&page.into()))
+        };
+        cores.iter().any(|core| {
+            let mut maps = core.mappings().into_iter();
+            maps.any(|map| map.range.contains(&page) && map.permissions.starts_with('r'))
+                || core
+                    .notes_of(Note::OURS, Note::PARTIAL)
+                    .any(is_out_of_scope)
         })
     }
 
