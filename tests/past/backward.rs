@@ -63,7 +63,7 @@ scenarios! {
         session.either("set var out[300] = 1", "expression out[300] = 1");
         session.either("set var $s5 = 1", "register write s5 1");
         assert_eq!(session.integer("total"), 5 + 6 + 7 + 8);
-        assert_contains(&session.daemon.process.stderr.text(), "the past cannot be changed");
+        session.daemon.process.stderr.wait_for("the past cannot be changed");
         session.command("detach");
         assert_contains(&session.quit().stdout, RIGHT);
     }
