@@ -109,16 +109,15 @@ scenarios! {
 #[test]
 fn a_narrowed_breakpoint_stops_in_its_lane_of_a_wave_that_had_hit_it() {
     let place = grid().at("cells[i] += 1");
-    for change in [
-        "condition 1 i == 700".into(),
-        format!("delete\nbreak {place} if i == 700"),
-    ] {
+    for change in ["condition 1".into(), format!("delete\nbreak {place} if")] {
         let mut session = bump().debug(Client::Gdb);
         let first = session.break_at(&place);
         session.resume_to(first);
-        session.command(&change);
+        // Any wave may come first, and that one's hit is over.
+        let item = (session.integer("i") + 700) % 1024;
+        session.command(&format!("{change} i == {item}"));
         assert!(matches!(session.resume().reason, Reason::Breakpoint(_)));
-        assert_eq!(session.integer("i"), 700);
+        assert_eq!(session.integer("i"), item);
         assert_eq!(session.resume().reason, Reason::Exited(0));
     }
 }
