@@ -3,11 +3,12 @@
 //! Start with [`Debugger`]. `examples/trace.rs` is a whole tool.
 
 // Imports point down this list, never up: cli, selftest, api, cluster, job, link, protocol, view,
-// command, report, inspect, debuggee, symbols, replay, host, gpu, linux.
+// command, report, inspect, debuggee, check, symbols, replay, host, gpu, linux.
 
 #![warn(missing_docs)]
 
 mod api;
+mod check;
 mod cli;
 mod cluster;
 mod command;

@@ -22,6 +22,7 @@ const GFX11_VMCNT: Field = Field::bits(15, 10);
 const GFX11_LGKMCNT: Field = Field::bits(9, 4);
 /// In gfx12's waits for two counters: the one that is not LDS's.
 const PAIRED_COUNT: Field = Field::bits(13, 8);
+const PAIRED_LDS_COUNT: Field = Field::bits(5, 0);
 
 /// What counts the accesses that are under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +33,14 @@ pub enum Counter {
     Store,
     /// LGKMCNT or KMCNT: scalar loads, which complete in any order.
     Scalar,
+    /// LGKMCNT too, or from gfx12 DSCNT: accesses to LDS.
+    Lds,
 }
 
 impl Counter {
+    /// Each one, in the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Load, Self::Store, Self::Scalar, Self::Lds];
+
     /// The counter of an access, unless it is one of LDS.
     pub fn of(family: &Family, access: &Access) -> Option<Self> {
         (access.space != AddressSpace::Local).then_some(if access.is_scalar() {
@@ -55,23 +61,29 @@ impl Counter {
             return match (generation, SOPK_OP.get(word), self) {
                 (Gfx10, 23, Self::Store) | (Gfx11, 24, Self::Store) => Some(SIMM16.get(word)),
                 (Gfx10, 24, Self::Load) | (Gfx11, 25, Self::Load) => Some(SIMM16.get(word)),
-                (Gfx10, 26, Self::Scalar) | (Gfx11, 27, Self::Scalar) => Some(SIMM16.get(word)),
+                (Gfx10, 26, Self::Scalar | Self::Lds) | (Gfx11, 27, Self::Scalar | Self::Lds) => {
+                    Some(SIMM16.get(word))
+                }
                 _ => None,
             };
         }
         let op = (encoding == Encoding::Sopp).then(|| SOPP_OP.get(word))?;
         Some(match (generation, op, self) {
             (Gfx9 | Gfx10, 12, Self::Load) => VMCNT_LOW.get(word) | VMCNT_HIGH.get(word) << 4,
-            (Gfx9, 12, Self::Scalar) => GFX9_LGKMCNT.get(word),
-            (Gfx10, 12, Self::Scalar) => GFX10_LGKMCNT.get(word),
+            (Gfx9, 12, Self::Scalar | Self::Lds) => GFX9_LGKMCNT.get(word),
+            (Gfx10, 12, Self::Scalar | Self::Lds) => GFX10_LGKMCNT.get(word),
             (Gfx11, 9, Self::Load) => GFX11_VMCNT.get(word),
-            (Gfx11, 9, Self::Scalar) => GFX11_LGKMCNT.get(word),
+            (Gfx11, 9, Self::Scalar | Self::Lds) => GFX11_LGKMCNT.get(word),
             // s_wait_idle
             (Gfx10, 34, _) | (Gfx11, 10, _) => 0,
             (Gfx9 | Gfx10 | Gfx11, ..) => return None,
             // From gfx12, s_waitcnt is the same as s_wait_idle.
             (_, 9 | 10, _) => 0,
-            (_, 64, Self::Load) | (_, 65, Self::Store) | (_, 71, Self::Scalar) => SIMM16.get(word),
+            (_, 64, Self::Load)
+            | (_, 65, Self::Store)
+            | (_, 71, Self::Scalar)
+            | (_, 70, Self::Lds) => SIMM16.get(word),
+            (_, 72 | 73, Self::Lds) => PAIRED_LDS_COUNT.get(word),
             (_, 72, Self::Load) | (_, 73, Self::Store) => PAIRED_COUNT.get(word),
             _ => return None,
         })

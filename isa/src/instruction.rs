@@ -1,7 +1,10 @@
 //! A decoded instruction, and which unit runs it.
 
+use std::cell::OnceCell;
+
 use crate::Target;
 use crate::encoded::{Encoded, MAX_WORDS, Refusal};
+use crate::footprint::Footprint;
 use crate::memory::{self, ScalarAccess, VectorAccess};
 use crate::opcodes::Encoding;
 use crate::operand::Banks;
@@ -34,6 +37,8 @@ pub(crate) struct Instruction {
     pub length: usize,
     /// The banks that its register numbers were taken in.
     pub banks: Banks,
+    /// Worked out when an observer first asks.
+    pub footprint: OnceCell<Box<Footprint>>,
 }
 
 impl Instruction {
@@ -47,6 +52,7 @@ impl Instruction {
                     words,
                     length: encoded.length,
                     banks,
+                    footprint: OnceCell::new(),
                 }
             }
             Err(refusal) => Self {
@@ -55,6 +61,7 @@ impl Instruction {
                 words,
                 length: 1,
                 banks,
+                footprint: OnceCell::new(),
             },
         }
     }

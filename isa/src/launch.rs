@@ -1,5 +1,7 @@
 //! A kernel descriptor, and the state in which its waves start (LLVM's `AMDGPUUsage.rst`).
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use wavestub_arch::hw::ttmp;
 use wavestub_arch::save_area::Allocation;
@@ -190,6 +192,19 @@ impl Launch {
             entry,
             user_sgprs,
         }))
+    }
+
+    /// The runtime's memory that the waves are told of: the packet, the queue and the arguments.
+    pub fn structures(&self) -> [Range<u64>; 3] {
+        const PACKET_BYTES: u64 = 64;
+        const QUEUE_BYTES: u64 = 256;
+        let (inputs, [_, _, kernarg_bytes, _]) = (&self.inputs, self.descriptor.sizes);
+        [
+            (inputs.packet, PACKET_BYTES),
+            (inputs.queue, QUEUE_BYTES),
+            (inputs.kernarg, kernarg_bytes.into()),
+        ]
+        .map(|(start, bytes)| start..start.saturating_add(bytes))
     }
 
     /// Whether the waves need scratch memory.

@@ -6,6 +6,7 @@
 mod code;
 mod context;
 mod encoded;
+pub mod footprint;
 pub mod hwreg;
 mod instruction;
 mod launch;
@@ -27,6 +28,9 @@ pub use context::{
 };
 pub use instruction::Identity;
 pub use launch::{Descriptor, Launch, LaunchInputs, Seat};
+pub use number::lanes_of;
+pub use operand::mask_where;
 pub use target::{Family, Target};
 pub use trap::{Trap, TrapHandler};
+pub use vector::LaneOperation;
 pub use wave::{Liberties, Vector, Wave, WaveSize};

@@ -206,7 +206,7 @@ pub(crate) const fn low_bits(count: u32) -> u64 {
 }
 
 /// The numbers of the lanes in a mask, in ascending order.
-pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
+pub fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 64)?;
         mask &= mask - 1;

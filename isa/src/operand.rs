@@ -256,7 +256,7 @@ impl Wave {
 
 /// The mask of the lanes for which `test` holds.
 #[inline(always)]
-pub(crate) fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+pub fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
     let mut flags = [false; 64];
     for (lane, flag) in flags.iter_mut().enumerate() {
         *flag = test(lane);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::encoded::Refusal;
+use crate::footprint::{Decoded, Observer};
 use crate::hwreg::status;
 use crate::instruction::{Action, Instruction};
 use crate::memory::{Port, Staging};
@@ -44,6 +45,28 @@ pub(crate) struct Services {
     pub barrier_signals: u32,
 }
 
+/// Asks a question before each instruction in a range.
+struct Asker<'a> {
+    start: u64,
+    span: u64,
+    stops: &'a mut dyn FnMut(&Wave) -> bool,
+}
+
+impl Observer for Asker<'_> {
+    #[inline(always)]
+    fn before(&mut self, wave: &Wave, _: Decoded<'_>, _: &[u8]) -> bool {
+        self.stops_at_bad_fetch(wave)
+    }
+
+    #[inline(always)]
+    fn after(&mut self, _: &Wave, _: Decoded<'_>) {}
+
+    #[inline(always)]
+    fn stops_at_bad_fetch(&mut self, wave: &Wave) -> bool {
+        wave.pc.wrapping_sub(self.start) < self.span && (self.stops)(wave)
+    }
+}
+
 impl Wave {
     /// Runs at most `budget` instructions.
     pub fn run(&mut self, context: &mut Context<'_>, budget: u32) -> Yield {
@@ -52,7 +75,6 @@ impl Wave {
 
     /// Like [`Self::run`], but asks `stops` before each instruction at one of these addresses. If
     /// it says so, the rest of the budget is given up.
-    #[inline(never)]
     pub fn run_until(
         &mut self,
         context: &mut Context<'_>,
@@ -60,7 +82,22 @@ impl Wave {
         addresses: Range<u64>,
         stops: &mut dyn FnMut(&Self) -> bool,
     ) -> Yield {
-        let span = addresses.end.saturating_sub(addresses.start);
+        let mut asker = Asker {
+            start: addresses.start,
+            span: addresses.end.saturating_sub(addresses.start),
+            stops,
+        };
+        self.run_observed(context, budget, &mut asker)
+    }
+
+    /// Like [`Self::run`], but shows each instruction to an observer.
+    #[inline(never)]
+    pub fn run_observed(
+        &mut self,
+        context: &mut Context<'_>,
+        budget: u32,
+        observer: &mut impl Observer,
+    ) -> Yield {
         let Context {
             handler,
             doorbell_id,
@@ -78,22 +115,30 @@ impl Wave {
         let mut port = Port::new(context.memory, context.lds, apertures, watches);
         port.checks_lds = context.checks_lds;
         let (mut workspace, mut staging) = (Workspace::default(), Staging::default());
+        let (target, size) = (self.target, self.size);
         for _ in 0..budget {
             if self.is_halted() {
                 return Yield::Halt;
             }
             let pc = self.pc;
-            if pc.wrapping_sub(addresses.start) < span && stops(self) {
-                break;
-            }
             let instruction =
                 match context
                     .code
                     .instruction(&self.target, pc, self.banks(), port.memory)
                 {
                     Ok(instruction) => instruction,
+                    Err(_) if observer.stops_at_bad_fetch(self) => break,
                     Err(fault) => return Yield::Fault(fault),
                 };
+            let decoded = Decoded {
+                instruction,
+                target: &target,
+                apertures: &apertures,
+                size,
+            };
+            if observer.before(self, decoded, port.lds()) {
+                break;
+            }
             let stepping = self.is_stepping() && !self.is_privileged();
             self.pc = pc.wrapping_add(4 * instruction.length as u64);
             let flow = match &instruction.action {
@@ -113,6 +158,7 @@ impl Wave {
                 Action::Refused(Refusal::Illegal) => Flow::Trap(Trap::IllegalInstruction),
                 Action::Refused(Refusal::NotModelled(_)) => Flow::Refused,
             };
+            observer.after(self, decoded);
             if flow == Flow::Next && !stepping {
                 self.executed += 1;
             } else if let Some(reason) =

@@ -270,8 +270,15 @@ impl Wave {
         }
     }
 
+    /// Whether M0 adds to the numbers of vector operands, as gfx9 has a mode for.
+    #[inline]
+    pub fn is_indexing(&self) -> bool {
+        self.mode & mode::GPR_IDX_EN != 0 && self.family().generation() == 9
+    }
+
     /// The lanes that EXEC enables.
-    pub(crate) fn active(&self) -> u64 {
+    #[inline]
+    pub fn active(&self) -> u64 {
         self.exec() & self.size.all_lanes()
     }
 

@@ -51,6 +51,10 @@ impl Place<'_> {
         self.1.is_shifted
     }
 
+    pub fn size(self) -> u64 {
+        self.0.size.load(Relaxed)
+    }
+
     /// Whether it holds an allocation at `address` that `call` would free or replace. HIP's record
     /// of an allocation and ROCr's are kept apart.
     fn holds(self, address: u64, call: u8) -> bool {

@@ -1,16 +1,17 @@
 //! The wrappers of the functions that allocate, free or launch a graph.
 
+use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use wavestub_log::{CALLS, Call, Effect, GUARD_VARIABLE, Table};
+use wavestub_log::{CALLS, Effect, GUARD_VARIABLE, REDZONE_BYTES, Table};
 
 use crate::allocations::PAGE_BYTES;
-use crate::{Functions, Recorder, first_call, launches, recorder, sys};
+use crate::{Functions, Recorder, first_call, launches, recorder, sys, writes};
 
-type Arguments = [u64; 6];
+type Arguments = [u64; 7];
 /// A function that has fewer arguments ignores the rest. Success is 0.
-type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> u32;
+type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64) -> u32;
 
 /// A guarded allocation is aligned for the widest load, where HIP promises 256 bytes.
 const GUARDED_ALIGNMENT: u64 = 16;
@@ -22,12 +23,13 @@ macro_rules! wrappers {
     ($($number:literal)*) => { [$(wrapper::<$number> as Function),*] };
 }
 const WRAPPERS: [Function; CALLS.len()] =
-    wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27);
+    wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
 
-pub fn wrap(table: Table, functions: Functions, is_sure: impl Fn(&Call) -> bool) {
+pub fn wrap(table: Table, functions: Functions, is_sure: impl Fn(&CStr, usize) -> bool) {
     GUARDS.store(sys::is_set(GUARD_VARIABLE), Relaxed);
+    writes::wrap(table, functions, &is_sure);
     for ((call, wrapper), original) in CALLS.iter().zip(WRAPPERS).zip(&ORIGINALS) {
-        if call.table == table && is_sure(call) {
+        if call.table == table && is_sure(call.name, call.slot) {
             functions.wrap(call.slot, wrapper as usize, original);
         }
     }
@@ -48,22 +50,23 @@ unsafe extern "C" fn wrapper<const CALL: u8>(
     d: u64,
     e: u64,
     f: u64,
+    g: u64,
 ) -> u32 {
     // SAFETY: the arguments are the caller's own.
     unsafe {
         match recorder() {
-            Some(recorder) => observe(recorder, CALL, [a, b, c, d, e, f]),
-            None => forward(CALL, [a, b, c, d, e, f]),
+            Some(recorder) => observe(recorder, CALL, [a, b, c, d, e, f, g]),
+            None => forward(CALL, [a, b, c, d, e, f, g]),
         }
     }
 }
 
 /// # Safety
 /// The call has been wrapped, and takes these arguments.
-unsafe fn forward(call: u8, [a, b, c, d, e, f]: Arguments) -> u32 {
+unsafe fn forward(call: u8, [a, b, c, d, e, f, g]: Arguments) -> u32 {
     let original = ORIGINALS[usize::from(call)].load(Acquire);
     // SAFETY: as the caller says.
-    unsafe { core::mem::transmute::<usize, Function>(original)(a, b, c, d, e, f) }
+    unsafe { core::mem::transmute::<usize, Function>(original)(a, b, c, d, e, f, g) }
 }
 
 /// # Safety
@@ -87,6 +90,13 @@ unsafe fn observe(recorder: &Recorder, call: u8, mut arguments: Arguments) -> u3
     let is_hips = CALLS[usize::from(call)].table == Table::Hip;
     if is_hips {
         first_call::end();
+    }
+    let (asked, checks) = (
+        arguments,
+        recorder.log.header.is_for_check.load(Relaxed) != 0,
+    );
+    if checks && is_hips && matches!(effect, Effect::AllocatesOnDevice | Effect::Allocates { .. }) {
+        arguments[1] = second.saturating_add(if second == 0 { 0 } else { REDZONE_BYTES });
     }
     // SAFETY: as the caller says. A call that succeeds has stored its results.
     unsafe {
@@ -119,16 +129,30 @@ unsafe fn observe(recorder: &Recorder, call: u8, mut arguments: Arguments) -> u3
                 }
             }
             Effect::AllocatesOnDevice => note(stored(0), second),
-            Effect::Allocates { result, size } => note(stored(result), arguments[size]),
+            Effect::Allocates { result, size } => note(stored(result), asked[size]),
             Effect::AllocatesRows { height } => {
                 note(stored(0), stored(1).wrapping_mul(arguments[height]))
             }
             Effect::Maps => note(first, second),
+            Effect::Adopts | Effect::Locks { .. } if checks => {
+                let given = match effect {
+                    Effect::Locks { result } => stored(result),
+                    _ => first,
+                };
+                for address in [first, given] {
+                    if recorder
+                        .find_live(address, call)
+                        .is_none_or(|it| it.size() < second)
+                    {
+                        recorder.note_allocation(call, address, second, false);
+                    }
+                }
+            }
             Effect::Adopts => first_call::offer(recorder, first, second),
             Effect::Frees => freed
                 .into_iter()
                 .for_each(|it| recorder.note_free(it, call)),
-            Effect::LaunchesGraph => {}
+            Effect::LaunchesGraph | Effect::Locks { .. } => {}
         }
         status
     }

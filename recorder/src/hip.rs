@@ -3,10 +3,12 @@
 //! Every exported function of HIP jumps through that table, so wrapping it also catches callers
 //! that use `dlsym`. HIP gives its address only to AMD's profiler, so it is found by its shape.
 
+use core::ffi::CStr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use wavestub_log::{Call, Table};
+use wavestub_log::Table;
+use wavestub_log::writers::{WRITERS, Writer};
 
 use crate::sys::Library;
 use crate::{Functions, calls, first_call};
@@ -25,7 +27,16 @@ pub extern "C" fn wrap() {
         && let Some(table) = table(&hip)
         && let Some(recorder) = crate::start()
     {
-        calls::wrap(Table::Hip, table, |call| has_slot(&hip, call));
+        calls::wrap(Table::Hip, table, |name, slot| has_slot(&hip, name, slot));
+        let is_seen = |Writer(name, _, slot, _): &Writer| {
+            hip.symbol(name).is_none() || has_slot(&hip, name, *slot)
+        };
+        let sees_all = WRITERS.iter().filter(|it| it.1 == Table::Hip).all(is_seen);
+        recorder
+            .log
+            .header
+            .sees_writes
+            .store(sees_all.into(), Relaxed);
         first_call::find();
         recorder.log.header.sees_hip.store(1, Relaxed);
     }
@@ -58,17 +69,15 @@ fn table(hip: &Library) -> Option<Functions> {
 }
 
 /// Whether the exported function's code names the slot that we take for its own.
-fn has_slot(hip: &Library, call: &Call) -> bool {
-    let offset = (8 * (call.slot as u32 + 1)).to_le_bytes();
+fn has_slot(hip: &Library, name: &CStr, slot: usize) -> bool {
+    let offset = (8 * (slot as u32 + 1)).to_le_bytes();
     let is_inside = |start: &usize| {
         hip.segments(Library::EXECUTABLE)
             .any(|it| it.contains(start) && it.contains(&(start + STUB_BYTES)))
     };
-    hip.symbol(call.name)
-        .filter(is_inside)
-        .is_some_and(|start| {
-            // SAFETY: those bytes are in a mapped segment.
-            let code = unsafe { core::slice::from_raw_parts(start as *const u8, STUB_BYTES) };
-            code.windows(4).any(|bytes| bytes == offset)
-        })
+    hip.symbol(name).filter(is_inside).is_some_and(|start| {
+        // SAFETY: those bytes are in a mapped segment.
+        let code = unsafe { core::slice::from_raw_parts(start as *const u8, STUB_BYTES) };
+        code.windows(4).any(|bytes| bytes == offset)
+    })
 }

@@ -14,12 +14,13 @@ mod hip;
 mod launches;
 mod stacks;
 mod sys;
+mod writes;
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-use wavestub_log::{Log, Table};
+use wavestub_log::{CHECK_VARIABLE, Log, Table};
 
 #[cfg(panic = "abort")]
 #[panic_handler]
@@ -56,7 +57,8 @@ fn start() -> Option<&'static Recorder> {
         }
     }
     stacks::find_python();
-    recorder()
+    let is_for_check = sys::is_set(CHECK_VARIABLE).into();
+    recorder().inspect(|it| it.log.header.is_for_check.store(is_for_check, Relaxed))
 }
 
 /// A table of functions in the runtime.
@@ -106,8 +108,8 @@ unsafe extern "C" fn on_load(table: &ApiTable) -> bool {
     };
     // SAFETY: ROCr gives its own tables, which last as long as it does.
     let [core, amd] = [table.core, table.amd].map(|it| unsafe { Functions::of_rocr(it) });
-    calls::wrap(Table::Core, core, |_| true);
-    calls::wrap(Table::Amd, amd, |_| true);
+    calls::wrap(Table::Core, core, |_, _| true);
+    calls::wrap(Table::Amd, amd, |_, _| true);
     launches::wrap(core);
     hip::wrap();
     // A runtime that starts a second time numbers its packets afresh.

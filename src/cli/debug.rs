@@ -10,6 +10,7 @@ use super::ranks::{self, Ranks};
 use super::{Outcome, Precision};
 use crate::PLAIN;
 use crate::debuggee::{Debuggee, Settings};
+use crate::host::tracking::Mode;
 use crate::host::{Launch, Pid, tracking};
 use crate::job;
 use crate::link::{self, Allowed, Comm, OnLostClient, Policy};
@@ -98,7 +99,8 @@ impl Server {
             ..Launch::default()
         };
         if self.track || self.guard {
-            launch.tracking = tracking::environment(self.guard)?;
+            launch.tracking =
+                tracking::environment(if self.guard { Mode::Guard } else { Mode::Plain })?;
         }
         if !self.core.is_empty() {
             debuggee.open_cores(&self.core, self.command.first().map(Path::new))?;

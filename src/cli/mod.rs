@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod connect;
 mod debug;
 mod job;
@@ -47,6 +48,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Task {
     Run(run::Run),
+    Check(check::Check),
     Snapshot(snapshot::Snapshot),
     Connect(connect::Connect),
     /// Check that this node is fit for debugging, and give the cure for what is not
@@ -120,6 +122,7 @@ pub fn main() -> ExitCode {
     start_logging(cli.debug);
     let outcome = match cli.task {
         Some(Task::Run(run)) => run.execute(),
+        Some(Task::Check(check)) => check.execute(),
         Some(Task::Snapshot(snapshot)) => snapshot.execute(),
         Some(Task::Script(script)) => script.execute(),
         Some(Task::Decode(decode)) => decode.execute().map(|()| ExitCode::SUCCESS),

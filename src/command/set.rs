@@ -44,6 +44,8 @@ pub(super) enum Setting {
     Replay { state: Switch },
     /// Keep the memory that each dispatch starts with, to replay kernels that overwrite their input
     Record { state: Switch },
+    /// Check each launch as `wavestub check` does, and stop at what is found
+    Check { state: Switch },
     /// Trace packets and driver calls on the daemon's standard error
     #[command(alias = "remote-debug")]
     Debug { state: Switch },
@@ -124,6 +126,7 @@ impl Context<'_> {
             Setting::Debug { state } => return Ok(set_debug(state)),
             Setting::Replay { state } => options.replay = on(state),
             Setting::Record { state } => options.record = on(state),
+            Setting::Check { state } => options.check = on(state),
             Setting::HoldNewWaves { state } => options.hold_new_waves = on(state),
         }
         let remark = process.set_options(options)?;
@@ -149,6 +152,7 @@ impl Context<'_> {
             ("hold-new-waves", json!(options.hold_new_waves)),
             ("replay", json!(options.replay)),
             ("record", json!(options.record)),
+            ("check", json!(options.check)),
         ];
         if self.json {
             let fields = rows.map(|(name, value)| (name.to_owned(), value));

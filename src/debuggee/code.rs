@@ -54,6 +54,9 @@ impl Process {
                 if self.options.record {
                     self.places().trap_for_recording(id);
                 }
+                if self.options.check {
+                    self.trap_for_checks(id);
+                }
                 self.places().resolve(id);
             }
             Err(error) => self.warn(format!("no symbols for {}: {error}", object.uri)),

@@ -117,8 +117,11 @@ impl Process {
         if self.next_stop().is_some() {
             return true;
         }
-        let waves = self.image.waves().map(|wave| wave.id());
-        if let Some((actions, others)) = self.scheduler.take_resume(waves) {
+        self.tend_checks();
+        let waves = || self.image.waves().map(|wave| wave.id());
+        if !self.image.checks.holds_gpus()
+            && let Some((actions, others)) = self.scheduler.take_resume(waves())
+        {
             self.with_gpu(|gpu| gpu.resume(&actions, others));
         }
         self.is_busy = self.take_events();
@@ -133,7 +136,8 @@ impl Process {
     /// When [`Self::advance`] is next due, if no descriptor wakes us first.
     pub(super) fn next_work(&self) -> Option<Instant> {
         let lead = self.scheduler.leads.current().map(|lead| lead.next_check);
-        self.is_busy.then(Instant::now).or(lead)
+        let planned = lead.into_iter().chain(self.image.checks.next_work()).min();
+        self.is_busy.then(Instant::now).or(planned)
     }
 
     fn take_events(&mut self) -> bool {

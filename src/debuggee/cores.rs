@@ -125,7 +125,7 @@ impl Process {
             .or(self.scheduler.leads.attended())
             .filter(|thread| self.is_alive(*thread));
         notes.extend(thread.map(|thread| StopNote::of(self, thread)));
-        notes.extend(more);
+        notes.extend(more.into_iter().chain(self.finding_note()));
         notes.extend(
             self.image
                 .recordings
@@ -185,7 +185,7 @@ impl Process {
             process.dump().into_iter().for_each(Dump::add_blank_thread);
         }
         let chosen = note.and_then(|note| note.restore(&mut process));
-        let first = process.first_stop(chosen, signalled);
+        let first = (process.dumped_finding()).or_else(|| process.first_stop(chosen, signalled));
         process.stops.start_at(first);
         process.options.replay = replays;
         process.sharpen_current_stop();

@@ -81,6 +81,8 @@ impl Process {
             Some(Reason::CodeChanged)
         } else if let Some(failure) = self.check_hip_call(tid, address) {
             Some(failure)
+        } else if self.image.sites.has(address, Owner::Exit) {
+            self.on_exit_trap()
         } else {
             self.hits_client_breakpoint(Thread::Host(tid), address)
                 .then_some(Reason::Breakpoint(address))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::Condition;
+use super::checks::Checks;
 use super::dormant::Dormant;
 use super::hip_errors::HipCalls;
 use super::kernel_events::Dispatches;
@@ -28,6 +29,7 @@ pub struct Image {
     /// The lane in focus, for waves where it has been chosen.
     pub focus: HashMap<WaveId, Lane>,
     pub(super) followers: Followers,
+    pub(super) checks: Checks,
     pub(super) recordings: Recordings,
     /// The wave whose stop a replay could not make exact, and why.
     pub(super) unverified: Option<(WaveId, String)>,

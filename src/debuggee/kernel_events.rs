@@ -152,7 +152,7 @@ impl Planting<'_, Dispatches> {
 }
 
 /// The waves of a whole dispatch. Along each axis, the last workgroup may be cut short.
-fn wave_count(dispatch: &Dispatch, lanes: u32) -> u128 {
+pub(super) fn wave_count(dispatch: &Dispatch, lanes: u32) -> u128 {
     let corners = (0..8).map(|corner| {
         let (mut groups, mut items) = (1, 1);
         for axis in 0..3 {

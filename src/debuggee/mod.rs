@@ -7,6 +7,7 @@
 mod breakpoints;
 mod calls;
 mod causes;
+mod checks;
 mod children;
 mod code;
 mod code_targets;
@@ -15,6 +16,7 @@ mod control;
 mod cores;
 mod describe;
 mod dormant;
+mod findings;
 mod hip_errors;
 mod host_events;
 mod image;

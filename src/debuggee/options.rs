@@ -28,6 +28,8 @@ pub struct Options {
     pub replay: bool,
     /// Whether the memory that each dispatch starts with is kept for replays.
     pub record: bool,
+    /// Whether launches are checked for the bugs that raise no fault.
+    pub check: bool,
 }
 
 impl Default for Options {
@@ -44,6 +46,7 @@ impl Default for Options {
             hold_new_waves: false,
             replay: true,
             record: false,
+            check: false,
         }
     }
 }
@@ -121,6 +124,7 @@ impl Process {
             self.change(wanted, |it| &mut it.hold_new_waves, Self::hold_new_waves),
             self.change(wanted, |it| &mut it.replay, |_, _| Ok(())),
             self.change(wanted, |it| &mut it.record, Self::set_recording),
+            self.change(wanted, |it| &mut it.check, Self::set_checking),
         ];
         outcomes
             .into_iter()

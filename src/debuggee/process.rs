@@ -20,6 +20,7 @@ use super::sites::Owner;
 use super::stops::Stops;
 use super::travel::Travel;
 use super::{Error, Options, Reason, Settings, Thread, ThreadId};
+use crate::check::Checker;
 use crate::gpu::{Gpu, Lane, Wave, WaveId};
 use crate::host::{
     Avx512Register, Dump, Fork, HostError, HostRegisters, HostState, Pid, Tid, Tracee, procfs,
@@ -74,6 +75,7 @@ pub struct Process {
     /// The options that are in effect.
     pub(super) options: Options,
     pub settings: Settings,
+    pub(super) checker: Checker,
     pub(super) places: Places,
     pub(super) stops: Stops,
     pub(super) scheduler: Scheduler,
@@ -101,6 +103,7 @@ impl Process {
             image: Image::default(),
             options: Options::default(),
             settings,
+            checker: Checker::default(),
             places: Places::default(),
             stops: Stops::default(),
             calls: Calls::default(),

@@ -15,8 +15,6 @@ use crate::symbols::{KernelPattern, ObjectId};
 
 /// The most pages that are kept of all dispatches together.
 const MOST_PAGES: usize = (256 << 20) / PAGE_BYTES as usize;
-/// How much of a kernel's arguments is searched for pointers.
-const MOST_ARGUMENT_BYTES: u64 = 4096;
 
 const NOTE: u32 = u32::from_be_bytes(*b"WREC");
 const NOTE_VERSION: u32 = 1;
@@ -164,18 +162,7 @@ impl Process {
             self.catalog().find(dispatch.entry)?,
             self.host().mappings().ok()?,
         );
-        let arguments = &loaded
-            .object
-            .kernel(loaded.function_at(dispatch.entry)?)?
-            .arguments;
-        let size = arguments
-            .iter()
-            .map(|it| it.offset.saturating_add(it.size))
-            .max()
-            .unwrap_or(0);
-        let mut words = vec![0u64; (size.min(MOST_ARGUMENT_BYTES) / 8) as usize];
-        gpu.read_global(dispatch.kernarg, bytemuck::cast_slice_mut(&mut words))
-            .ok()?;
+        let words = self.catalog().argument_words(gpu, dispatch)?;
         let page_of = |address: u64| address / PAGE_BYTES * PAGE_BYTES;
         let buffers = words.into_iter().filter_map(|word| {
             let map = maps

@@ -39,6 +39,7 @@ impl Process {
             | Reason::NoneResumed
             | Reason::Exec
             | Reason::EdgeOfHistory(_)
+            | Reason::Finding(_)
             | Reason::Exited(_) => true,
         }
     }
@@ -133,7 +134,8 @@ impl Process {
         // Waves sort after host threads, and thousands of them may be waiting behind a lead.
         let mut candidates = (self.stops.pending())
             .take_while(|(thread, _)| leads.current().is_none() || thread.host().is_some());
-        followed.or_else(|| candidates.find(is_due).map(|(thread, _)| thread))
+        let found = || Some(Thread::Wave(self.image.checks.news.front()?.wave));
+        (followed.or_else(|| candidates.find(is_due).map(|(thread, _)| thread))).or_else(found)
     }
 
     pub(super) fn take_stop(&mut self) -> Option<Stop> {
@@ -147,7 +149,9 @@ impl Process {
         let exit = self.stops.exit();
         let holds = self.is_pending(thread) || exit.is_some();
         let reason = self.stops.remove(thread).filter(|_| holds);
-        let reason = reason.or(exit.map(Reason::Exited))?;
+        let Some(reason) = reason.or(exit.map(Reason::Exited)) else {
+            return self.take_finding(thread);
+        };
         let reason = self.sharpen(thread, reason);
         if reason != Reason::CodeChanged {
             self.attend(thread);
@@ -194,15 +198,17 @@ impl Process {
     /// Writes the GPU exception that the process is stopped at, if any, to the daemon's log, since
     /// gdb shows no text with the stop that it finds on connecting.
     pub fn log_exception(&self) {
-        if let Stop {
-            id,
-            reason: Reason::GpuException(signal, cause),
-        } = self.current_stop()
-        {
-            log::warn!(
+        let Stop { id, reason } = self.current_stop();
+        match reason {
+            Reason::GpuException(signal, cause) => log::warn!(
                 "stopped by {signal}: {}",
                 self.describe().explain(id.thread, &cause)
-            );
+            ),
+            Reason::Finding(text) => log::warn!(
+                "stopped at a finding{}: {text}",
+                self.describe().whereabouts(id.thread)
+            ),
+            _ => {}
         }
     }
 

@@ -20,6 +20,10 @@ pub enum Owner {
     KernelEnd,
     /// A kernel's first instruction, while dispatches are recorded.
     Recording,
+    /// Likewise, while its launches are checked.
+    Check,
+    /// The C library's `_exit`, while a job is checked.
+    Exit,
     /// A function of a code object that the client has yet to hear of.
     Dormant(ObjectId),
     /// The function that the dynamic loader calls around each change of its list.

@@ -89,7 +89,8 @@ impl Stops {
         };
         self.reported
             .extend(reported.map(|it| (stop.id.thread, it)));
-        self.exception = reported.map(|_| stop.clone());
+        let stays = reported.is_some() || matches!(stop.reason, Reason::Finding(_));
+        self.exception = stays.then(|| stop.clone());
     }
 
     pub fn reported(&self, thread: Thread) -> Option<Reported> {

@@ -116,6 +116,8 @@ pub enum Reason {
     SourceBreakpoint(usize),
     /// Something that the user asked to stop at, in words.
     Caught(String),
+    /// What a check has found, in words. The wave is shown there, though it has yet to start.
+    Finding(String),
     Watch(Watch),
     Stepped,
     /// A host thread is about to receive this signal.

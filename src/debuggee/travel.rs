@@ -64,6 +64,12 @@ impl Process {
         }
     }
 
+    /// Shows the moment that a history is at, for one of its waves.
+    pub(super) fn enter_history(&mut self, history: History, wave: WaveId) {
+        (self.travel.history, self.travel.wave) = (Some(history), Some(wave));
+        self.show_moment();
+    }
+
     /// Does something that needs the process as it really is, and then shows what was shown.
     pub(super) fn in_present<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
         let travel = std::mem::take(&mut self.travel);
@@ -434,6 +440,9 @@ impl Process {
     /// Replays a wave as a reader of its core will, only to read what that reads.
     pub fn rehearse(&mut self, wave: WaveId, limit: Duration) {
         self.in_present(|process| {
+            if process.rehearse_finding().is_some() {
+                return;
+            }
             // What fails here fails there too, and says why.
             let _ = process.find_cause(wave, &Default::default(), limit);
             let _ = process.review(wave, Lane(0), &[], limit, |_| false);

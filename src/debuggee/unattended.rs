@@ -1,5 +1,6 @@
 //! Running with no client: all goes as with no debugger, up to a fault that would end the job.
 
+use super::sites::Owner;
 use super::{Process, Reason, Stop};
 use crate::host::{Signal, procfs};
 
@@ -36,6 +37,7 @@ impl Process {
     pub fn await_client(&mut self) {
         self.settings.passed_signals.clear();
         self.host.control(|tracee| tracee.job_control = false);
+        self.planter().unplant_all(Owner::Exit);
         self.sharpen_current_stop();
     }
 }

@@ -56,6 +56,7 @@ impl Process {
             }
             StopReason::Breakpoint => {
                 self.record_dispatch(id, pc);
+                self.meet_launch(id, pc);
                 if self.wakes_object(id, pc) {
                     return None;
                 }

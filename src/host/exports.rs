@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
-use super::{Pid, Tid, map_file, procfs, tracking};
+use super::{HostState, Pid, Tid, map_file, procfs, tracking};
 use crate::linux::maps::{self, Map};
 use crate::linux::{Environment, PAGE_BYTES, ProcessMemory, root};
 
@@ -80,6 +80,13 @@ impl<'a> Exports<'a> {
         let section = self.file.section_by_index(symbol.section_index()?).ok()?;
         section.data_range(symbol.address(), symbol.size()).ok()?
     }
+}
+
+/// Where a process has a function of the C library.
+pub fn libc_function(host: &dyn HostState, name: &str) -> Option<u64> {
+    let maps = host.mappings().ok()?;
+    let mut files = program_and(&maps, Path::new("/"), "libc").into_iter();
+    files.find_map(|map| Exports::of(&host.mapped_file(map).ok()?, map)?.address(name))
 }
 
 /// A process's environment as it is now, and then as it was at the start.

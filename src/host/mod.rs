@@ -38,7 +38,7 @@ pub use avx512::Avx512Register;
 pub use debug_registers::{Access, Watch};
 pub use descendants::Descendants;
 pub use dump::Dump;
-pub use exports::environment_of;
+pub use exports::{environment_of, libc_function};
 pub use forks::Fork;
 pub use guardian::{Guardian, TRACER_NAME};
 pub use launch::Launch;

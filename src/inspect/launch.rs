@@ -11,8 +11,6 @@ use crate::symbols::value::{self, Value};
 /// How many of the queue's earlier kernels are named, and how many packets are searched for them.
 const MOST_EARLIER: usize = 4;
 const MOST_SEARCHED: u64 = 64;
-/// How much of one argument is searched for pointers.
-const MOST_ARGUMENT_BYTES: u64 = 4096;
 
 #[derive(Debug, Serialize)]
 pub struct LaunchInfo {
@@ -169,19 +167,15 @@ impl<'a> Tracking<'a> {
             .kernel(loaded.function_at(dispatch.entry)?)?
             .arguments;
         let values = value::arguments(&Stopped::new(gpu, wave.id()).ok()?, catalog, dispatch)?;
+        let all = catalog.argument_words(gpu, dispatch).unwrap_or_default();
         let arguments = declared.iter().zip(values).map(|(place, (name, value))| {
-            let words = place.size.min(MOST_ARGUMENT_BYTES) / 8;
-            let pointers = (0..words).filter_map(|index| {
-                let mut word = [0; 8];
-                gpu.read_global(
-                    dispatch
-                        .kernarg
-                        .wrapping_add(place.offset)
-                        .wrapping_add(8 * index),
-                    &mut word,
-                )
-                .ok()?;
-                let address = u64::from_le_bytes(word);
+            let words = if place.offset.is_multiple_of(8) {
+                place.size / 8
+            } else {
+                0
+            };
+            let own = all.iter().skip((place.offset / 8) as usize);
+            let pointers = (0..words).zip(own).filter_map(|(index, &address)| {
                 let allocation = self.allocation_for(address).map(|it| Extent {
                     address: Address(it.address),
                     size: it.size,

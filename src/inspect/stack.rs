@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Address, Error, Inspector, PastValue};
 use crate::gpu::{Lane, WaveId};
 use crate::symbols::value::{self, Source, Value};
-use crate::symbols::{Catalog, Scope, Stopped, unwind};
+use crate::symbols::{self, Catalog, Scope, Stopped, unwind};
 
 /// A function, physical or inlined.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,8 +47,7 @@ pub struct Place {
 impl Place {
     /// Whether it is in the headers of HIP or of the compiler.
     pub fn is_in_headers(&self) -> bool {
-        let folders = ["/include/hip/", "/lib/clang/"];
-        (self.file.as_ref()).is_some_and(|file| folders.iter().any(|it| file.contains(it)))
+        self.file.as_deref().is_some_and(symbols::is_in_headers)
     }
 }
 
@@ -72,7 +71,18 @@ pub struct Call<'a> {
     pub(super) source: Option<&'a dyn Source>,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// The one that a GPU's instruction is in, with no variables.
+    pub fn at(catalog: &'a Catalog, pc: u64) -> Self {
+        Self {
+            catalog,
+            pc,
+            site: pc,
+            origin: Origin::Gpu,
+            source: None,
+        }
+    }
+
     /// Its functions, inlined ones first; at least one.
     pub fn frames(&self, with_locals: bool) -> Vec<Frame> {
         let catalog = self.catalog;

@@ -101,7 +101,7 @@ impl Facts {
             version: Self::VERSION,
             standing: standing.unwrap_or_default(),
             absence: log.err().map(ToString::to_string),
-            lost: log.map_or(0, Log::lost),
+            lost: log.map_or(0, |it| it.state().lost),
             is_torch_uncached: TORCH_UNCACHED
                 .iter()
                 .any(|name| environment.get(name).is_some_and(|it| it != "0")),

@@ -1,5 +1,6 @@
 //! A job with no client: running it up to a fault, and looking at it once.
 
+mod checking;
 mod control_socket;
 mod guarded;
 mod hangs;
@@ -13,6 +14,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+pub use checking::Checking;
 pub use guarded::guarded;
 pub use reporter::Reporter;
 pub use run::{Children, Run};

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::debuggee::{Process, Stop};
+use crate::gpu::WaveId;
 use crate::host::{Pid, Placement};
 use crate::inspect::{self, Extent};
 use crate::report::{Likeness, Report, Style};
@@ -17,6 +18,7 @@ pub struct Reporter {
     output: Option<PathBuf>,
     core: Option<PathBuf>,
     extent: Extent,
+    has_saved_core: bool,
     /// The files that this run has written.
     written: HashSet<PathBuf>,
     /// The first process with each kind of fault, for each place that reports go to.
@@ -35,6 +37,7 @@ impl Reporter {
             output,
             core,
             extent,
+            has_saved_core: false,
             written: HashSet::new(),
             firsts: HashMap::new(),
         }
@@ -47,11 +50,22 @@ impl Reporter {
         report.same_as =
             Some(*self.firsts.entry(kind).or_insert(pid.0)).filter(|first| *first != pid.0);
         self.write(pid, &report.render(self.style));
+        self.save_core(process, stop.id.thread.wave());
+    }
+
+    pub(super) fn has_saved_core(&self) -> bool {
+        self.has_saved_core
+    }
+
+    /// Saves a core, if one has been asked for. `focus` is as for [`inspect::write_core`].
+    pub(super) fn save_core(&mut self, process: &mut Process, focus: Option<WaveId>) {
+        let pid = process.pid();
         if let Some(mut path) = name(&self.core, pid) {
+            self.has_saved_core = true;
             if !self.written.insert(path.clone()) {
                 path.add_extension(pid.to_string());
             }
-            match inspect::write_core(process, &path, self.extent, stop.id.thread.wave()) {
+            match inspect::write_core(process, &path, self.extent, focus) {
                 Ok(()) => log::warn!("saved a core file as {}", path.display()),
                 Err(error) => log::warn!("{error}"),
             }
@@ -84,11 +98,11 @@ impl Reporter {
 }
 
 fn name(pattern: &Option<PathBuf>, pid: Pid) -> Option<PathBuf> {
-    let pattern = pattern.as_ref()?;
-    Some(
-        Placement::of(pid)
-            .or_own()
-            .expand_path(pattern)
-            .unwrap_or(pattern.clone()),
-    )
+    Some(expanded(pattern.as_ref()?, pid))
+}
+
+/// The file that a pattern names for a process.
+pub(super) fn expanded(pattern: &Path, pid: Pid) -> PathBuf {
+    let placement = Placement::of(pid).or_own();
+    placement.expand_path(pattern).unwrap_or(pattern.into())
 }

@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags};
 
 use super::control_socket::ControlSocket;
 use super::hangs::Watchdog;
-use super::{Outcome, Reporter};
+use super::{Checking, Outcome, Reporter};
 use crate::debuggee::{Autostep, Debuggee, Error, Options, Process, Reason, Settings, Stop, Tree};
 use crate::host::{Exit, Launch, Pid, Placement, Signal, procfs, tracking};
 use crate::link::{self, Allowed, Comm, Listener, Policy};
@@ -37,8 +37,8 @@ pub struct Run {
     pub options: Options,
     pub autostep: Vec<SourcePlace>,
     pub children: Children,
-    pub tracks: bool,
-    pub guards: bool,
+    pub tracking: Option<tracking::Mode>,
+    pub checking: Option<Checking>,
     pub hang_after: Option<Duration>,
     pub reporter: Reporter,
     /// A COMM that may take the rank.
@@ -64,8 +64,8 @@ impl Run {
             outlives_daemon: true,
             ..Launch::default()
         };
-        if self.tracks {
-            match tracking::environment(self.guards) {
+        if let Some(mode) = self.tracking {
+            match tracking::environment(mode) {
                 Ok(variables) => launch.tracking = variables,
                 Err(error) => log::warn!("cannot load the recorder: {error}"),
             }
@@ -74,18 +74,31 @@ impl Run {
         self.prepare(debuggee.process_mut(root)?)?;
         let mut tree = Tree::new(debuggee, self.children != Children::Ignored);
         launch.outlives_daemon = false;
-        Ok(match self.watch(&mut tree, root)? {
+        let end = self.watch(&mut tree, root)?;
+        let checking = self
+            .checking
+            .as_mut()
+            .filter(|_| !matches!(end, End::Orphaned));
+        let code = checking
+            .and_then(|it| it.finish(&mut self.reporter, root))
+            .map(ExitCode::from);
+        Ok(match end {
             End::Exited(exit) => {
                 drop(tree);
-                exit.imitate()
+                code.unwrap_or_else(|| exit.imitate())
             }
-            End::Held(pid, listener) => serve(listener, &mut tree.single_out(pid), launch, pid),
+            End::Held(pid, listener) => {
+                serve(listener, &mut tree.single_out(pid), launch, pid, code)
+            }
             End::Orphaned => ExitCode::FAILURE,
         })
     }
 
     /// Sets up a process, for its program and any that it execs.
     fn prepare(&self, process: &mut Process) -> Result<(), Error> {
+        if let Some(checking) = &self.checking {
+            process.check_with(checking.checker.clone());
+        }
         // A node whose GPU cannot be debugged has said so, and still runs the job.
         if process.gpu().is_ok() {
             for place in &self.autostep {
@@ -114,7 +127,17 @@ impl Run {
                     }
                     Reason::Exited(_) => faulted.forget(pid),
                     Reason::Started => self.prepare(tree.stop(pid)?)?,
+                    Reason::Finding(_) if let Some(checking) = &mut self.checking => {
+                        let counts = checking.on_finding(&mut self.reporter, tree.stop(pid)?);
+                        if let Some(listener) = counts.then(|| self.listen(pid)).flatten() {
+                            return Ok(End::Held(pid, listener));
+                        }
+                    }
+                    Reason::Caught(_) if let Some(checking) = &mut self.checking => {
+                        checking.find_leaks(&mut self.reporter, tree.stop(pid)?)
+                    }
                     _ if stop.is_fatal() && faulted.is_news(&stop) => {
+                        self.checking.iter_mut().for_each(Checking::on_fault);
                         self.reporter.record_fault(tree.stop(pid)?, &stop);
                         if let Some(listener) = self.listen(pid) {
                             return Ok(End::Held(pid, listener));
@@ -142,6 +165,9 @@ impl Run {
                     return Ok(End::Exited(exit));
                 }
             }
+            self.checking
+                .iter_mut()
+                .for_each(|it| it.show_progress(tree));
             let style = self.reporter.style;
             if let Some((pid, family)) = watchdog
                 .as_mut()
@@ -211,8 +237,14 @@ impl Faulted {
     }
 }
 
-/// Holds the job for a debugger, and ends as the job does.
-fn serve(listener: Listener, debuggee: &mut Debuggee, launch: Launch, pid: Pid) -> ExitCode {
+/// Holds the job for a debugger, and ends as the job does, unless there is a `code` to end with.
+fn serve(
+    listener: Listener,
+    debuggee: &mut Debuggee,
+    launch: Launch,
+    pid: Pid,
+    code: Option<ExitCode>,
+) -> ExitCode {
     debuggee.keep_signals();
     let defaults = Defaults {
         launch,
@@ -220,10 +252,10 @@ fn serve(listener: Listener, debuggee: &mut Debuggee, launch: Launch, pid: Pid) 
     };
     let signal = link::serve(listener, debuggee, defaults, Policy::default());
     if let (None, Some(exit)) = (signal, debuggee.supervised_exit()) {
-        return exit.imitate();
+        return code.unwrap_or_else(|| exit.imitate());
     }
     if signal != Some(Signal::KILL) {
         debuggee.kill(pid);
     }
-    link::exit_code(signal)
+    code.unwrap_or_else(|| link::exit_code(signal))
 }

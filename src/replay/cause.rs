@@ -99,6 +99,7 @@ pub fn find_cause(
             id: wave.id(),
             position: rebuilt.members[member].0,
             sibling: wave.id(),
+            elsewhere: None,
             state: machine.version(member),
             twin: twin.transpose()?,
             stop: Some(stop.clone()),

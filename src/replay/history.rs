@@ -11,11 +11,14 @@ use wavestub_arch::instruction::MAX_BYTES;
 use wavestub_arch::private_lane_offset;
 
 use super::Error;
+use super::ahead::run_to_moment;
 use super::machine::{Hook, Machine, Moment, Pause};
 use super::memory::Watched;
 use super::rebuild::{Rebuilt, SLICE};
 use super::timeline::Timeline;
-use crate::gpu::{GpuState, Lane, Pages, Past, PastGlobal, PastWave, Watch, WatchScope, WaveId};
+use crate::gpu::{
+    GpuState, Lane, Pages, Past, PastGlobal, PastWave, Watch, WatchScope, Wave, WaveId,
+};
 
 /// A scan that starts inside a stretch of whole-wave mode takes every lane for on. No stretch is
 /// longer than this, so what a scan finds before then is left to the scan before it.
@@ -98,6 +101,10 @@ pub struct History {
     timeline: Timeline,
     /// For each member: its position, its id, and whether it still exists.
     members: Vec<(u32, WaveId, bool)>,
+    /// A real wave of the launch.
+    own: WaveId,
+    /// If this is the future of a launch that is held: the workgroup, and the id that names it.
+    future_of: Option<([u32; 3], WaveId)>,
     end: u64,
     written: Rc<Pages>,
     /// The moment that is shown.
@@ -148,6 +155,8 @@ impl History {
                     id.is_some(),
                 )
             })),
+            own,
+            future_of: None,
             end: end.time,
             now: end,
             timeline,
@@ -156,8 +165,55 @@ impl History {
         })
     }
 
+    /// A workgroup's future, shown at a moment as for [`run_to_moment`], and going on for so many
+    /// instructions after that. Also gives the wave that the moment is of.
+    pub fn ahead(
+        gpu: &GpuState,
+        held: &Wave,
+        workgroup: [u32; 3],
+        moment: (u32, u64, u64),
+        more: u64,
+    ) -> Result<(Self, WaveId), Error> {
+        let (mut timeline, now) = run_to_moment(gpu, held, workgroup, moment)?;
+        let mut end = now.clone();
+        if let Err(error) = end.run_to(&mut timeline.world, gpu, now.time + more) {
+            log::debug!("a history ends early: {error}");
+        }
+        let is_sibling = |it: &&Wave| {
+            (it.queue(), it.dispatch(), it.workgroup())
+                == (held.queue(), held.dispatch(), Some(workgroup))
+        };
+        let siblings = Vec::from_iter(gpu.waves().filter(is_sibling));
+        let members = Vec::from_iter((0..now.members.len() as u32).map(|position| {
+            let real = siblings.iter().find(|it| it.position() == Some(position));
+            (
+                position,
+                real.map_or_else(|| gpu.unused_wave_id(), |it| it.id()),
+                real.is_some(),
+            )
+        }));
+        let wave = members[moment.0 as usize].1;
+        let history = Self {
+            future_of: Some((workgroup, siblings.first().map_or(wave, |it| it.group()))),
+            own: held.id(),
+            end: end.time.max(now.time + 1),
+            written: Rc::default(),
+            is_approximate: false,
+            is_partial: false,
+            timeline,
+            members,
+            now,
+        };
+        Ok((history, wave))
+    }
+
     fn member(&self, wave: WaveId) -> Option<usize> {
         self.members.iter().position(|(_, id, _)| *id == wave)
+    }
+
+    /// Whether a real wave goes on from where a member's history ends.
+    fn has_present(&self, member: usize) -> bool {
+        self.members[member].2 && self.future_of.is_none()
     }
 
     pub fn has(&self, wave: WaveId) -> bool {
@@ -174,7 +230,7 @@ impl History {
 
     /// The wave that the history was made for.
     pub fn own_wave(&self) -> WaveId {
-        self.members[self.members.len() - 1].1
+        self.own
     }
 
     /// The workgroup at the moment that is shown.
@@ -188,6 +244,7 @@ impl History {
             id,
             position,
             sibling: if exists { id } else { self.own_wave() },
+            elsewhere: self.future_of,
             state: self.now.version(index),
             twin: None,
             stop: None,
@@ -197,7 +254,10 @@ impl History {
             waves: waves.collect(),
             global: PastGlobal {
                 then: self.now.global.clone(),
-                now: Rc::clone(&self.written),
+                now: match self.future_of {
+                    Some(_) => Rc::new(self.now.global.clone()),
+                    None => Rc::clone(&self.written),
+                },
                 recording,
             },
         }
@@ -291,7 +351,10 @@ impl History {
             Direction::Forward => {
                 let mut machine = search.ahead.clone();
                 let times = machine.time..self.end.min(machine.time + SLICE);
-                let found = self.scan(gpu, search, &mut machine, times)?;
+                let found = self.scan(gpu, search, &mut machine, times.clone())?;
+                if machine.time == times.start {
+                    self.end = machine.time;
+                }
                 self.timeline.keep(&machine, Some(machine.time));
                 search.ahead = machine;
                 found
@@ -309,7 +372,7 @@ impl History {
                 let registers = &self.now.members[search.member].registers;
                 let is_on = registers.exec() >> search.quest.lane.0 & 1 != 0;
                 let place = search.place(registers.pc, is_on).filter(|_| {
-                    registers.executed > search.executed && self.members[search.member].2
+                    registers.executed > search.executed && self.has_present(search.member)
                 });
                 Ok(Some(place.unwrap_or(Arrival::Present)))
             }
@@ -328,7 +391,7 @@ impl History {
         let is_forward = search.quest.direction == Direction::Forward;
         let (family, exists) = (
             gpu.wave(self.own_wave())?.family(),
-            self.members[search.member].2,
+            self.has_present(search.member),
         );
         let touched = Rc::clone(&self.timeline.world.inputs.touched);
         touched.take();

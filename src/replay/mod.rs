@@ -2,6 +2,7 @@
 //!
 //! Reads go to the job or the core, and writes to copies of its pages. Nothing here changes the job.
 
+mod ahead;
 mod call;
 mod cause;
 mod compare;

@@ -105,12 +105,15 @@ impl Report {
 
 fn faulting_instruction(process: &Process, wave: &gpu::Wave) -> Option<Instruction> {
     let inspector = Inspector::new(process).focused_on(Some(wave.id()));
-    let listing = Disassembler::default().list(
-        inspector,
-        process.catalog(),
-        wave.stop()?.instruction?,
-        Some(1),
-    );
+    instruction_at(inspector, process, wave.stop()?.instruction?)
+}
+
+pub(super) fn instruction_at(
+    inspector: Inspector,
+    process: &Process,
+    pc: u64,
+) -> Option<Instruction> {
+    let listing = Disassembler::default().list(inspector, process.catalog(), pc, Some(1));
     listing?.instructions.pop()
 }
 
@@ -244,7 +247,7 @@ fn wave_groups<'a>(
     })
 }
 
-fn thread_name(process: &Process, tid: Tid) -> String {
+pub(super) fn thread_name(process: &Process, tid: Tid) -> String {
     process.host().thread_name(tid).unwrap_or_default()
 }
 

@@ -4,19 +4,25 @@
 
 mod backtrace;
 mod family;
+mod finding;
 mod gather;
 mod merge;
 mod outline;
 mod past;
+mod sarif;
+mod summary;
 mod text;
 mod tree;
 
 use serde::{Deserialize, Serialize};
 
 pub use family::{Family, Rendered};
+pub use finding::FindingReport;
 pub use merge::Merger;
 pub use outline::{Likeness, Outline};
 pub use past::{LaunchText, OwnerText};
+pub use sarif::sarif;
+pub use summary::Summary;
 
 use crate::inspect::{Fault, Frame, Instruction, LaunchInfo, Owner, Standing, Wait};
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::backtrace::{Backtrace, Clipped, Located, is_runtimes_thread};
 use super::{Group, HostThread, LaunchText, Members, OwnerText, Report, State, Wave};
-use crate::inspect::{Bytes, Wait};
+use crate::inspect::{Bytes, Standing, Wait};
 
 /// The most members that are named in one list; JSON has them all.
 const MOST_NAMED: usize = 8;
@@ -43,16 +43,27 @@ pub(super) fn list(items: &[String]) -> String {
     }
 }
 
+/// A process's id, its name and its place in a job.
+pub(super) struct Heading<'a>(pub i32, pub &'a str, pub &'a Standing);
+
+impl Display for Heading<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(pid, program, standing) = *self;
+        write!(f, "Process {pid} ({})", Plain(program))?;
+        match (standing.rank, &standing.host) {
+            (Some(rank), Some(host)) => write!(f, " of rank {rank} on {}", Plain(host)),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// A report, and whether it is verbose.
 pub(super) struct Text<'a>(pub &'a Report, pub bool);
 
 impl Text<'_> {
     fn write_heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let report = self.0;
-        write!(f, "Process {} ({})", report.pid, Plain(&report.program))?;
-        if let (Some(rank), Some(host)) = (report.standing.rank, &report.standing.host) {
-            write!(f, " of rank {rank} on {}", Plain(host))?;
-        }
+        Heading(report.pid, &report.program, &report.standing).fmt(f)?;
         if let Some(fault) = &report.fault {
             write!(f, " got {}: {}", fault.signal, Plain(&fault.cause))?;
         }

@@ -7,6 +7,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Bias, CodeObject, ObjectError, SourceLine, Symbol};
+use crate::gpu::{Dispatch, GpuState};
+
+/// How much of a kernel's arguments is searched for pointers.
+const MOST_ARGUMENT_BYTES: u64 = 4096;
 
 /// Names one load of a code object. The caller of [`Catalog::insert`] chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,6 +120,23 @@ impl Catalog {
     /// This reads no DWARF.
     pub fn function_name(&self, pc: u64) -> Option<String> {
         Some(self.find(pc)?.function_at(pc)?.display_name())
+    }
+
+    /// The words of a launch's declared arguments, any of which may be a pointer.
+    pub fn argument_words(&self, gpu: &GpuState, dispatch: &Dispatch) -> Option<Vec<u64>> {
+        let loaded = self.find(dispatch.entry)?;
+        let arguments = &loaded
+            .object
+            .kernel(loaded.function_at(dispatch.entry)?)?
+            .arguments;
+        let size = arguments
+            .iter()
+            .map(|it| it.offset.saturating_add(it.size))
+            .max();
+        let mut words = vec![0u64; (size.unwrap_or(0).min(MOST_ARGUMENT_BYTES) / 8) as usize];
+        gpu.read_global(dispatch.kernarg, bytemuck::cast_slice_mut(&mut words))
+            .ok()?;
+        Some(words)
     }
 
     /// The source line of the instruction at `pc`.

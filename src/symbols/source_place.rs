@@ -192,3 +192,10 @@ fn starts(info: &DebugInfo, file: &Path, line: u32) -> Vec<ElfAddress> {
     let mut by_line = statements.chunk_by(|a, b| a.0 == b.0).map(on_one_line);
     by_line.find(|found| !found.is_empty()).unwrap_or_default()
 }
+
+/// Whether a file is among the headers of HIP or of the compiler.
+pub fn is_in_headers(file: &str) -> bool {
+    ["/include/hip/", "/lib/clang/"]
+        .iter()
+        .any(|it| file.contains(it))
+}

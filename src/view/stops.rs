@@ -281,6 +281,15 @@ impl View<'_> {
                     .whereabouts(id.thread);
                 report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
             }
+            Reason::Finding(text) => {
+                let place = self
+                    .debuggee
+                    .process(id.pid)
+                    .ok()?
+                    .describe()
+                    .whereabouts(id.thread);
+                report(Cause::Pause).saying(format!("finding{place}: {text}"))
+            }
             Reason::Caught(text) => report(Cause::Pause).saying(text),
             Reason::Watch(watch) => {
                 let text = self

@@ -1,5 +1,6 @@
 //! What each atomic makes of the value in memory.
 
+use crate::footprint::Update;
 use crate::number::Type;
 use crate::vector::{max, min};
 
@@ -47,6 +48,7 @@ impl Values {
 #[derive(Clone, Copy)]
 pub(super) struct Atomic {
     pub ty: Type,
+    pub kind: Update,
     update: fn(Values) -> u64,
 }
 
@@ -58,12 +60,14 @@ impl Atomic {
             "pk_add_f16" => {
                 return Some(Self {
                     ty: Type::U32,
+                    kind: Update::Sum,
                     update: |v| v.add_halves(Type::F16),
                 });
             }
             "pk_add_bf16" => {
                 return Some(Self {
                     ty: Type::U32,
+                    kind: Update::Sum,
                     update: |v| v.add_halves(Type::Bf16),
                 });
             }
@@ -97,7 +101,13 @@ impl Atomic {
             },
             _ => return None,
         };
-        Some(Self { ty, update })
+        let kind = match stem {
+            "add" | "sub" | "rsub" | "inc" | "dec" => Update::Sum,
+            "swap" | "wrxchg" | "storexchg" => Update::Swap,
+            "cmpswap" | "cmpstore" | "cmpst" => Update::CompareAndSwap,
+            _ => Update::Other,
+        };
+        Some(Self { ty, kind, update })
     }
 
     pub fn size(self) -> usize {

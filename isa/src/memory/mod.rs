@@ -3,6 +3,7 @@
 mod addressing;
 mod atomic;
 mod decode;
+mod footprint;
 mod port;
 mod scalar;
 mod transfer;

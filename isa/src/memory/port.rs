@@ -55,7 +55,7 @@ impl<'a> Port<'a> {
         }
     }
 
-    pub(super) fn lds(&self) -> &[u8] {
+    pub fn lds(&self) -> &[u8] {
         self.lds
     }
 

@@ -6,12 +6,13 @@ use super::addressing::Descriptor;
 use super::port::{Port, Space};
 use super::transfer::Transfer;
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::{Footprint, MemoryFlow, Reg, Role, Unit};
 use crate::instruction::Action;
 use crate::number::{Type, bit, field, signed_field};
 use crate::operand::Scalar;
 use crate::run::Flow;
 use crate::scalar::{Control, Question};
-use crate::{Family, Wave};
+use crate::{Access, Apertures, Family, Wave};
 
 /// The most words that a scalar load moves.
 const MAX_WORDS: usize = 16;
@@ -66,8 +67,36 @@ impl ScalarAccess {
         }))
     }
 
-    pub fn execute(&self, wave: &mut Wave, port: &mut Port<'_>) -> Flow {
-        let register_offset = self.register_offset.read(wave, &port.apertures) as u32;
+    pub fn footprint(&self) -> Footprint {
+        let base = Reg::scalar(self.base).run(if self.through_buffer { 4 } else { 2 });
+        let (data, is_store) = (Reg::scalar(self.data), self.transfer.is_store);
+        let flow = MemoryFlow {
+            unit: Unit::Scalar,
+            access: if is_store {
+                Access::Write
+            } else {
+                Access::Read
+            },
+            update: None,
+            bytes: self.transfer.bytes,
+            parts: 1,
+            address: base.chain(Reg::of(self.register_offset)).collect(),
+            data: [data; 2],
+            result: (!is_store).then_some(data),
+            is_half: false,
+            is_upper: false,
+            is_coherent: false,
+            into_lds: None,
+        };
+        let (mut reads, mut writes) = (flow.address.clone(), Vec::new());
+        (if is_store { &mut reads } else { &mut writes }).extend(data.run(self.transfer.words()));
+        Footprint::new(reads, writes, Role::Memory(flow))
+    }
+
+    /// The address, and how many bytes from there are not beyond a buffer's end.
+    #[inline]
+    pub fn locate(&self, wave: &Wave, apertures: &Apertures) -> (u64, usize) {
+        let register_offset = self.register_offset.read(wave, apertures) as u32;
         let scale = if self.is_scaled {
             self.transfer.bytes as u64
         } else {
@@ -83,6 +112,12 @@ impl ScalarAccess {
         let piece = self.transfer.bytes.min(4);
         let address = base.wrapping_add(offset) & !(piece as u64 - 1);
         let bytes = available.min(self.transfer.bytes as u64) as usize / piece * piece;
+        (address, bytes)
+    }
+
+    pub fn execute(&self, wave: &mut Wave, port: &mut Port<'_>) -> Flow {
+        let (address, bytes) = self.locate(wave, &port.apertures);
+        let piece = self.transfer.bytes.min(4);
         let registers = &mut wave.scalars[usize::from(self.data)..][..self.transfer.words()];
         if self.transfer.is_store {
             if bytes > 0 {

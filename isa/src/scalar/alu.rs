@@ -3,6 +3,7 @@
 //! Each operation is written once over 64 bits, for sources extended by their type.
 
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::{Footprint, Logic, Reg, Role, ScalarFlow};
 use crate::number::{Type, field, low_bits, signed_field};
 use crate::opcodes::Encoding;
 use crate::operand::Scalar;
@@ -173,6 +174,65 @@ impl Salu {
             destination,
             wide_result: result.is_wide(),
         })
+    }
+
+    pub fn values(&self, wave: &Wave, apertures: &Apertures) -> [u64; 2] {
+        self.sources.map(|it| it.read(wave, apertures))
+    }
+
+    pub fn footprint(&self, mnemonic: &str) -> Footprint {
+        let stem = mnemonic["s_".len()..]
+            .rsplit_once('_')
+            .unwrap_or_default()
+            .0;
+        let stem = stem
+            .trim_end_matches("_saveexec")
+            .trim_end_matches("_wrexec");
+        let logic = match stem {
+            "mov" | "movk" | "not" | "xor" | "xnor" => Logic::Bitwise,
+            "and" | "nand" => Logic::Decided([false, false]),
+            "or" | "nor" => Logic::Decided([true, true]),
+            "andn1" | "and_not0" | "orn2" | "or_not1" => Logic::Decided([true, false]),
+            "andn2" | "and_not1" | "orn1" | "or_not0" => Logic::Decided([false, true]),
+            "cselect" => Logic::Select,
+            _ => Logic::Arithmetic,
+        };
+        // A shift count or a bit's number has one word, whatever the type.
+        let whole = 1 + usize::from(self.ty.is_wide());
+        let words = match stem {
+            "movk" | "cmovk" => [0, 0],
+            "bfm" | "bitset0" | "bitset1" => [1, 1],
+            "lshl" | "lshr" | "ashr" | "bfe" | "bitcmp0" | "bitcmp1" => [whole, 1],
+            _ => [whole; 2],
+        };
+        let sources = [0, 1].map(|index| {
+            let first = Reg::of(self.sources[index]).filter(|it| *it != Reg::EXEC);
+            Some((first?, words[index])).filter(|_| words[index] > 0)
+        });
+        let (destination, words) = (
+            Reg::scalar(self.destination),
+            1 + usize::from(self.wide_result),
+        );
+        let mut writes = Vec::from_iter(destination.run(words));
+        let result = match self.exec {
+            ExecUse::None if self.destination == slot::DISCARD as u8 => None,
+            ExecUse::None => Some((destination, words)),
+            ExecUse::Save | ExecUse::Write => Some((Reg::EXEC, words)),
+        };
+        let sets_scc = self.scc != Scc::Keep;
+        writes.extend(sets_scc.then_some(Reg::SCC));
+        let reads = sources
+            .into_iter()
+            .flatten()
+            .flat_map(|(first, words)| first.run(words));
+        let reads = reads.chain((logic == Logic::Select).then_some(Reg::SCC));
+        let flow = ScalarFlow {
+            logic,
+            sources,
+            result,
+            sets_scc,
+        };
+        Footprint::new(reads.collect(), writes, Role::Scalar(flow))
     }
 
     #[inline(always)]

@@ -2,13 +2,14 @@
 
 use super::register::HardwareField;
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::{Footprint, Reg, Role};
 use crate::hwreg::{gpr_index, mode, status};
 use crate::number::{Type, bit, field, signed_field};
 use crate::operand::{Derived, Scalar};
 use crate::run::{Flow, Services};
 use crate::trap::PC_MASK;
 use crate::wave::slot;
-use crate::{Apertures, Family, Trap, Wave};
+use crate::{Apertures, Family, Trap, Wave, WaveSize};
 
 /// The numbers of the messages that compute kernels send.
 mod message {
@@ -247,6 +248,35 @@ impl Control {
             }),
             other => Err(encoded.not_modelled_with(&format!("message {other}"))),
         }
+    }
+
+    pub fn footprint(&self, size: WaveSize) -> Footprint {
+        let (reads, writes, role) = match *self {
+            Self::Signal(Flow::Trap(Trap::Instruction(id))) => (None, None, Role::Trap(id)),
+            Self::Branch { condition, .. } => {
+                (Some((condition, size.lanes() / 32)), None, Role::Branch)
+            }
+            Self::Call { link, offset: 0 } => (None, Some((link, 2)), Role::Other),
+            Self::Call { link, .. } => (None, Some((link, 2)), Role::Call),
+            Self::Jump { link, target } if link == slot::DISCARD as u8 => {
+                (Some((target, 2)), None, Role::Jump)
+            }
+            Self::Jump { link, target } => (Some((target, 2)), Some((link, 2)), Role::Call),
+            Self::Ask { answer, wide, .. } => {
+                (None, Some((answer, 1 + usize::from(wide))), Role::Ask)
+            }
+            Self::GetRegister { destination, .. } => (None, Some((destination, 1)), Role::Other),
+            Self::SetRegister { value, .. } => (Some((value, 1)), None, Role::Other),
+            Self::MoveRelative { .. } => (None, None, Role::Indexed),
+            _ => (None, None, Role::Other),
+        };
+        let reads = reads.and_then(|(source, words)| Some(Reg::of(source)?.run(words)));
+        let writes = writes.map(|(slot, words)| Reg::scalar(slot).run(words));
+        Footprint::new(
+            reads.into_iter().flatten().collect(),
+            writes.into_iter().flatten().collect(),
+            role,
+        )
     }
 
     /// Runs the instruction. The pc is already past it.

@@ -2,6 +2,7 @@
 
 use super::fields::Fields;
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::{Footprint, Reg, Role, Word};
 use crate::number::{Type, bit, field, lanes_of};
 use crate::operand::{Register, Scalar, code, mask_where};
 use crate::run::Flow;
@@ -186,6 +187,110 @@ impl CrossLane {
             pattern,
             inactive,
         })
+    }
+
+    pub fn footprint(&self, is_late: bool) -> Footprint {
+        let vector = |register: Register| Some(Reg::vector(register));
+        let (reads, writes) = match *self {
+            Self::Read { from, lane, to } => (
+                vec![vector(from), lane.and_then(Reg::of)],
+                vec![Reg::scalar(to)],
+            ),
+            Self::Write { value, lane, to } => {
+                (vec![Reg::of(value), Reg::of(lane)], vec![Reg::vector(to)])
+            }
+            Self::Gather {
+                from,
+                to,
+                ref pattern,
+                ..
+            } => {
+                let selects = match *pattern {
+                    Pattern::Fixed(_) => [None; 2],
+                    Pattern::Nibbles { selects, .. } => selects.map(Reg::of),
+                    Pattern::Columns { selects, .. } => [vector(selects), None],
+                    Pattern::Addressed(ref addresses) => [vector(addresses.register), None],
+                };
+                (
+                    [&selects[..], &[vector(from)]].concat(),
+                    vec![Reg::vector(to)],
+                )
+            }
+            Self::Scatter {
+                from,
+                to,
+                ref addresses,
+            } => (
+                vec![vector(from), vector(addresses.register)],
+                vec![Reg::vector(to)],
+            ),
+            Self::SwapGroups { odd, even, .. } => (
+                vec![vector(odd), vector(even)],
+                vec![Reg::vector(odd), Reg::vector(even)],
+            ),
+        };
+        let role = Role::Exchange {
+            is_late,
+            computes: false,
+        };
+        Footprint::new(reads.into_iter().flatten().collect(), writes, role)
+    }
+
+    pub fn routes(&self, wave: &Wave, apertures: &Apertures, route: &mut dyn FnMut(Word, &[Word])) {
+        let (active, last_lane) = (wave.active(), wave.size.lanes() - 1);
+        let word = |register: Register, lane: usize| (Reg::vector(register), lane);
+        match *self {
+            Self::Read { from, lane, to } => {
+                let first = u64::from(active.trailing_zeros());
+                let lane = lane.map_or(first, |lane| lane.read(wave, apertures));
+                route(
+                    (Reg::scalar(to), 0),
+                    &[word(from, lane as usize & last_lane)],
+                );
+            }
+            Self::Write { value, lane, to } => {
+                let lane = lane.read(wave, apertures) as usize & last_lane;
+                route(word(to, lane), Reg::of(value).map(|it| (it, 0)).as_slice());
+            }
+            Self::Gather {
+                from,
+                to,
+                ref pattern,
+                inactive,
+            } => {
+                for lane in lanes_of(active) {
+                    let source = pattern.source(wave, apertures, lane);
+                    match inactive {
+                        _ if source > last_lane => {}
+                        _ if inactive == Inactive::Value || active >> source & 1 != 0 => {
+                            route(word(to, lane), &[word(from, source)])
+                        }
+                        Inactive::Zero => route(word(to, lane), &[]),
+                        Inactive::Value | Inactive::Nothing => {}
+                    }
+                }
+            }
+            Self::Scatter {
+                from,
+                to,
+                ref addresses,
+            } => {
+                let mut senders = [None; 64];
+                lanes_of(active)
+                    .for_each(|it| senders[addresses.of(wave, it)] = Some(word(from, it)));
+                lanes_of(active).for_each(|lane| route(word(to, lane), senders[lane].as_slice()));
+            }
+            Self::SwapGroups { odd, even, group } => {
+                for lane in lanes_of(active) {
+                    let (to, from) = if lane & group != 0 {
+                        (odd, even)
+                    } else {
+                        (even, odd)
+                    };
+                    route(word(to, lane), &[word(from, lane ^ group)]);
+                }
+            }
+        }
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use super::operands::{Destination, FlagDestination, Part, Place, Rest, Select, S
 use super::operation::Operation;
 use super::{CrossLane, INDEXED_DESTINATION, Matrix, Valu, float8, integer, packed};
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::Rule;
 use crate::instruction::Action;
 use crate::number::{Type, field};
 use crate::opcodes::{Encoding, short_form};
@@ -148,11 +149,11 @@ pub(super) fn build(encoded: &Encoded, name: &str, mut fields: Fields) -> Result
     };
     fields.sources = sources;
     let operation = Operation::named(&format!("{stem}_{rest}"), fields.clamp);
-    assemble(
-        encoded,
-        operation.ok_or_else(|| encoded.not_modelled())?,
-        fields,
-    )
+    let operation = operation.ok_or_else(|| encoded.not_modelled())?;
+    Ok(Valu {
+        rule: Rule::named(name.rsplit_once('_').unwrap_or_default().0),
+        ..assemble(encoded, operation, fields)?
+    })
 }
 
 pub(super) fn assemble(
@@ -179,6 +180,11 @@ pub(super) fn assemble(
     let approximation = Approximation::of(encoded.mnemonic);
     Ok(Valu {
         approximation,
+        rule: if encoded.mnemonic.contains("bitop") {
+            Rule::Merge
+        } else {
+            Rule::Arithmetic
+        },
         sources: sources.collect::<Result<_, _>>()?,
         destination: operation
             .result

@@ -5,6 +5,7 @@
 
 use super::float8::Float8;
 use crate::encoded::{Encoded, Refusal};
+use crate::footprint::{Footprint, Reg, Role, Word};
 use crate::number::{Type, bit, field};
 use crate::operand::{Register, Scalar, code};
 use crate::run::Flow;
@@ -189,6 +190,51 @@ impl Matrix {
             _ => (row / 8 + 2 * (row / 4 % 2), bits * (row % 4)),
         };
         (column + self.size * group, offset)
+    }
+
+    /// Gives `route` each word of D, with the words of A, B and C that go into it.
+    fn each_word(&self, size: WaveSize, route: &mut dyn FnMut(Word, &[Word])) {
+        let mut sources = Vec::new();
+        for (line, column) in
+            (0..self.blocks * self.size).flat_map(|line| (0..self.size).map(move |it| (line, it)))
+        {
+            let (block, row) = (line / self.size, line % self.size);
+            let (lane, at) = self.result_place(size, block, row, column);
+            sources.clear();
+            for ((first, element), line) in self.factors.into_iter().zip([row, column]) {
+                for k in (0..self.depth).step_by((32 / element.bits()).max(1)) {
+                    let (lane, place) = self.factor_place(size.lanes(), block, line, k);
+                    let first = Reg::vector(first).plus(place * element.bits() / 32);
+                    sources.extend(first.run(element.bits().div_ceil(32)).map(|it| (it, lane)));
+                }
+            }
+            for word in at / 32..(at + self.result.bits() as usize).div_ceil(32) {
+                if let Addend::Registers(first) = self.addend {
+                    sources.push((Reg::vector(first).plus(word), lane));
+                }
+                route((Reg::vector(self.destination).plus(word), lane), &sources);
+            }
+        }
+    }
+
+    pub fn routes(&self, wave: &Wave, route: &mut dyn FnMut(Word, &[Word])) {
+        self.each_word(wave.size, route);
+    }
+
+    pub fn footprint(&self, size: WaveSize) -> Footprint {
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        self.each_word(size, &mut |(to, lane), sources| {
+            // Every lane has the same registers.
+            if lane == 0 {
+                writes.push(to);
+                reads.extend(sources.iter().map(|(from, _)| *from));
+            }
+        });
+        let role = Role::Exchange {
+            is_late: false,
+            computes: true,
+        };
+        Footprint::new(reads, writes, role)
     }
 
     #[inline(never)]

@@ -10,6 +10,7 @@ mod dpp;
 mod exceptions;
 mod fields;
 mod float8;
+mod footprint;
 mod half;
 mod integer;
 mod last_bit;
@@ -24,6 +25,8 @@ use multiversion::multiversion;
 
 pub(crate) use cross_lane::CrossLane;
 pub(crate) use decode::{decode, decode_scalar_float};
+pub use footprint::LaneOperation;
+pub(crate) use footprint::footprint;
 pub(crate) use matrix::Matrix;
 pub(crate) use real::{max, min};
 
@@ -31,6 +34,7 @@ use self::dpp::Dpp;
 use self::last_bit::Approximation;
 use self::operands::{Destination, FlagDestination, Source};
 use self::operation::{Inputs, MAX_SOURCES, Numerics, Operation, Outputs};
+use crate::footprint::Rule;
 use crate::hwreg::{gpr_index, mode};
 use crate::number::{Type, bit, lanes_of};
 use crate::operand::{ZEROS, pack};
@@ -43,6 +47,7 @@ const INDEXED_DESTINATION: u32 = 3;
 /// One vector operation with its operands.
 pub(crate) struct Valu {
     operation: Operation,
+    rule: Rule,
     sources: Vec<Source>,
     dpp: Option<Box<Dpp>>,
     destination: Destination,
@@ -225,8 +230,7 @@ impl Valu {
     fn offset(&self, wave: &Wave, operand: u32) -> usize {
         if bit(self.indexed, operand) {
             wave.m0().min(u8::MAX.into()) as usize
-        } else if wave.mode & mode::GPR_IDX_EN != 0
-            && wave.family().generation() == 9
+        } else if wave.is_indexing()
             && bit(wave.m0(), gpr_index::OPERANDS.trailing_zeros() + operand)
         {
             (wave.m0() & gpr_index::INDEX) as usize

@@ -6,16 +6,23 @@
 #![no_std]
 
 pub mod python;
+pub mod writers;
 
 /// The recorder's exported variable, which holds the address of its [`Log`].
 pub const SYMBOL: &str = "WAVESTUB_LOG";
 /// The environment variable that turns guarded allocations on.
 pub const GUARD_VARIABLE: &core::ffi::CStr = c"WAVESTUB_GUARD";
+/// Likewise for what only a check needs: redzones, and all the host memory that a GPU is lent.
+pub const CHECK_VARIABLE: &core::ffi::CStr = c"WAVESTUB_CHECK";
+/// Under a check, each of HIP's allocations is followed by so many bytes that are no other's.
+pub const REDZONE_BYTES: u64 = 256;
 
 /// The queues whose launches can be noted at one time.
 pub const QUEUES: usize = 256;
 /// The allocations that are kept. Freed ones stay until their places are needed.
 pub const ALLOCATIONS: usize = 1 << 17;
+/// The latest copies and fills that are kept.
+pub const WRITES: usize = 1 << 14;
 /// The frames of all stacks. Stacks that begin alike share those frames.
 pub const NODES: usize = 1 << 20;
 /// The room for the names of Python's functions and files.
@@ -29,6 +36,7 @@ pub struct Log<W> {
     pub header: Header<W>,
     pub queues: [Queue<W>; QUEUES],
     pub allocations: [Allocation<W>; ALLOCATIONS],
+    pub writes: [Write<W>; WRITES],
     pub nodes: [Node<W>; NODES],
     /// Each entry is a word with a line and two lengths (see [`site`]), then a name and a file.
     pub text: [W; TEXT_WORDS],
@@ -66,6 +74,11 @@ records! {
         lost,
         /// Whether HIP's own calls are seen, and not only those that it makes to ROCr.
         sees_hip,
+        /// Whether all of HIP's writers are seen, and how many calls of any there have been.
+        sees_writes,
+        writes,
+        /// Whether [`CHECK_VARIABLE`] is set.
+        is_for_check,
         queues_used,
         nodes_used,
         text_used,
@@ -107,6 +120,15 @@ records! {
         threads,
     }
 
+    /// A copy or a fill. The Nth has the place N modulo [`WRITES`].
+    struct Write {
+        /// One more than that N.
+        number,
+        address,
+        size,
+        clock,
+    }
+
     /// A frame. A stack is a [`pair`] of nodes, the host's and Python's, each the outermost of a
     /// chain that leads inward to node 0.
     ///
@@ -118,6 +140,11 @@ records! {
         /// A [`pair`] of the inner node and the detail.
         link,
     }
+}
+
+impl Write<u64> {
+    /// The size that stands for all of an allocation, or with no address for all memory.
+    pub const WHOLE: u64 = u64::MAX;
 }
 
 /// Two numbers in one word.
@@ -209,6 +236,10 @@ pub enum Effect {
     Maps,
     /// Gives advice on such a range, which is also the only sign of new managed memory.
     Adopts,
+    /// Makes the range in its first two arguments reachable, at an address that it stores.
+    Locks {
+        result: usize,
+    },
     /// Ends the allocation at its first argument.
     Frees,
     LaunchesGraph,
@@ -224,7 +255,7 @@ pub struct Call {
 }
 
 /// From `hip_api_trace.hpp` and `hsa_api_trace.h`.
-pub const CALLS: [Call; 28] = {
+pub const CALLS: [Call; 31] = {
     use Effect::*;
     use Table::*;
     const fn call(
@@ -272,5 +303,8 @@ pub const CALLS: [Call; 28] = {
         call(c"hsa_amd_ipc_memory_detach", Amd, 32, Frees),
         call(c"hsa_amd_vmem_map", Amd, 59, Maps),
         call(c"hsa_amd_vmem_unmap", Amd, 60, Frees),
+        call(c"hsa_amd_memory_lock", Amd, 22, Locks { result: 4 }),
+        call(c"hsa_amd_memory_lock_to_pool", Amd, 42, Locks { result: 6 }),
+        call(c"hsa_amd_memory_unlock", Amd, 23, Frees),
     ]
 };

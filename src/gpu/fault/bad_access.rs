@@ -4,6 +4,7 @@
 //! still hold are set against the process's mappings, to find one that a GPU cannot have reached.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use wavestub_arch::AddressSpace;
 use wavestub_arch::access::{Kind, Operands};
@@ -33,6 +34,24 @@ impl Mappings {
     fn from(&self, gpu: &GpuState, address: u64) -> Option<Option<&Map>> {
         let maps = self.all(gpu)?;
         Some(maps.get(maps.partition_point(|map| map.range.end <= address)))
+    }
+
+    fn at(&self, gpu: &GpuState, address: u64) -> Option<&Map> {
+        self.from(gpu, address)?
+            .filter(|map| map.range.contains(&address))
+    }
+
+    /// The mapping that holds an address.
+    pub fn range_at(&self, gpu: &GpuState, address: u64) -> Option<Range<u64>> {
+        self.at(gpu, address).map(|map| map.range.clone())
+    }
+
+    /// Whether an address is in ordinary host memory, which the runtime has not made.
+    pub fn is_hosts(&self, gpu: &GpuState, address: u64) -> bool {
+        matches!(
+            self.obstacle(gpu, address, false, false),
+            Some((Obstacle::HostMemory, _))
+        )
     }
 
     /// What can keep a GPU from an address, and the start of the mapping that holds it.
@@ -212,7 +231,7 @@ impl<'a> Search<'a> {
             Some(start.saturating_sub(MAX_OFFSET)..start.saturating_add((1 << 32) + MAX_OFFSET))
         };
         let is_unmapped = |lane: &Lane| {
-            let is_empty = |window: std::ops::Range<u64>| {
+            let is_empty = |window: Range<u64>| {
                 let next = self.mappings.from(self.gpu, window.start)?;
                 Some(next.is_none_or(|map| map.range.start >= window.end))
             };

@@ -7,6 +7,8 @@ use super::memory::Memory;
 
 /// The size of an AQL packet.
 pub const PACKET_BYTES: u64 = size_of::<Packet>() as u64;
+/// Where it has the address of its kernel's descriptor.
+pub const KERNEL_OBJECT_OFFSET: u64 = std::mem::offset_of!(Packet, kernel_object) as u64;
 
 /// HSA's `hsa_kernel_dispatch_packet_t`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -92,6 +94,12 @@ impl Dispatch {
     /// The grid, in workgroups.
     pub fn workgroups(&self) -> [u32; 3] {
         std::array::from_fn(|axis| self.grid[axis].div_ceil(self.workgroup_size[axis]))
+    }
+
+    /// The place in a workgroup of the work-item with this number there.
+    pub fn work_item(&self, workgroup: [u32; 3], number: u32) -> [u32; 3] {
+        let [x, y, _] = self.sides_of(workgroup).map(|side| side.max(1));
+        [number % x, number / x % y, number / x / y]
     }
 
     /// The sides of one workgroup, which are shorter at the grid's edge.

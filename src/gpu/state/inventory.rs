@@ -1,8 +1,11 @@
 //! The queues of a process, as a user sees them.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use wavestub_kfd::{QueueEntry, QueueId};
 
-use super::dispatch::PACKET_BYTES;
+use super::dispatch::{KERNEL_OBJECT_OFFSET, PACKET_BYTES};
 use super::{Dispatch, GpuState};
 
 /// One AQL queue.
@@ -35,6 +38,27 @@ impl GpuState {
         (number < written && written - number <= queue.packets).then_some(())?;
         let address = ring.checked_add(number % queue.packets * PACKET_BYTES)?;
         Dispatch::read(&self.memory, number, address)
+    }
+
+    /// The entries of the kernels that some packets of a queue launch, each with its packet's
+    /// number. A packet that is no launch may give an address that is no kernel's.
+    pub fn entries_of(&self, queue: &QueueSummary, numbers: Range<u64>) -> Vec<(u64, u64)> {
+        let numbers = numbers.start.max(numbers.end.saturating_sub(queue.packets))..numbers.end;
+        let packet = |number| {
+            (queue.entry.ring_base_address).wrapping_add(number % queue.packets * PACKET_BYTES)
+        };
+        let fields = Vec::from_iter(
+            numbers
+                .clone()
+                .map(|it| packet(it).wrapping_add(KERNEL_OBJECT_OFFSET)),
+        );
+        let mut entries = HashMap::new();
+        let descriptors = self.memory.gather::<8>(&fields).unwrap_or_default();
+        let entry = |(number, descriptor)| {
+            let read = || Some(Dispatch::read(&self.memory, number, packet(number))?.entry);
+            Some((number, (*entries.entry(descriptor).or_insert_with(read))?))
+        };
+        numbers.zip(descriptors).filter_map(entry).collect()
     }
 
     /// The queues that can run kernels, by id.

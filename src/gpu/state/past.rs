@@ -33,6 +33,8 @@ pub struct PastWave {
     pub position: u32,
     /// A wave of its workgroup that still exists: itself, unless it has ended since.
     pub sibling: WaveId,
+    /// Its workgroup and the id that names that, if the sibling is only of the same launch.
+    pub elsewhere: Option<([u32; 3], WaveId)>,
     pub state: Version,
     /// Its state with other values for the inputs that are lost. What differs is not known.
     pub twin: Option<Version>,
@@ -176,6 +178,10 @@ impl GpuState {
             wave.origin
                 .iter_mut()
                 .for_each(|(_, place)| place.position = past.position);
+            if let (Some((workgroup, group)), Some((_, place))) = (past.elsewhere, &mut wave.origin)
+            {
+                (place.workgroup, wave.group) = (workgroup, group);
+            }
             let registers = &past.state.registers;
             wave.state.set_pc(registers.pc);
             wave.state.set(Register::Exec, registers.exec());

@@ -220,9 +220,10 @@ impl Wave {
         if self.lane_mask().checked_shr(lane.0.into())? & 1 == 0 {
             return None;
         }
-        let [x, y, _] = dispatch.sides_of(place.workgroup);
-        let index = place.position * self.lanes + u32::from(lane.0);
-        Some([index % x, index / x % y, index / x / y])
+        Some(dispatch.work_item(
+            place.workgroup,
+            place.position * self.lanes + u32::from(lane.0),
+        ))
     }
 
     /// The lane that caused its stop, or else the first active one.

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::mem::offset_of;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use wavestub_log::{self as raw, CALLS, Record, Status, Table, halves, site};
+use wavestub_log::{self as raw, CALLS, Effect, Record, Status, Table, halves, site};
 
 use super::{RECORDER, is_recorder, own_name};
 use crate::host::HostState;
@@ -50,6 +51,56 @@ pub struct Allocation {
     pub freed: Option<Deed>,
 }
 
+impl Allocation {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
+    /// Whether it is memory that the host is meant to write only by copies and fills.
+    pub fn is_device_memory(&self) -> bool {
+        let calls = [
+            "hipMalloc",
+            "hipMallocAsync",
+            "hipMallocFromPoolAsync",
+            "hipMallocPitch",
+        ];
+        calls.contains(&&*self.made.call)
+    }
+
+    /// Whether it only lends a GPU memory that was there before.
+    pub fn is_mapping(&self) -> bool {
+        let call = CALLS
+            .iter()
+            .find(|it| it.name.to_bytes() == self.made.call.as_bytes());
+        call.is_some_and(|it| {
+            matches!(
+                it.effect,
+                Effect::Maps | Effect::Adopts | Effect::Locks { .. }
+            )
+        })
+    }
+}
+
+/// A copy or a fill.
+pub struct Write {
+    /// With no size it may be to any of that allocation, and with no address to any memory.
+    pub address: Option<u64>,
+    pub size: Option<u64>,
+    /// The clock of the last [`Deed`] before it.
+    pub clock: u64,
+}
+
+/// The log's counters.
+#[derive(Default)]
+pub struct State {
+    pub clock: u64,
+    /// How many allocations found no place in the log.
+    pub lost: u64,
+    pub writes: u64,
+    pub sees_writes: bool,
+    pub is_for_check: bool,
+}
+
 /// Who put a packet in a queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
@@ -89,10 +140,22 @@ impl<'a> Log<'a> {
         let address = variable
             .and_then(|it| host.read_pod(it))
             .filter(|it| *it != 0);
-        Ok(Self {
+        Ok(Self::at(
+            host,
+            address.ok_or("the recorder has not started in this process")?,
+        ))
+    }
+
+    /// The one that has been found at this [`Self::address`].
+    pub fn at(host: &'a dyn HostState, address: u64) -> Self {
+        Self {
             read: Box::new(|address, bytes| host.read(address, bytes)),
-            address: address.ok_or("the recorder has not started in this process")?,
-        })
+            address,
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
     }
 
     /// As many of `count` words as can be read.
@@ -122,9 +185,34 @@ impl<'a> Log<'a> {
         self.record(self.field(offset_of!(Layout, header)), 0)
     }
 
-    /// How many allocations found no place in the log.
-    pub fn lost(&self) -> u64 {
-        self.header().map_or(0, |it| it.lost)
+    pub fn state(&self) -> State {
+        self.header().map_or_else(State::default, |it| State {
+            clock: it.clock,
+            lost: it.lost,
+            writes: it.writes,
+            sees_writes: it.sees_writes != 0,
+            is_for_check: it.is_for_check != 0,
+        })
+    }
+
+    /// The copies and fills with these numbers. One that is no longer there may have been to anything.
+    pub fn writes(&self, numbers: Range<u64>) -> Vec<Write> {
+        let ring = self.field(offset_of!(Layout, writes));
+        let write = |number: u64| {
+            let found: Option<raw::Write<u64>> = self.record(ring, number % raw::WRITES as u64);
+            let found = found.filter(|it| it.number.wrapping_sub(1) == number);
+            let size = found
+                .map(|it| it.size)
+                .filter(|it| *it != raw::Write::WHOLE);
+            Write {
+                address: found
+                    .map(|it| it.address)
+                    .filter(|it| *it != 0 || size.is_some()),
+                size,
+                clock: found.map_or(u64::MAX, |it| it.clock),
+            }
+        };
+        numbers.take(raw::WRITES).map(write).collect()
     }
 
     /// Those that are live, and those freed ones that are still known, oldest first.
@@ -301,6 +389,7 @@ mod tests {
                         .is_none_or(|it| it.packet == u64::from(id))
                 );
             }
+            assert!(log.writes(0..log.state().writes).len() <= raw::WRITES);
             assert!(
                 log.submissions_of_graph(0)
                     .iter()

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Write as _};
 use std::os::fd::{AsRawFd, IntoRawFd};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use wavestub_log::GUARD_VARIABLE;
+use wavestub_log::{CHECK_VARIABLE, GUARD_VARIABLE};
 
-pub use self::log::{Allocation, Deed, Log, Stack, StackId, Submission};
+pub use self::log::{Allocation, Deed, Log, Stack, StackId, Submission, Write};
 
 /// The library, as `build.rs` has compiled it.
 pub(super) const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librecorder.so"));
@@ -35,9 +35,18 @@ fn own_name() -> String {
     format!("{NAME}-{:08x}", sum.sum())
 }
 
-/// The variables that make ROCr load the recorder, for as long as this process lives. With
-/// `guard`, allocations are also laid out so that small errors fault.
-pub fn environment(guard: bool) -> io::Result<BTreeMap<OsString, Option<OsString>>> {
+/// What the recorder does besides taking notes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Plain,
+    /// It lays allocations out so that small errors fault.
+    Guard,
+    /// It keeps allocations apart, so that a check can tell an overrun from a use of the next.
+    Check,
+}
+
+/// The variables that make ROCr load the recorder, for as long as this process lives.
+pub fn environment(mode: Mode) -> io::Result<BTreeMap<OsString, Option<OsString>>> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let mut file = File::from(memfd_create(own_name().as_str(), flags)?);
     file.write_all(RECORDER)?;
@@ -59,14 +68,16 @@ pub fn environment(guard: bool) -> io::Result<BTreeMap<OsString, Option<OsString
         (name.into(), Some(Vec::from_iter(all).join(" ".as_ref())))
     };
     let mut variables = BTreeMap::from([extended("HSA_TOOLS_LIB")]);
-    if guard {
-        let on = |name: &str| (name.into(), Some("1".into()));
-        variables.extend([
-            // A program's first call is often an allocation, and ROCr loads its tools too late.
-            extended("LD_PRELOAD"),
+    let on = |name: &str| (name.into(), Some("1".into()));
+    // A program's first call is often an allocation, and ROCr loads its tools too late.
+    variables.extend((mode != Mode::Plain).then(|| extended("LD_PRELOAD")));
+    match mode {
+        Mode::Plain => {}
+        Mode::Guard => variables.extend([
             on("HSA_DISABLE_FRAGMENT_ALLOCATOR"),
             on(&GUARD_VARIABLE.to_string_lossy()),
-        ]);
+        ]),
+        Mode::Check => variables.extend([on(&CHECK_VARIABLE.to_string_lossy())]),
     }
     Ok(variables)
 }

@@ -13,6 +13,7 @@ mod tests;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::dwarf::{Entry, EntryId};
 use super::{CodeObject, ElfAddress, Symbol};
@@ -20,9 +21,12 @@ use super::{CodeObject, ElfAddress, Symbol};
 /// Each variable's offset under each kernel.
 type Offsets = HashMap<EntryId, HashMap<ElfAddress, u32>>;
 
+/// For each kernel, the variables whose bytes are known.
+type Places = HashMap<ElfAddress, Vec<(Range<u64>, EntryId)>>;
+
 /// What has been worked out for one code object.
 #[derive(Debug, Default)]
-pub(super) struct Cache(OnceCell<Offsets>);
+pub(super) struct Cache(OnceCell<(Offsets, Places)>);
 
 /// Whether some kernel of `object` is known to keep `variable` in LDS.
 pub fn is_placed(object: &CodeObject, variable: Entry<'_>) -> bool {
@@ -37,9 +41,28 @@ pub fn offset(object: &CodeObject, kernel: &Symbol, variable: Entry<'_>) -> Opti
         .copied()
 }
 
+/// The bytes and the name of each variable whose place is certain while `kernel` runs, in order.
+pub fn variables(object: &CodeObject, kernel: &Symbol) -> Vec<(Range<u64>, String)> {
+    let places = layouts(object)
+        .1
+        .get(&kernel.range.start)
+        .into_iter()
+        .flatten();
+    let name = |id: EntryId| Some(object.debug_info()?.entry(id).name()?.to_owned());
+    let mut all =
+        Vec::from_iter(places.filter_map(|(range, id)| Some((range.clone(), name(*id)?))));
+    all.sort_by_key(|(range, _)| range.start);
+    all.dedup_by(|(next, _), (kept, _)| next.start < kept.end);
+    all
+}
+
 fn offsets(object: &CodeObject) -> &Offsets {
+    &layouts(object).0
+}
+
+fn layouts(object: &CodeObject) -> &(Offsets, Places) {
     object.lds_cache.0.get_or_init(|| {
-        let mut offsets = Offsets::new();
+        let (mut offsets, mut places) = (Offsets::new(), Places::new());
         let mut work = layout::Work::default();
         for kernel in candidates::kernels(object) {
             let found = layout::agreed_offsets(&kernel.candidates, kernel.size, &mut work);
@@ -49,9 +72,15 @@ fn offsets(object: &CodeObject) -> &Offsets {
                         .entry(candidate.id)
                         .or_default()
                         .insert(kernel.entry, offset);
+                    let bytes =
+                        u64::from(offset)..u64::from(offset) + u64::from(candidate.whole.size);
+                    places
+                        .entry(kernel.entry)
+                        .or_default()
+                        .push((bytes, candidate.id));
                 }
             }
         }
-        offsets
+        (offsets, places)
     })
 }

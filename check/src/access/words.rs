@@ -1,0 +1,351 @@
+//! Holds an access against the shadow of each word that it touches, for races and unwritten memory.
+
+use bytemuck::allocation::zeroed_vec;
+use wavestub_isa::footprint::Update;
+use wavestub_isa::{Access, lanes_of};
+
+use super::Part;
+use crate::finding::Findings;
+use crate::launch::Pass;
+use crate::memory::Shadow;
+use crate::races::{Manner, Order, Record};
+use crate::taint::{Mark, Origins};
+use crate::{Finding, Kind, PAGE_BYTES, Place, Space, Tools};
+
+/// An unwritten word counts as padding if anything has been written within so many words of it.
+const PADDING_WORDS: usize = 7;
+
+/// The lanes of one access that lie in LDS, or in one page.
+pub struct Sweep<'a> {
+    pub pass: &'a Pass<'a>,
+    pub part: Part<'a>,
+    /// What is to be noted of the access, apart from the lane and the bytes.
+    pub record: Record,
+    pub space: Space,
+    /// The address of `bytes`, which are as before the access. They may be empty, if not known.
+    pub start: u64,
+    pub bytes: &'a [u8],
+    pub shadow: &'a mut Shadow,
+    pub order: &'a mut Order,
+    pub origins: &'a mut Origins,
+    pub found: &'a mut Findings,
+    pub loaded: &'a mut Vec<(usize, usize, Mark)>,
+}
+
+/// One lane's part in one word.
+#[derive(Clone, Copy)]
+struct Cell {
+    lane: usize,
+    /// The lane's address.
+    address: u64,
+    index: usize,
+    /// A bit for each byte.
+    bytes: u8,
+}
+
+impl Sweep<'_> {
+    #[inline]
+    pub fn run(&mut self, addresses: &[u64; 64], lanes: u64) {
+        let words = match self.space {
+            Space::Lds => (self.pass.task.lds_bytes as usize).div_ceil(4),
+            Space::Global | Space::Private => PAGE_BYTES as usize / 4,
+        };
+        let access = self.part.flow.access;
+        if self.pass.task.tools.contains(Tools::RACECHECK) {
+            let table = match access {
+                Access::Read => &mut self.shadow.reads,
+                _ => &mut self.shadow.writes,
+            };
+            if table.is_empty() {
+                *table = zeroed_vec(words);
+            }
+        }
+        let is_usual = self.record.manner == Manner::Plain
+            && self.part.flow.bytes >= 4
+            && !self.part.is_scalar();
+        let unusual = match access {
+            Access::Read if is_usual => self.usual_reads(addresses, lanes),
+            Access::Write if is_usual => self.usual_writes(addresses, lanes),
+            _ => lanes,
+        };
+        for lane in lanes_of(unusual) {
+            let (address, end) = (
+                addresses[lane],
+                addresses[lane] + self.part.flow.bytes as u64,
+            );
+            for word in address / 4..end.div_ceil(4) {
+                let (first, last) = (address.max(4 * word), end.min(4 * word + 4));
+                let cell = Cell {
+                    lane,
+                    address,
+                    index: word.wrapping_sub(self.start / 4) as usize,
+                    bytes: ((1 << (last - first)) - 1) << (first % 4),
+                };
+                match access {
+                    _ if cell.index >= words => {}
+                    Access::Read => self.read(cell),
+                    _ => self.write(cell),
+                }
+            }
+        }
+    }
+
+    /// Does the lanes that read whole, written words with no conflict, and gives the others.
+    #[inline(never)]
+    fn usual_reads(&mut self, addresses: &[u64; 64], lanes: u64) -> u64 {
+        let Shadow {
+            unwritten,
+            writes,
+            reads,
+        } = &mut *self.shadow;
+        let (order, count, mut record) = (&*self.order, self.part.words(), self.record);
+        let (mut unusual, mut previous) = (0, u64::MAX);
+        for lane in lanes_of(lanes) {
+            let offset = addresses[lane].wrapping_sub(self.start);
+            // Lanes often all read the same value.
+            if offset == previous {
+                continue;
+            }
+            record.lane = lane as u8;
+            let mut is_usual = offset % 4 == 0;
+            for index in (0..if is_usual { count } else { 0 })
+                .map(|word| (offset as usize / 4).wrapping_add(word))
+            {
+                is_usual &= unwritten.get(index).is_none_or(|it| *it == 0)
+                    & writes
+                        .get(index)
+                        .is_none_or(|it| order.is_settled(it, record.actor));
+                if let Some(read) = reads
+                    .get_mut(index)
+                    .filter(|it| it.manner == Manner::Plain && order.is_settled(it, record.actor))
+                {
+                    *read = record;
+                }
+            }
+            match is_usual {
+                true => previous = offset,
+                false => unusual |= 1 << lane,
+            }
+        }
+        unusual
+    }
+
+    /// Likewise for writes.
+    #[inline(never)]
+    fn usual_writes(&mut self, addresses: &[u64; 64], lanes: u64) -> u64 {
+        let Shadow {
+            unwritten,
+            writes,
+            reads,
+        } = &mut *self.shadow;
+        let (order, count, mut record) = (&*self.order, self.part.words(), self.record);
+        let mut unusual = 0;
+        for lane in lanes_of(lanes) {
+            let offset = addresses[lane].wrapping_sub(self.start);
+            let indices = (0..count).map(|word| (offset as usize / 4).wrapping_add(word));
+            let is_settled = |table: &[Record], index: usize| {
+                table.get(index).is_none_or(|it| {
+                    order.is_settled(it, record.actor) && it.manner != Manner::Echo
+                })
+            };
+            if offset % 4 != 0
+                || !indices
+                    .clone()
+                    .all(|it| is_settled(writes, it) & is_settled(reads, it))
+            {
+                unusual |= 1 << lane;
+                continue;
+            }
+            record.lane = lane as u8;
+            for index in indices {
+                if let Some(write) = writes.get_mut(index) {
+                    *write = record;
+                }
+                if let Some(bytes) = unwritten.get_mut(index) {
+                    *bytes = 0;
+                }
+            }
+        }
+        unusual
+    }
+
+    fn wave(&self) -> usize {
+        self.part.place.wave as usize
+    }
+
+    fn record_of(&self, cell: Cell, manner: Manner) -> Record {
+        Record {
+            lane: self.part.place(cell.lane).lane.unwrap_or(Record::NO_LANE),
+            bytes: cell.bytes,
+            manner,
+            ..self.record
+        }
+    }
+
+    /// A record of the same bytes that nothing puts before this access.
+    fn rival(&self, table: &[Record], cell: Cell) -> Option<Record> {
+        table.get(cell.index).copied().filter(|it| {
+            it.bytes & cell.bytes != 0
+                && !self.order.is_settled(it, self.record.actor)
+                && !self.order.is_acquired(&self.pass.releases, it, self.wave())
+        })
+    }
+
+    fn race(&mut self, cell: Cell, rival: Record, access: Access, is_harmless: bool) {
+        let kind = if is_harmless {
+            Kind::SameValueRace
+        } else {
+            Kind::Race
+        };
+        let other = Place {
+            workgroup: self.pass.workgroup(rival.workgroup()),
+            wave: rival.wave() as u32,
+            lane: Some(rival.lane).filter(|it| *it != Record::NO_LANE),
+            pc: self
+                .pass
+                .task
+                .entry
+                .wrapping_add_signed(rival.offset.into()),
+            executed: u64::from(rival.stamp) - 1,
+        };
+        let touch = Some(self.part.touch(self.space, cell.address));
+        self.found.add(Finding {
+            other_access: Some(access),
+            ..Finding::new(kind, self.part.place(cell.lane), touch).with(other)
+        });
+    }
+
+    fn acquire(&mut self, cell: Cell) {
+        if let Some(write) = self.shadow.writes.get(cell.index) {
+            self.order
+                .acquire(&self.pass.releases, write, self.part.place.wave as usize);
+        }
+    }
+
+    fn is_unwritten(&self, cell: Cell) -> bool {
+        let bytes = self.shadow.unwritten.get(cell.index);
+        bytes.is_some_and(|it| it & cell.bytes == cell.bytes)
+    }
+
+    fn read(&mut self, cell: Cell) {
+        let manner = self.record.manner;
+        if manner != Manner::Plain {
+            self.acquire(cell);
+        } else if let Some(rival) = self
+            .rival(&self.shadow.writes, cell)
+            .filter(|it| it.manner.troubles(false))
+        {
+            self.race(
+                cell,
+                rival,
+                rival.manner.access(),
+                rival.manner == Manner::Echo,
+            );
+        }
+        // An unaligned word of the result is made of two, and is left good.
+        if self.is_unwritten(cell) && (cell.address.is_multiple_of(4) || self.part.flow.bytes < 4) {
+            let all = &self.shadow.unwritten;
+            let around = cell.index.saturating_sub(PADDING_WORDS)
+                ..all.len().min(cell.index + PADDING_WORDS + 1);
+            let is_padding = all[around].iter().any(|it| *it != 0xf);
+            let touch = Some(self.part.touch(self.space, cell.address));
+            let mark = self.origins.add(
+                Kind::Uninitialised,
+                self.part.place(cell.lane),
+                touch,
+                is_padding,
+            );
+            let word = (self.start / 4 + cell.index as u64 - cell.address / 4) as usize;
+            self.loaded
+                .push((self.part.result_word(word), cell.lane, mark));
+        }
+        let own = self.record_of(cell, manner);
+        let is_replaced = |it: &&mut Record| {
+            manner != Manner::Plain
+                || (it.manner == Manner::Plain && self.order.is_settled(it, own.actor))
+        };
+        if let Some(read) = self.shadow.reads.get_mut(cell.index).filter(is_replaced) {
+            *read = own.joined(read);
+        }
+    }
+
+    /// Whether a store leaves a word's bytes as they are.
+    fn changes_nothing(&self, cell: Cell) -> bool {
+        (0..4)
+            .filter(|byte| cell.bytes >> byte & 1 != 0)
+            .all(|byte| {
+                let offset = 4 * cell.index + byte;
+                let own = (self.start + offset as u64 - cell.address) as usize;
+                self.bytes.get(offset)
+                    == Some(&self.part.stored(own / 4, cell.lane).to_le_bytes()[own % 4])
+            })
+    }
+
+    fn write(&mut self, cell: Cell) {
+        let (flow, mut manner) = (self.part.flow, self.record.manner);
+        let is_zero = |word| self.part.stored(word, cell.lane) == 0;
+        // Adding zero is a way to read.
+        let only_reads = matches!(manner, Manner::Sum | Manner::Fold)
+            && flow.result.is_some()
+            && (0..self.part.words()).all(is_zero);
+        let is_flag =
+            (self.shadow.reads.get(cell.index)).is_some_and(|it| it.manner == Manner::Signal);
+        if !only_reads && !is_flag && manner.troubles(true) {
+            let is_harmless =
+                manner.is_plain() && !self.is_unwritten(cell) && self.changes_nothing(cell);
+            let conflicts = |it: &Record| {
+                (manner.is_plain() || it.manner.is_plain()) && it.manner.troubles(true)
+            };
+            if let Some(rival) = self.rival(&self.shadow.writes, cell).filter(conflicts) {
+                self.race(
+                    cell,
+                    rival,
+                    rival.manner.access(),
+                    is_harmless && rival.manner.is_plain(),
+                );
+                manner = if is_harmless { Manner::Echo } else { manner };
+            } else if let Some(rival) = self
+                .rival(&self.shadow.reads, cell)
+                .filter(|_| manner.troubles(false))
+            {
+                self.race(cell, rival, Access::Read, is_harmless);
+            }
+        }
+        if flow.access == Access::Atomic {
+            if flow.result.is_some() {
+                self.acquire(cell);
+            }
+            if self.is_unwritten(cell) && flow.update != Some(Update::Swap) {
+                let touch = Some(self.part.touch(self.space, cell.address));
+                self.found.add(Finding::new(
+                    Kind::Uninitialised,
+                    self.part.place(cell.lane),
+                    touch,
+                ));
+            }
+        }
+        let own = self.record_of(cell, manner);
+        if let Some(write) = self
+            .shadow
+            .writes
+            .get_mut(cell.index)
+            .filter(|_| !only_reads)
+        {
+            *write = own.joined(write);
+        }
+        if let Some(bytes) = self.shadow.unwritten.get_mut(cell.index) {
+            *bytes &= !cell.bytes;
+        }
+    }
+}
+
+impl Record {
+    /// Itself, with the bytes that the same instruction has touched before it in other lanes.
+    fn joined(self, earlier: &Self) -> Self {
+        let is_same = (earlier.actor, earlier.stamp) == (self.actor, self.stamp);
+        Self {
+            bytes: self.bytes | if is_same { earlier.bytes } else { 0 },
+            ..self
+        }
+    }
+}

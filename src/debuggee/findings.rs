@@ -1,0 +1,166 @@
+//! Stops at what a check has found. The launch has yet to run, so its workgroup is replayed up to
+//! the finding and shown as it will be then, with a history that leads both ways.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Process, Reason, Stop, Thread};
+use crate::check::{self, Finding, Place};
+use crate::gpu::{Lane, Note, WaveId};
+use crate::replay::History;
+
+const NOTE: u32 = u32::from_be_bytes(*b"WFND");
+/// How many instructions past a finding can be stepped through before the real waves take over.
+const AHEAD: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// One of the waves that the launch is held in.
+    pub wave: WaveId,
+    /// Its place among the ledger's entries.
+    pub number: usize,
+    pub finding: Finding,
+}
+
+/// What a core keeps of a finding. `docs/core-files.md` has its layout.
+#[derive(Serialize, Deserialize)]
+struct FindingNote {
+    version: u32,
+    held_wave: u64,
+    text: String,
+    workgroup: [u32; 3],
+    wave: u32,
+    lane: Option<u8>,
+    pc: u64,
+    executed: u64,
+}
+
+impl FindingNote {
+    const VERSION: u32 = 1;
+}
+
+impl Process {
+    /// The finding that it is stopped at.
+    pub fn finding(&self) -> Option<&Found> {
+        let is_at_one = matches!(self.stops.exception()?.reason, Reason::Finding(_));
+        self.image.checks.last.as_ref().filter(|_| is_at_one)
+    }
+
+    /// Shows a held launch's workgroup at a place, and gives the wave that is there.
+    fn show_place(&mut self, held: WaveId, place: Place, ahead: u64) -> Option<WaveId> {
+        self.leave_past();
+        // Other threads soon run on, so there is no time in which it could be shown.
+        let gpu = self.gpu().ok().filter(|_| !self.settings.non_stop)?;
+        let moment = (place.wave, place.pc, place.executed);
+        let history = History::ahead(gpu, gpu.wave(held).ok()?, place.workgroup, moment, ahead);
+        let (history, wave) = history
+            .inspect_err(|error| log::debug!("a finding cannot be shown: {error}"))
+            .ok()?;
+        self.enter_history(history, wave);
+        let lanes = self.wave(wave).ok()?.lanes();
+        self.image.focus.extend(
+            place
+                .lane
+                .filter(|it| u32::from(*it) < lanes)
+                .map(|lane| (wave, Lane(lane))),
+        );
+        Some(wave)
+    }
+
+    /// Lets `look` see the wave at one of the places of the finding that it is stopped at, unless
+    /// that hangs on other workgroups or on the host.
+    pub fn visit<T>(&mut self, place: Place, look: impl FnOnce(&Self, WaveId) -> T) -> Option<T> {
+        let (held, focus) = (self.finding()?.wave, self.image.focus.clone());
+        let seen = self.in_present(|process| {
+            let wave = process.show_place(held, place, 1)?;
+            Some(look(process, wave))
+        });
+        self.image.focus = focus;
+        seen
+    }
+
+    fn stop_at(&mut self, held: WaveId, place: Place, mut text: String) -> Stop {
+        let shown = self.show_place(held, place, AHEAD);
+        if shown.is_none() {
+            let (line, [x, y, z]) = (self.catalog().line_at(place.pc), place.workgroup);
+            let line = line.map_or(format!("{:#x}", place.pc), |it| {
+                format!("{}:{}", it.file, it.line)
+            });
+            text += &format!(
+                "; that is at {line} in wave {} of workgroup ({x},{y},{z}), which cannot be shown there, so the launch is at its start",
+                place.wave
+            );
+        }
+        Stop {
+            id: self.id(Thread::Wave(shown.unwrap_or(held))),
+            reason: Reason::Finding(text.replace(char::is_control, " ")),
+        }
+    }
+
+    /// The stop for the next finding, if that is in this thread's launch.
+    pub(super) fn take_finding(&mut self, thread: Thread) -> Option<Stop> {
+        let found = self
+            .image
+            .checks
+            .news
+            .pop_front_if(|it| thread == Thread::Wave(it.wave))?;
+        let (finding, entry) = (
+            &found.finding,
+            self.wave(found.wave).ok()?.dispatch()?.entry,
+        );
+        let (what, there) = check::describe(self.catalog(), entry, finding);
+        let other = finding
+            .other
+            .and_then(|it| self.catalog().line_at(it.pc))
+            .filter(|it| it.line != 0);
+        let other = other.map(|it| format!("; {there}: {}", check::line_name(it.file, it.line)));
+        let text = format!(
+            "{}: {what}{}",
+            finding.kind.name_and_tool().0,
+            other.unwrap_or_default()
+        );
+        let stop = self.stop_at(found.wave, finding.place, text);
+        self.image.checks.last = Some(found);
+        self.attend(stop.id.thread);
+        self.stops.report(&stop);
+        Some(stop)
+    }
+
+    pub(super) fn finding_note(&self) -> Option<Note> {
+        let (found, Reason::Finding(text)) = (self.finding()?, &self.stops.exception()?.reason)
+        else {
+            return None;
+        };
+        let place = found.finding.place;
+        let note = FindingNote {
+            version: FindingNote::VERSION,
+            held_wave: found.wave.0,
+            text: text.clone(),
+            workgroup: place.workgroup,
+            wave: place.wave,
+            lane: place.lane,
+            pc: place.pc,
+            executed: place.executed,
+        };
+        Some(Note::of_json(NOTE, &note))
+    }
+
+    /// The stop at the finding that a core was saved for.
+    pub(super) fn dumped_finding(&mut self) -> Option<Stop> {
+        let note: FindingNote = serde_json::from_slice(self.core_note(NOTE)?).ok()?;
+        let (held, is_known) = (WaveId(note.held_wave), note.version == FindingNote::VERSION);
+        let place = Place {
+            workgroup: note.workgroup,
+            wave: note.wave,
+            lane: note.lane,
+            pc: note.pc,
+            executed: note.executed,
+        };
+        (is_known && self.wave(held).is_ok()).then(|| self.stop_at(held, place, note.text))
+    }
+
+    /// Replays the finding that it is stopped at as a reader of its core will, to read what that reads.
+    pub(super) fn rehearse_finding(&mut self) -> Option<WaveId> {
+        let Found { wave, finding, .. } = self.finding()?.clone();
+        self.show_place(wave, finding.place, AHEAD)
+    }
+}
