@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import host, libraries, loading, merging, reversing, stepping, throughput, waves
+from bench import checking, host, libraries, loading, merging, reversing, stepping, throughput, waves
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -20,6 +20,8 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "tracking": throughput.cost_of_tracking,
     "tree": throughput.short_processes,
     "reverse": reversing.reverse_steps,
+    "check": checking.beside_oclgrind,
+    "budget": checking.growth,
     "threads": throughput.idle_threads,
     "merge": merging.many_ranks,
     "wavesim": throughput.simulator,

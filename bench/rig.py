@@ -36,6 +36,14 @@ def build(compiler: str | Path, source: Path, *flags: str) -> Path:
     return output
 
 
+def build_opencl(source: Path) -> Path:
+    """Compile OpenCL C into a code object for gfx90a."""
+    bitcode = TOOLCHAIN / "device-libs/lib/amdgcn/bitcode"
+    flags = ["-O2", "-cl-std=CL2.0", "--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a"]
+    flags += ["-mcode-object-version=5", f"--rocm-device-lib-path={bitcode}"]
+    return build("clang-22", source, *flags)
+
+
 def line_of(source: Path, text: str) -> str:
     """FILE:LINE of the one line that holds `text`."""
     (number,) = (n for n, line in enumerate(source.read_text().splitlines(), 1) if text in line)

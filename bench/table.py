@@ -39,7 +39,7 @@ class Row:
         """Its line of the table."""
         goal = ""
         if self.least_ratio is not None:
-            goal = f"ratio ≥ {self.least_ratio:.2g}".replace("1e+02", "100")
+            goal = f"ratio ≥ {round(self.least_ratio, 2):g}"
         elif self.most_excess is not None:
             goal = f"< {'peer + ' if self.peer else ''}{self.most_excess:g}"
         goal += {True: ", met", False: ", **missed**", None: ""}[self.met]

@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from bench.rig import HERE, HIPCC, ROOT, WAVESTUB, Words, build, wavesim
+from bench.rig import HERE, HIPCC, ROOT, WAVESTUB, Words, build, build_opencl, wavesim
 from bench.table import Row
 
 LAUNCHES = 10_000
@@ -44,10 +44,7 @@ def cost_of_run() -> Iterator[Row]:
 def cost_of_tracking() -> Iterator[Row]:
     """The job's own CPU time and memory in a loop of launches, which it prints itself."""
     libraries = ROOT / ".toolchain/rocm-6.3.3/lib"
-    bitcode = ROOT / ".toolchain/device-libs/lib/amdgcn/bitcode"
-    flags = ["-O2", "-cl-std=CL2.0", "--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a"]
-    flags += ["-mcode-object-version=5", f"--rocm-device-lib-path={bitcode}"]
-    code = build("clang-22", ROOT / "tests/kernels/fill.cl", *flags)
+    code = build_opencl(ROOT / "tests/kernels/fill.cl")
     worker: Words = ["/usr/bin/python3", ROOT / "tests/kernels/worker.py"]
     programs: dict[str, Words] = {
         "C++": [build(HIPCC, HERE / "launch_loop.hip", "-O2")],

@@ -1,6 +1,6 @@
 //! Whether a workgroup's waves and lanes all come to the same barriers.
 
-use crate::finding::Findings;
+use crate::finding::{Callers, Findings};
 use crate::{Finding, Kind, Place};
 
 /// The deepest calls that are told apart.
@@ -18,6 +18,15 @@ impl Calls {
         (context ^ pc)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             .rotate_left(29)
+    }
+
+    pub fn callers(&self) -> Callers {
+        let mut innermost = self
+            .0
+            .iter()
+            .rev()
+            .map(|(return_address, _)| *return_address as u32);
+        Callers(std::array::from_fn(|_| innermost.next().unwrap_or(0)))
     }
 
     pub fn enter(&mut self, return_address: u64) {

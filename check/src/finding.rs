@@ -85,9 +85,24 @@ pub struct Place {
     pub pc: u64,
     /// How many instructions it has run.
     pub executed: u64,
+    pub callers: Callers,
 }
 
+/// The lower halves of the innermost return addresses, as far as they are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Callers(pub(crate) [u32; 4]);
+
 impl Place {
+    /// An address in its instruction, and then in each of the calls that led there.
+    pub fn sites(self) -> impl Iterator<Item = u64> {
+        let known = self.callers.0.into_iter().take_while(|it| *it != 0);
+        let call = move |low: u32| {
+            self.pc
+                .wrapping_add_signed(i64::from(low.wrapping_sub(self.pc as u32) as i32) - 1)
+        };
+        [self.pc].into_iter().chain(known.map(call))
+    }
+
     pub(crate) fn in_lane(self, lane: usize) -> Self {
         Self {
             lane: Some(lane as u8),
@@ -158,11 +173,18 @@ impl Finding {
         }
     }
 
-    /// The instructions that tell it from another of its kind, the lower first.
-    pub fn instructions(&self) -> [u64; 2] {
+    /// The places that tell it from another of its kind.
+    pub fn places(&self) -> [Place; 2] {
         let is_pair = self.kind.is_race() || self.kind == Kind::BarrierMismatch;
-        let (own, other) = (self.place.pc, self.other.filter(|_| is_pair));
-        let other = other.map_or(own, |it| it.pc);
+        [
+            self.place,
+            self.other.filter(|_| is_pair).unwrap_or(self.place),
+        ]
+    }
+
+    /// Their instructions, the lower first.
+    fn instructions(&self) -> [u64; 2] {
+        let [own, other] = self.places().map(|it| it.pc);
         [own.min(other), own.max(other)]
     }
 
@@ -174,12 +196,12 @@ impl Finding {
 
 /// The first of each kind of finding at each instruction, with a count.
 #[derive(Default)]
-pub struct Findings(HashMap<(Kind, [u64; 2]), Finding>);
+pub struct Findings(HashMap<(Kind, [u64; 2], Callers), Finding>);
 
 impl Findings {
     #[inline(never)]
     pub fn add(&mut self, finding: Finding) {
-        let key = (finding.kind, finding.instructions());
+        let key = (finding.kind, finding.instructions(), finding.place.callers);
         let Some(first) = self.0.get_mut(&key) else {
             self.0.insert(key, finding);
             return;

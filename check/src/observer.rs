@@ -96,10 +96,13 @@ impl footprint::Observer for Observer<'_> {
             Role::Cache => [Counter::Load, Counter::Store]
                 .into_iter()
                 .for_each(|it| self.own.waits.issue(it)),
-            Role::Ask => self.expect(Counter::Scalar, footprint, wave),
+            Role::Ask => {
+                // A loop that reads a clock may end, though its state repeats.
+                self.probe.iter_mut().for_each(|it| it.is_armed = false);
+                self.expect(Counter::Scalar, footprint, wave)
+            }
             Role::Exchange { is_late: true, .. } => self.expect(Counter::Lds, footprint, wave),
-            Role::Call => self.own.calls.enter(wave.pc.wrapping_add(4)),
-            Role::Jump => self.wants_after = true,
+            Role::Call | Role::Jump => self.wants_after = true,
             Role::Trap(id) => {
                 self.has_failed = *id == ASSERT_TRAP;
                 return self.has_failed;
@@ -165,7 +168,13 @@ impl Observer<'_> {
     #[inline(never)]
     fn look_again(&mut self, wave: &Wave, instruction: Decoded) {
         match &instruction.footprint().role {
-            Role::Jump => self.own.calls.jump_to(wave.pc),
+            role @ (Role::Call | Role::Jump) => {
+                match role {
+                    Role::Call => self.own.calls.enter(self.place.pc.wrapping_add(4)),
+                    _ => self.own.calls.jump_to(wave.pc),
+                }
+                self.place.callers = self.own.calls.callers();
+            }
             Role::Memory(_) => self.acquire_again(),
             Role::Vector(flows) => {
                 for (index, (flow, floats)) in flows.iter().zip(self.floats).enumerate() {

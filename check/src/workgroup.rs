@@ -12,8 +12,8 @@ use crate::polls::{Poll, Probe};
 use crate::races::Order;
 use crate::{Finding, Hindrance, Kind, Place, Space, Touch};
 
-/// The most instructions in a wave's turn.
-const TURN: u32 = 1 << 14;
+/// The most instructions in a wave's turn. It gets two in a row, and the second is probed.
+const TURN: u32 = 1 << 13;
 /// A wave that counts its tries is taken to wait after so many turns of nothing but polling.
 const MOST_IDLE_TURNS: u32 = 32;
 /// How far the clocks move in a turn: 10 ms, so that a wait for a time soon ends.
@@ -145,9 +145,14 @@ impl Workgroup {
         loop {
             let mut moves = false;
             for index in (0..count).map(|it| if pass.is_reversed { count - 1 - it } else { it }) {
-                match self.take_turn(pass, worker, index) {
-                    Ok(has_moved) => moves |= has_moved,
-                    Err(hindrance) => return Pause::Hindered(hindrance),
+                for _ in 0..2 {
+                    match self.take_turn(pass, worker, index) {
+                        Ok(has_moved) => moves |= has_moved,
+                        Err(hindrance) => return Pause::Hindered(hindrance),
+                    }
+                    if self.members[index].phase != Phase::Lingering {
+                        break;
+                    }
                 }
                 self.complete_barrier(worker);
             }
@@ -204,6 +209,7 @@ impl Workgroup {
             Phase::Lingering | Phase::Looping => true,
         };
         let memories = lingers.then(|| (member.private.clone(), self.lds.clone()));
+        let callers = member.state.calls.callers();
         let mut observer = Observer {
             pass,
             notes: &mut worker.notes,
@@ -212,6 +218,7 @@ impl Workgroup {
             place: Place {
                 workgroup: self.place,
                 wave: index as u32,
+                callers,
                 ..Place::default()
             },
             probe: lingers.then(|| Probe::new(&member.wave)),
@@ -363,6 +370,7 @@ impl Workgroup {
             lane: None,
             pc: first.wave.pc,
             executed: first.wave.executed,
+            callers: first.state.calls.callers(),
         };
         let poll = first.polls.iter().find(|it| !it.is_runtimes);
         Some(Finding::new(

@@ -12,6 +12,9 @@ pub const PAGE_BYTES: u64 = 4096;
 const PLACES: usize = 32;
 /// How many guarded allocations keep their addresses out of use after they are freed.
 const QUARANTINED: usize = 4096;
+/// How many allocations are withheld, and the most bytes of each.
+const WITHHELD: usize = 128;
+pub const MOST_WITHHELD_BYTES: u64 = 2 << 20;
 /// In a word of the quarantine, the bits below an allocation's first page count its pages.
 const COUNT_BITS: u32 = 28;
 
@@ -19,10 +22,23 @@ const COUNT_BITS: u32 = 28;
 pub struct Quarantine {
     next: AtomicUsize,
     ranges: [AtomicU64; QUARANTINED],
+    /// Under a check, the small allocations that ROCr has yet to be given back.
+    withheld: [AtomicU64; WITHHELD],
 }
 
 impl Quarantine {
-    fn admit(&self, address: u64, size: u64) {
+    /// Keeps a small allocation from being used again. Gives the one to free in its place, or 0.
+    pub fn withhold(&self, address: u64) -> u64 {
+        self.withheld[self.next.fetch_add(1, Relaxed) % WITHHELD].swap(address, AcqRel)
+    }
+
+    /// For a runtime that starts a second time.
+    pub fn forget_withheld(&self) {
+        self.withheld.iter().for_each(|it| it.store(0, Relaxed));
+    }
+
+    /// Keeps the addresses of an allocation that has been unmapped from being used again.
+    pub fn admit(&self, address: u64, size: u64) {
         let (page, pages) = (
             address / PAGE_BYTES,
             (address % PAGE_BYTES + size).div_ceil(PAGE_BYTES),

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use wavestub_log::{CALLS, Effect, GUARD_VARIABLE, REDZONE_BYTES, Table};
 
-use crate::allocations::PAGE_BYTES;
+use crate::allocations::{MOST_WITHHELD_BYTES, PAGE_BYTES};
 use crate::{Functions, Recorder, first_call, launches, recorder, sys, writes};
 
 type Arguments = [u64; 7];
@@ -98,12 +98,28 @@ unsafe fn observe(recorder: &Recorder, call: u8, mut arguments: Arguments) -> u3
     if checks && is_hips && matches!(effect, Effect::AllocatesOnDevice | Effect::Allocates { .. }) {
         arguments[1] = second.saturating_add(if second == 0 { 0 } else { REDZONE_BYTES });
     }
+    // HIP forgets a freed allocation as usual, and then its address is kept from the next.
+    let is_beneath_hip = CALLS[usize::from(call)].name == c"hsa_amd_memory_pool_free"
+        && recorder.log.header.sees_hip.load(Relaxed) != 0;
+    let kept = freed
+        .filter(|_| checks && is_beneath_hip)
+        .map(|it| it.size());
+    let is_withheld = kept.is_some_and(|size| size <= MOST_WITHHELD_BYTES);
+    if is_withheld {
+        arguments[0] = recorder.quarantine.withhold(first);
+    }
     // SAFETY: as the caller says. A call that succeeds has stored its results.
     unsafe {
         if effect == Effect::LaunchesGraph {
             return launches::in_graph(first, || forward(call, arguments));
         }
-        let status = forward(call, arguments);
+        let status = match arguments[0] {
+            0 if is_withheld => 0,
+            _ => forward(call, arguments),
+        };
+        if let Some(size) = kept.filter(|_| status == 0 && !is_withheld) {
+            recorder.quarantine.admit(first, size);
+        }
         let stored = |position: usize| {
             (arguments[position] as *const u64)
                 .as_ref()

@@ -114,6 +114,7 @@ unsafe extern "C" fn on_load(table: &ApiTable) -> bool {
     hip::wrap();
     // A runtime that starts a second time numbers its packets afresh.
     recorder.forget_queues(|_| true);
+    recorder.quarantine.forget_withheld();
     true
 }
 

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use wavestub_check::{Hindrance, Outcome};
 
-use super::{Finding, Kind, Settings};
-use crate::symbols::Catalog;
+use super::{Finding, Kind, Place, Settings};
+use crate::symbols::{Catalog, is_in_headers};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Coverage {
@@ -134,21 +134,28 @@ impl Ledger {
         kernel: &str,
         finding: &Finding,
     ) -> Option<usize> {
-        let mut key = Vec::from_iter(finding.instructions().map(|pc| identity(catalog, pc)));
+        // Unoptimised code calls the headers' functions, such as that of a barrier.
+        let is_own = |pc: &u64| {
+            catalog
+                .places(*pc)
+                .last()
+                .and_then(|it| it.line)
+                .is_some_and(|it| !is_in_headers(it.file))
+        };
+        let own_site = |place: Place| place.sites().find(is_own).unwrap_or(place.pc);
+        let mut key = Vec::from_iter(finding.places().map(|it| identity(catalog, own_site(it))));
         key.sort();
         key.push(kernel.into());
         let pcs = [Some(finding.place), finding.other]
             .into_iter()
             .flatten()
-            .map(|it| it.pc);
+            .flat_map(Place::sites);
         let places = Vec::from_iter(pcs.flat_map(|pc| catalog.places(pc)));
         let lines = places
             .iter()
             .filter_map(|it| it.line)
             .filter(|it| it.line != 0);
-        let own_line = lines
-            .clone()
-            .find(|it| !crate::symbols::is_in_headers(it.file));
+        let own_line = lines.clone().find(|it| !is_in_headers(it.file));
         let names = (places.iter().map(|it| it.function.clone()))
             .chain(lines.map(|it| line_name(it.file, it.line)))
             .chain([kernel.into()]);

@@ -161,12 +161,13 @@ impl Running {
                     let end = own.map_or(last, |it| {
                         it.end.min(page.saturating_add(most as u64 * PAGE_BYTES))
                     });
+                    let is_allocated = allocations.around(page).is_some();
                     let mut bytes = vec![0; (end - page).next_multiple_of(PAGE_BYTES) as usize];
                     if let Err(error) = gpu.read_global(page, &mut bytes) {
                         self.unread = self
                             .unread
                             .take()
-                            .or(error.is_unavailable().then(|| error.to_string()));
+                            .or(is_allocated.then(|| format!("the daemon {error}")));
                         bytes.clear();
                     }
                     let unwritten = allocations

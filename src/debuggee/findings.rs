@@ -154,6 +154,7 @@ impl Process {
             lane: note.lane,
             pc: note.pc,
             executed: note.executed,
+            ..Place::default()
         };
         (is_known && self.wave(held).is_ok()).then(|| self.stop_at(held, place, note.text))
     }

@@ -62,8 +62,8 @@ pub(super) struct Spot {
     work_item: Option<[u32; 3]>,
     /// Innermost first.
     pub frames: Vec<Frame>,
-    /// Whether those are all. Otherwise they are of the instruction alone, with no callers.
-    has_callers: bool,
+    /// Whether those are all. Otherwise they are the innermost, with no variables.
+    is_whole: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,8 +95,13 @@ impl Spot {
             position: Some(place.wave),
             lane: place.lane,
             work_item: lane.and_then(item),
-            has_callers: all.is_some(),
-            frames: all.unwrap_or_else(|| Call::at(process.catalog(), place.pc).frames(false)),
+            is_whole: all.is_some(),
+            frames: all.unwrap_or_else(|| {
+                place
+                    .sites()
+                    .flat_map(|site| Call::at(process.catalog(), site).frames(false))
+                    .collect()
+            }),
         }
     }
 }
@@ -192,10 +197,7 @@ impl FindingReport {
         );
         let mut report = Self::new(process, standing, Kind::Leak, number, summary);
         report.finding.count = like.len() as u64;
-        (
-            report.finding.place.frames,
-            report.finding.place.has_callers,
-        ) = (made.frames.clone(), true);
+        (report.finding.place.frames, report.finding.place.is_whole) = (made.frames.clone(), true);
         report
     }
 
@@ -267,10 +269,10 @@ impl Display for Text<'_> {
             write!(f, "  {}: ", other.role)?;
             other.place.write(f, verbose, true)?;
         }
-        if !finding.place.has_callers {
+        if !finding.place.is_whole {
             writeln!(
                 f,
-                "  callers and variables are not known, as the way here hangs on other workgroups or the host"
+                "  variables and outer frames are not known, as the way here hangs on other workgroups or the host"
             )?;
         }
         if let Some(owner) = &report.memory {

@@ -207,6 +207,7 @@ impl Sweep<'_> {
                 .entry
                 .wrapping_add_signed(rival.offset.into()),
             executed: u64::from(rival.stamp) - 1,
+            ..Place::default()
         };
         let touch = Some(self.part.touch(self.space, cell.address));
         self.found.add(Finding {
