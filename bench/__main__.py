@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import checking, host, libraries, loading, merging, reversing, stepping, throughput, waves
+from bench import (checking, host, libraries, loading, merging, recall, reversing, stepping, throughput, waves,)
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -22,6 +22,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "reverse": reversing.reverse_steps,
     "check": checking.beside_oclgrind,
     "budget": checking.growth,
+    "recall": recall.recall,
     "threads": throughput.idle_threads,
     "merge": merging.many_ranks,
     "wavesim": throughput.simulator,

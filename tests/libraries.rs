@@ -271,3 +271,41 @@ fn a_snapshot_shows_where_a_hung_all_reduce_waits() {
     );
     assert_matches(&stacks, r#"^"main" .*all_reduce\.hip":\d+$"#);
 }
+
+/// Checks all of a job, and gives the lines that list its findings.
+fn findings_in(launch: Launch) -> Vec<String> {
+    let text = run(&launch.command_for(&["check", "--all"])).stderr;
+    println!("{text}");
+    assert_matches(&text, r"^Checked: [1-9]\d* of ");
+    assert!(!text.contains("Not checked"), "{text}");
+    let lines = wavestub_harness::captures(&text, r"^  \d+\. (.*),");
+    lines.into_iter().map(String::from).collect()
+}
+
+fn workload(library: &str) -> Launch {
+    Launch::new(sample("workload.hip", &["-O3", "-lrocblas", "-lrocfft"]).build()).args([library])
+}
+
+#[test]
+fn check_passes_rocprim() {
+    assert_eq!(findings_in(workload("prim")), [""; 0]);
+}
+
+#[test]
+fn check_passes_rocblas() {
+    assert_eq!(findings_in(workload("blas")), [""; 0]);
+}
+
+#[test]
+fn check_passes_rocfft() {
+    assert_eq!(findings_in(workload("fft")), [""; 0]);
+}
+
+#[test]
+fn check_passes_cupy_and_triton() {
+    for package in ["cupy", "triton"] {
+        let cache = tempfile::tempdir().unwrap();
+        let launch = python(package, &format!("gather_{package}.py"), &cache);
+        assert_eq!(findings_in(launch.env("MORE_WORK", "1")), [""; 0]);
+    }
+}

@@ -105,8 +105,9 @@ impl Waits {
     }
 
     /// A register that an instruction touches too soon, the lanes in which it does, and its load.
+    /// A load is given only for its first use.
     #[inline]
-    pub fn hazard(&self, footprint: &Footprint, active: u64) -> Option<(Reg, u64, &Load)> {
+    pub fn hazard(&mut self, footprint: &Footprint, active: u64) -> Option<(Reg, u64, Load)> {
         if self.bits & footprint.bits == 0 {
             return None;
         }
@@ -118,13 +119,18 @@ impl Waits {
         let writes = if is_late { &[][..] } else { &footprint.writes };
         footprint.reads.iter().chain(writes).find_map(|register| {
             let lanes = |load: &Load| load.lanes & active;
-            let load = self.loads.iter().find(|load| {
+            let index = self.loads.iter().position(|load| {
                 load.registers.contains(&register.index())
                     && (!register.is_vector() || lanes(load) != 0)
             })?;
+            let load = self.loads.remove(index);
             Some((
                 *register,
-                if register.is_vector() { lanes(load) } else { 0 },
+                if register.is_vector() {
+                    lanes(&load)
+                } else {
+                    0
+                },
                 load,
             ))
         })

@@ -329,12 +329,19 @@ impl Launch {
         let dimensions = RSRC2_LAST_ITEM_ID.get(self.descriptor.rsrc2) as usize + 1;
         let packed = self.target.family.packs_workitem_ids();
         wave.vgprs[..if packed { 1 } else { dimensions.min(3) }].fill([0; 64]);
-        for (lane, item) in (first..first + active).enumerate() {
+        // One row of the workgroup at a time, to spare each lane its divisions.
+        let mut item = first;
+        while item < first + active {
             let ids = [item % width, item / width % height, item / width / height];
+            let count = (width - ids[0]).min(first + active - item);
             for (axis, id) in ids.into_iter().enumerate().take(dimensions) {
                 let (register, shift) = if packed { (0, 10 * axis) } else { (axis, 0) };
-                wave.vgprs[register][lane] |= id << shift;
+                let row = &mut wave.vgprs[register][(item - first) as usize..][..count as usize];
+                for (word, along) in row.iter_mut().zip(0..) {
+                    *word |= (id + if axis == 0 { along } else { 0 }) << shift;
+                }
             }
+            item += count;
         }
     }
 

@@ -90,6 +90,7 @@ impl Process {
 
     /// Likewise for the stop that a client finds on connecting.
     pub(super) fn sharpen_current_stop(&mut self) {
+        self.return_to_finding();
         if let Some(mut stop) = self
             .stops
             .exception()

@@ -39,6 +39,14 @@ pub(super) struct Checks {
 }
 
 impl Checks {
+    /// Forgets all but the finding that the process may be stopped at.
+    fn reset(&mut self) {
+        *self = Self {
+            last: self.last.take(),
+            ..Self::default()
+        };
+    }
+
     /// Whether the GPUs have to wait.
     pub fn holds_gpus(&self) -> bool {
         self.running.is_some() || !self.held.is_empty() || !self.news.is_empty()
@@ -72,7 +80,7 @@ impl Process {
         self.host.tracee()?;
         self.planter().unplant_all(Owner::Check);
         self.planter().unplant_all(Owner::Exit);
-        self.image.checks = Checks::default();
+        self.image.checks.reset();
         if on {
             self.start_checks();
         }
@@ -257,7 +265,7 @@ impl Process {
     pub(super) fn tend_checks(&mut self) {
         let checks = &mut self.image.checks;
         let Some(gpu) = self.image.gpu.as_ref().filter(|_| self.options.check) else {
-            return *checks = Checks::default();
+            return checks.reset();
         };
         if let Some(running) = &mut checks.running {
             if let Some(outcome) = running.serve(gpu, &self.image.catalog, &checks.allocations) {

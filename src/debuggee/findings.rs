@@ -125,6 +125,21 @@ impl Process {
         Some(stop)
     }
 
+    /// Shows the finding that it is stopped at once more, if a client has left it.
+    pub(super) fn return_to_finding(&mut self) {
+        let is_left = |it: &&Stop| matches!(it.reason, Reason::Finding(_)) && !self.is_in_past();
+        let Some(stop) = self.stops.exception().filter(is_left).cloned() else {
+            return;
+        };
+        let shown = match self.is_dumped() {
+            true => self.dumped_finding().map(|it| it.id),
+            false => (self.rehearse_finding()).map(|wave| self.id(Thread::Wave(wave))),
+        };
+        if let Some(id) = shown {
+            self.stops.report(&Stop { id, ..stop });
+        }
+    }
+
     pub(super) fn finding_note(&self) -> Option<Note> {
         let (found, Reason::Finding(text)) = (self.finding()?, &self.stops.exception()?.reason)
         else {
@@ -159,7 +174,7 @@ impl Process {
         (is_known && self.wave(held).is_ok()).then(|| self.stop_at(held, place, note.text))
     }
 
-    /// Replays the finding that it is stopped at as a reader of its core will, to read what that reads.
+    /// Replays the finding that it is stopped at, as a reader of its core will.
     pub(super) fn rehearse_finding(&mut self) -> Option<WaveId> {
         let Found { wave, finding, .. } = self.finding()?.clone();
         self.show_place(wave, finding.place, AHEAD)

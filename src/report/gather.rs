@@ -92,6 +92,10 @@ impl Report {
             program: thread_name(process, process.pid().leader()),
             standing: tracking.standing(),
             fault,
+            stopped_at: stop.and_then(|it| match &it.reason {
+                Reason::Finding(text) => Some(text.clone()),
+                _ => None,
+            }),
             hang: None,
             same_as: None,
             instruction: wave.and_then(|wave| faulting_instruction(process, wave)),

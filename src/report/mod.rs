@@ -40,6 +40,9 @@ pub struct Report {
     #[serde(flatten)]
     standing: Standing,
     fault: Option<Fault>,
+    /// What a check has found, in a core that was saved for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stopped_at: Option<String>,
     /// The GPUs that have had work and completed none.
     pub hang: Option<Hang>,
     /// An earlier process of the job with the same fault at the same place.

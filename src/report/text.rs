@@ -67,6 +67,9 @@ impl Text<'_> {
         if let Some(fault) = &report.fault {
             write!(f, " got {}: {}", fault.signal, Plain(&fault.cause))?;
         }
+        if let Some(finding) = &report.stopped_at {
+            write!(f, " is at a finding, {}", Plain(finding))?;
+        }
         if let Some(hang) = &report.hang {
             let gpus = list(&Vec::from_iter(
                 hang.gpus.iter().map(|gpu| format!("GPU {gpu}")),

@@ -1,7 +1,7 @@
-//! A kept core with the notes of tracking, of a recording and of a core's scope.
+//! Kept cores with the notes of tracking, a recording, a core's scope and a finding.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::tempdir;
@@ -10,20 +10,29 @@ use wavestub_harness::{Client, Sample, assert_contains, binary, root, run, toolc
 use crate::{node, open, report, unpack_from};
 
 fn archive() -> PathBuf {
-    root().join("tests/cores/fault-scope-1.tar.gz")
+    let words = "run --record --core core --core-scope fault ./past scatter";
+    kept("fault-scope-1", Sample::new("past.hip"), words)
+}
+
+/// `WAVESTUB_BLESS=1` writes the core if there is none. It is never rewritten.
+fn kept(name: &str, sample: Sample, words: &str) -> PathBuf {
+    let archive = root().join(format!("tests/cores/{name}.tar.gz"));
+    if !archive.exists() && std::env::var_os("WAVESTUB_BLESS").is_some() {
+        write_archive(&archive, &sample.targets(["gfx90a"]).build(), words);
+    }
+    archive
 }
 
 /// Writes the core, with nothing in it of the machine's environment or folders.
-fn write_archive() {
+fn write_archive(archive: &Path, program: &Path, words: &str) {
     let folder = tempdir().unwrap();
-    let program = Sample::new("past.hip").targets(["gfx90a"]).build();
-    fs::copy(program, folder.path().join("past")).unwrap();
+    fs::copy(program, folder.path().join(program.file_name().unwrap())).unwrap();
     let on_node = node().command(binary("wavestub"));
     let mut command = Command::new(on_node.get_program());
     command.env_clear().current_dir(&folder);
     command.envs((on_node.get_envs()).filter_map(|(name, value)| Some((name, value?))));
     command.args(on_node.get_args());
-    command.args("run --record --core core --core-scope fault ./past scatter".split(' '));
+    command.args(words.split(' '));
     assert_contains(&run(&command).stderr, "saved a core file");
 
     let path = folder.path().join("core");
@@ -37,16 +46,24 @@ fn write_archive() {
     }
     fs::write(path, core).unwrap();
     let mut tar = Command::new("tar");
-    tar.args(["--numeric-owner", "-czf"]).arg(archive());
+    tar.args(["--numeric-owner", "-czf"]).arg(archive);
     run(tar.arg("core").current_dir(&folder)).success();
 }
 
-/// `WAVESTUB_BLESS=1` writes the core if there is none. It is never rewritten.
+#[test]
+fn a_kept_core_of_a_finding_opens_at_it_and_leads_back() {
+    let words = "check --core core --core-scope fault ./wrong half-filled";
+    let (_folder, core) = unpack_from(&kept("finding-1", Sample::new("check/wrong.hip"), words));
+    assert_contains(&report(&[&core]).success(), "uninitialised: 4-byte read");
+    let mut session = open(Client::Gdb, &[&core], None);
+    assert_eq!((session.frame().line, session.work_item()), (90, (0, 0)));
+    session.command("break wrong.hip:88");
+    session.command("reverse-continue");
+    assert_eq!((session.frame().line, session.integer("count")), (88, 127));
+}
+
 #[test]
 fn a_kept_core_of_a_fault_has_its_launch_and_its_past() {
-    if !archive().exists() && std::env::var_os("WAVESTUB_BLESS").is_some() {
-        write_archive();
-    }
     let (_folder, core) = unpack_from(&archive());
     let text = report(&[&core]).success();
     for part in [

@@ -1,5 +1,6 @@
-//! Real jobs under `wavestub run` and `snapshot`: trees, Python, allocations, launches and hangs.
+//! Real jobs under `wavestub run`, `check` and `snapshot`: trees, Python, allocations, launches and hangs.
 
+mod check;
 mod hangs;
 mod memory;
 mod python;

@@ -18,6 +18,12 @@ pub fn within(addresses: &[u64; 64], lanes: u64, range: Range<u64>) -> u64 {
     if lanes & (lanes - 1) == 0 {
         return lanes * u64::from(is_inside(lanes.trailing_zeros() as usize % 64));
     }
+    // Mostly all are, which is quicker to see.
+    let signs =
+        |it: &u64| it.wrapping_sub(range.start) | range.end.wrapping_sub(1).wrapping_sub(*it);
+    if size > 0 && addresses.iter().map(signs).fold(0, |all, it| all | it) >> 63 == 0 {
+        return lanes;
+    }
     lanes & mask_where(is_inside)
 }
 

@@ -1,6 +1,7 @@
 //! Holds an access against the shadow of each word that it touches, for races and unwritten memory.
 
 use bytemuck::allocation::zeroed_vec;
+use multiversion::multiversion;
 use wavestub_isa::footprint::Update;
 use wavestub_isa::{Access, lanes_of};
 
@@ -41,6 +42,24 @@ struct Cell {
     index: usize,
     /// A bit for each byte.
     bytes: u8,
+}
+
+/// Some of the lanes that read what an earlier one does. In a tile, a row of 16 mostly reads one
+/// word, or the same words as the row before it.
+#[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+lzcnt+popcnt"))]
+fn repeats(addresses: &[u64; 64], lanes: u64) -> u64 {
+    let (rows, mut repeats) = (addresses.as_chunks::<16>().0, 0);
+    for (number, row) in rows.iter().enumerate() {
+        let is_like = |other: &[u64; 16]| (0..16).fold(0, |all, it| all | row[it] ^ other[it]) == 0;
+        let own = lanes & 0xffff << (16 * number);
+        if number > 0 && is_like(&rows[number - 1]) {
+            repeats |= own & lanes << 16;
+        }
+        if is_like(&[row[0]; 16]) {
+            repeats |= own & own.wrapping_sub(1);
+        }
+    }
+    repeats
 }
 
 impl Sweep<'_> {
@@ -98,36 +117,28 @@ impl Sweep<'_> {
             writes,
             reads,
         } = &mut *self.shadow;
-        let (order, count, mut record) = (&*self.order, self.part.words(), self.record);
-        let (mut unusual, mut previous) = (0, u64::MAX);
-        for lane in lanes_of(lanes) {
+        let (order, count, record) = (&*self.order, self.part.words(), self.record);
+        let (repeats, mut unusual) = (repeats(addresses, lanes), 0);
+        for lane in lanes_of(lanes & !repeats) {
             let offset = addresses[lane].wrapping_sub(self.start);
-            // Lanes often all read the same value.
-            if offset == previous {
+            if !offset.is_multiple_of(4) {
+                unusual |= 1 << lane;
                 continue;
             }
-            record.lane = lane as u8;
-            let mut is_usual = offset % 4 == 0;
-            for index in (0..if is_usual { count } else { 0 })
-                .map(|word| (offset as usize / 4).wrapping_add(word))
-            {
+            let mut is_usual = true;
+            for index in (0..count).map(|word| (offset as usize / 4).wrapping_add(word)) {
                 is_usual &= unwritten.get(index).is_none_or(|it| *it == 0)
-                    & writes
-                        .get(index)
-                        .is_none_or(|it| order.is_settled(it, record.actor));
-                if let Some(read) = reads
-                    .get_mut(index)
-                    .filter(|it| it.manner == Manner::Plain && order.is_settled(it, record.actor))
+                    & (writes.get(index)).is_none_or(|it| order.is_settled(it, record.actor));
+                if let Some(read) = reads.get_mut(index)
+                    && (read.manner == Manner::Plain) & order.is_settled(read, record.actor)
                 {
                     *read = record;
+                    read.lane = lane as u8;
                 }
             }
-            match is_usual {
-                true => previous = offset,
-                false => unusual |= 1 << lane,
-            }
+            unusual |= u64::from(!is_usual) << lane;
         }
-        unusual
+        if unusual == 0 { 0 } else { unusual | repeats }
     }
 
     /// Likewise for writes.
@@ -138,7 +149,7 @@ impl Sweep<'_> {
             writes,
             reads,
         } = &mut *self.shadow;
-        let (order, count, mut record) = (&*self.order, self.part.words(), self.record);
+        let (order, count, record) = (&*self.order, self.part.words(), self.record);
         let mut unusual = 0;
         for lane in lanes_of(lanes) {
             let offset = addresses[lane].wrapping_sub(self.start);
@@ -148,7 +159,7 @@ impl Sweep<'_> {
                     order.is_settled(it, record.actor) && it.manner != Manner::Echo
                 })
             };
-            if offset % 4 != 0
+            if !offset.is_multiple_of(4)
                 || !indices
                     .clone()
                     .all(|it| is_settled(writes, it) & is_settled(reads, it))
@@ -156,10 +167,10 @@ impl Sweep<'_> {
                 unusual |= 1 << lane;
                 continue;
             }
-            record.lane = lane as u8;
             for index in indices {
                 if let Some(write) = writes.get_mut(index) {
                     *write = record;
+                    write.lane = lane as u8;
                 }
                 if let Some(bytes) = unwritten.get_mut(index) {
                     *bytes = 0;

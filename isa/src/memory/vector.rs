@@ -125,6 +125,26 @@ fn move_data(
     }
     let Staging { addresses, words } = staging;
     let count = transfer.words();
+    // Tiled kernels make more of these than of all other accesses.
+    if let Addressing::Lds(bases) = access.addressing
+        && transfer.bytes >= 4
+        && !(transfer.is_store || port.checks_lds)
+    {
+        let mut offsets = [0; MAX_LANE_WORDS];
+        let filled = count * (1 + usize::from(access.second_offset.is_some()));
+        for (index, offset) in offsets[..filled].iter_mut().enumerate() {
+            *offset = match access.second_offset.filter(|_| index >= count) {
+                Some(second) => second + 4 * (index - count) as i32,
+                None => access.offset + 4 * index as i32,
+            };
+        }
+        let (bases, active) = (wave.vector(bases), wave.active());
+        gather(port.lds(), active, bases, &offsets[..filled], words);
+        for (index, values) in words[..filled].iter().enumerate() {
+            wave.write_vector(access.destination.plus(index), active, values);
+        }
+        return;
+    }
     let offsets = [Some(access.offset), access.second_offset]
         .into_iter()
         .flatten();
@@ -219,6 +239,20 @@ fn runs(lanes: u64, joined: u64) -> impl Iterator<Item = (usize, usize)> {
         .map(move |first| (first, 1 + (joined >> first >> 1).trailing_ones() as usize))
 }
 
+/// The runs of `lanes` whose addresses go up by `step`.
+#[inline(always)]
+fn runs_apart(
+    addresses: &Addresses,
+    lanes: u64,
+    step: usize,
+) -> impl Iterator<Item = (usize, usize)> + use<> {
+    let mut joins = [false; 64];
+    for lane in 1..64 {
+        joins[lane] = addresses[lane].wrapping_sub(addresses[lane - 1]) == step as u64;
+    }
+    runs(lanes, pack(&joins) & lanes & lanes << 1)
+}
+
 /// Moves the data of one group of lanes.
 struct Mover<'a, 'b> {
     port: &'a mut Port<'b>,
@@ -246,14 +280,21 @@ impl Mover<'_, '_> {
         }
         // LDS needs no call for each run, so scattered lanes cost little.
         if self.group.space == Space::Lds && !self.is_store && bytes >= 4 && !self.port.checks_lds {
-            return gather(self.port.lds(), lanes, addresses, words);
+            let (bases, offsets) = (addresses.map(|it| it as u32), &[0, 4, 8, 12][..words.len()]);
+            return gather(self.port.lds(), lanes, &bases, offsets, words);
         }
-        let mut joins = [false; 64];
-        for lane in 1..64 {
-            joins[lane] = addresses[lane].wrapping_sub(addresses[lane - 1]) == piece as u64;
+        // Wide loads that are one word apart overlap, as in a stencil. Each word is then a run.
+        if !self.is_store && piece > 4 && addresses[1].wrapping_sub(addresses[0]) == 4 {
+            for (first, count) in runs_apart(addresses, lanes, 4) {
+                for (index, word) in words.chunks_mut(1).enumerate() {
+                    let address = addresses[first].wrapping_add(4 * index as u64);
+                    self.move_run(address, first, count, 4, word);
+                }
+            }
+            return;
         }
         let mut previous: Option<usize> = None;
-        for (first, count) in runs(lanes, pack(&joins) & lanes & lanes << 1) {
+        for (first, count) in runs_apart(addresses, lanes, piece) {
             let address = addresses[first];
             match (self.group.swizzle, previous) {
                 (Some(swizzle), _) => {
@@ -330,20 +371,13 @@ impl Mover<'_, '_> {
         if !self.is_store {
             self.port.read(self.group.space, address, bytes, buffer);
         }
-        for (index, words) in words.iter_mut().enumerate() {
-            for (word, value) in words[first..]
-                .iter_mut()
-                .zip(buffer.chunks_exact_mut(bytes))
-            {
-                match (&mut value[4 * index..], self.is_store) {
-                    ([a, b, c, d, ..], true) => [*a, *b, *c, *d] = word.to_le_bytes(),
-                    ([a, b, c, d, ..], false) => *word = u32::from_le_bytes([*a, *b, *c, *d]),
-                    ([a, b, ..], true) => [*a, *b] = (*word as u16).to_le_bytes(),
-                    ([a, b, ..], false) => *word = u16::from_le_bytes([*a, *b]).into(),
-                    (byte, true) => byte[0] = *word as u8,
-                    (byte, false) => *word = byte[0].into(),
-                }
-            }
+        match bytes {
+            1 => transpose::<1, 1>(buffer, words, first, self.is_store),
+            2 => transpose::<2, 1>(buffer, words, first, self.is_store),
+            4 => transpose::<4, 1>(buffer, words, first, self.is_store),
+            8 => transpose::<4, 2>(buffer, words, first, self.is_store),
+            12 => transpose::<4, 3>(buffer, words, first, self.is_store),
+            _ => transpose::<4, 4>(buffer, words, first, self.is_store),
         }
         if self.is_store {
             self.port.write(self.group.space, address, bytes, buffer);
@@ -370,18 +404,53 @@ impl Mover<'_, '_> {
     }
 }
 
-/// Reads whole words of LDS for each lane.
+/// Copies between registers and a buffer that has `WORDS` values of `BYTES` for each lane from `first` on.
+fn transpose<const BYTES: usize, const WORDS: usize>(
+    buffer: &mut [u8],
+    words: &mut [Vector],
+    first: usize,
+    is_store: bool,
+) {
+    let lanes = buffer.as_chunks_mut::<BYTES>().0.as_chunks_mut::<WORDS>().0;
+    for (index, words) in words[..WORDS].iter_mut().enumerate() {
+        for (word, values) in words[first..].iter_mut().zip(&mut *lanes) {
+            if is_store {
+                values[index].copy_from_slice(&word.to_le_bytes()[..BYTES]);
+            } else {
+                let mut bytes = [0; 4];
+                bytes[..BYTES].copy_from_slice(&values[index]);
+                *word = u32::from_le_bytes(bytes);
+            }
+        }
+    }
+}
+
+/// Reads a word of LDS at each of these offsets from each lane's base.
 #[inline(always)]
-fn gather(lds: &[u8], lanes: u64, addresses: &Addresses, words: &mut [Vector]) {
-    for (index, words) in words.iter_mut().enumerate() {
-        let mut read = |lane: usize| {
-            let at = addresses[lane] as u32 as usize + 4 * index;
-            let bytes = lds.get(at..at + 4).and_then(<[u8]>::first_chunk);
-            words[lane] = bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes));
+fn gather(lds: &[u8], lanes: u64, bases: &Vector, offsets: &[i32], words: &mut [Vector]) {
+    /// So many lanes in a row mostly read one word, or neighbouring ones.
+    const ROW: usize = 16;
+    let word = |at: usize| {
+        let bytes = lds.get(at..at + 4).and_then(<[u8]>::first_chunk);
+        bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes))
+    };
+    for (number, row) in bases.as_chunks::<ROW>().0.iter().enumerate() {
+        let own = (lanes >> (number * ROW)) as u16;
+        let is_apart = |step: u32| {
+            let errors = (0..ROW).map(|lane| row[lane].wrapping_sub(step * lane as u32) ^ row[0]);
+            own == u16::MAX && errors.fold(0, |all, it| all | it) == 0
         };
-        match lanes {
-            u64::MAX => (0..64).for_each(&mut read),
-            _ => lanes_of(lanes).for_each(&mut read),
+        let (is_same, is_run) = (is_apart(0), is_apart(4));
+        for (offset, words) in offsets.iter().zip(&mut *words) {
+            let at = |lane: usize| row[lane].wrapping_add_signed(*offset) as usize;
+            let words = &mut words.as_chunks_mut::<ROW>().0[number];
+            if is_same {
+                *words = [word(at(0)); ROW];
+            } else if is_run && let Some(bytes) = lds.get(at(0)..at(0) + 4 * ROW) {
+                cast_slice_mut(words).copy_from_slice(bytes);
+            } else {
+                lanes_of(own.into()).for_each(|lane| words[lane] = word(at(lane)));
+            }
         }
     }
 }

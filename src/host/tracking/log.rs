@@ -218,10 +218,12 @@ impl<'a> Log<'a> {
     /// Those that are live, and those freed ones that are still known, oldest first.
     pub fn allocations(&self) -> Vec<Allocation> {
         let sees_hip = self.header().is_some_and(|it| it.sees_hip != 0);
-        let records: Vec<raw::Allocation<u64>> = self.records(
-            self.field(offset_of!(Layout, allocations)),
-            raw::ALLOCATIONS,
-        );
+        // The table is large and mostly empty, so it is read in pieces that stay in the cache.
+        const PIECE: usize = 1 << 10;
+        let pieces = (0..raw::ALLOCATIONS).step_by(PIECE).map(|first| {
+            let offset = first * size_of::<raw::Allocation<u64>>();
+            self.records(self.field(offset_of!(Layout, allocations) + offset), PIECE)
+        });
         // The times at which HIP's calls returned each of ROCr's addresses.
         let mut returned: HashMap<u64, Vec<u64>> = HashMap::new();
         let decode = |it: raw::Allocation<u64>| {
@@ -258,7 +260,7 @@ impl<'a> Log<'a> {
                     .filter(|_| status.phase == Status::FREED),
             })
         };
-        let mut all = Vec::from_iter(records.into_iter().filter_map(decode));
+        let mut all = Vec::from_iter(pieces.flatten().filter_map(decode));
         all.retain(|it| {
             let life = it.made.clock..it.freed.as_ref().map_or(u64::MAX, |freed| freed.clock);
             let times = returned.get(&it.address).filter(|_| it.is_internal);

@@ -149,16 +149,22 @@ impl Launch {
     /// Starts the daemon. With `WAVESTUB_PEER` set, that program (gdbserver) stands in for it.
     #[track_caller]
     pub fn start(&self) -> Daemon {
+        Daemon::start(&self.command_for(&["localhost:0"]))
+    }
+
+    /// The command line, with these words just before the program.
+    pub fn command_for(&self, last: &[&str]) -> Command {
         let server = env::var_os("WAVESTUB_PEER").map_or_else(|| binary("wavestub"), Into::into);
         let words = [&self.prefix[..], &[server.into()]].concat();
         let mut command = self.node.command(&words[0]);
         command
             .args(&words[1..])
             .args(&self.flags)
-            .arg("localhost:0")
+            .args(last)
             .arg(&self.program)
-            .args(&self.args);
-        Daemon::start(command.envs(self.env.clone()))
+            .args(&self.args)
+            .envs(self.env.clone());
+        command
     }
 
     /// Starts the daemon and connects `client` to it.

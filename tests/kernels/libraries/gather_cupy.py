@@ -18,4 +18,7 @@ gather = cupy.ElementwiseKernel(
 )
 values = cupy.asarray(numpy.arange(128, dtype=numpy.int32))
 stride = 1 << 24 if len(sys.argv) > 1 else 2
+if "MORE_WORK" in os.environ:
+    table = cupy.arange(7000, dtype=cupy.float32).reshape(70, 100)
+    print(table.sum(axis=0).max(), table.T.copy().argmax(), cupy.cumsum(table)[-1], table.var())
 print("total", gather(values, stride, size=64).get().sum())

@@ -1,6 +1,7 @@
 """Triton: reads every second element. With an argument, the stride leads far out of the array."""
 
 import ctypes
+import os
 import sys
 from types import SimpleNamespace
 
@@ -46,6 +47,19 @@ def gather(values, out, stride):
     tl.store(out + offsets, found)
 
 
+@triton.jit
+def weigh(values, out, width):
+    """A product of two tiles and a softmax of its rows, which go through LDS."""
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    at, inside = rows * width + columns, (rows < width) & (columns < width)
+    tile = (tl.load(values + at, mask=inside, other=0) % 3).to(tl.float16)
+    product = tl.dot(tile, tl.trans(tile))
+    weights = tl.exp(product - tl.max(product, axis=1)[:, None])
+    tl.store(out + at, (99 * weights / tl.sum(weights, axis=1)[:, None]).to(tl.int32), mask=inside)
+
+
+if "MORE_WORK" in os.environ:
+    weigh[(1,)](Tensor(range(900)), Tensor([0] * 900), 30, num_warps=4)
 out = Tensor([0] * 64)
 gather[(1,)](Tensor(range(128)), out, 1 << 24 if len(sys.argv) > 1 else 2, num_warps=1)
 if hip.hipDeviceSynchronize():
