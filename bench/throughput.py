@@ -97,11 +97,14 @@ def simulator() -> Iterator[Row]:
     """The rate that `wavesim --stats` gives, at its best of three runs."""
     program = build(HIPCC, HERE / "arithmetic.hip", "-O2")
 
-    def rate(threads: int) -> float:
-        command = [*wavesim("gfx90a", "--stats", "--threads", str(threads)), program]
-        said = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    def rate(threads: int, words: Words = (program,)) -> float:
+        command = [*wavesim("gfx90a", "--stats", "--threads", str(threads)), *words]
+        said = subprocess.run(command, check=True, capture_output=True, text=True, input="").stderr
         return int(re.findall(r"\((\d+) a second\)", said)[0]) / 1e6
 
     for threads in sorted({1, len(os.sched_getaffinity(0))}):
         name = f"wavesim on {threads} thread{'s' * (threads > 1)}"
         yield Row(name, "million wave instructions a second", max(map(rate, [threads] * 3)))
+    tiled = [build(HIPCC, HERE / "checked.hip"), build_opencl(HERE / "checked.cl")]
+    best = max(rate(1, [*tiled, "product", "256", "4"]) for _ in range(3))
+    yield Row("wavesim on 1 thread, a tiled product", "million wave instructions a second", best)

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::finding::Findings;
 use crate::memory::{Cache, Global};
+use crate::polls::Flag;
 use crate::races::{MOST_WAVES, Manner, Releases};
 use crate::workgroup::{Pause, Worker, Workgroup};
 use crate::{Hindrance, Kind, Outcome, PAGE_BYTES, Progress, Source, Task, Touch, sample};
@@ -18,11 +19,9 @@ const MOST_INSTRUCTIONS: u64 = 1 << 28;
 const MOST_WORKGROUPS: u64 = 1 << 24;
 /// The most workgroups that may wait for others at one time.
 const MOST_WAITING: usize = 4096;
-/// What a question to the source and the start of a wave cost, in instructions.
-const FETCH_COST: u64 = 400;
+/// What a page's copy and shadow cost, and the start of a wave, in instructions.
+const PAGE_COST: u64 = 400;
 const START_COST: u64 = 20;
-/// So many questions are asked once for a launch, and not for each workgroup.
-const FIRST_FETCHES: u64 = 48;
 /// Another thread is worth starting for so many instructions.
 const THREAD_COST: u64 = 20_000;
 /// How many racing workgroups are run a second time, in search of polls.
@@ -34,8 +33,8 @@ pub struct Pass<'a> {
     pub progress: &'a Progress,
     pub global: Global<'a>,
     pub releases: Releases,
-    /// The sites of the plain loads that are known to poll, and so count as atomic.
-    pub polls: HashSet<u64>,
+    /// The plain accesses that are known to be of flags, and so count as atomic.
+    pub polls: HashSet<Flag>,
     /// Whether a workgroup's last wave goes first.
     pub is_reversed: bool,
     pub most_instructions: u64,
@@ -58,13 +57,9 @@ pub fn check(task: &Task, source: &dyn Source, progress: &Progress) -> Outcome {
     let pass = |polls| Pass::new(task, source, progress, polls);
     let (outcome, mut polls) = pass(HashSet::default()).run();
     let races = || outcome.findings.iter().filter(|it| it.kind == Kind::Race);
-    // A load in LDS, or within a workgroup, does not show whether it is atomic. One that waits for
+    // A load in LDS, or one between fences, does not show whether it is atomic. One that waits for
     // a flag gives itself away by spinning, but only if its wave comes before the flag's writer.
-    let inner = races().filter(|it| {
-        it.other
-            .is_some_and(|other| other.workgroup == it.place.workgroup)
-    });
-    let mut retried = Vec::from_iter(inner.map(|it| it.place.workgroup));
+    let mut retried = Vec::from_iter(races().map(|it| it.place.workgroup));
     retried.dedup();
     for workgroup in retried.into_iter().take(MOST_RETRIED) {
         let mut reversed = pass(HashSet::default());
@@ -86,7 +81,7 @@ impl<'a> Pass<'a> {
         task: &'a Task,
         source: &'a dyn Source,
         progress: &'a Progress,
-        polls: HashSet<u64>,
+        polls: HashSet<Flag>,
     ) -> Self {
         let waves = task.launch.waves_in(task.workgroup_size) as usize;
         let mut releases = Releases::new(waves.min(MOST_WAVES));
@@ -128,7 +123,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Also gives the polls that it has seen.
-    fn run(mut self) -> (Outcome, HashSet<u64>) {
+    fn run(mut self) -> (Outcome, HashSet<Flag>) {
         let (task, mut first) = (self.task, Worker::default());
         let total = self
             .grid()
@@ -139,14 +134,14 @@ impl<'a> Pass<'a> {
         self.progress.chosen.store(total, Relaxed);
         // The first workgroup shows what one costs.
         self.advance(Workgroup::new(&self, 0), &mut first);
-        let cost = first.instructions
-            + FETCH_COST
-                * self
-                    .global
-                    .fetches
-                    .load(Relaxed)
-                    .saturating_sub(FIRST_FETCHES)
-            + START_COST * u64::from(task.launch.waves_in(task.workgroup_size));
+        let mut cost =
+            first.instructions + START_COST * u64::from(task.launch.waves_in(task.workgroup_size));
+        // Workgroups share pages, unless they are few and far apart in large buffers.
+        let sizes = self.global.touched().into_iter().map(|it| it.end - it.start);
+        let pages = sizes.fold(0, u64::saturating_add) / PAGE_BYTES;
+        if task.budget.is_some_and(|it| pages > it.launch / PAGE_COST) {
+            cost += PAGE_COST * self.global.shadowed_pages();
+        }
         let mut count = task
             .budget
             .map_or(total, |it| it.launch / cost)
@@ -265,7 +260,7 @@ impl<'a> Pass<'a> {
         sure.for_each(|finding| worker.notes.found.add(finding));
     }
 
-    fn conclude(self, workers: Vec<Worker>, total: u64) -> (Outcome, HashSet<u64>) {
+    fn conclude(self, workers: Vec<Worker>, total: u64) -> (Outcome, HashSet<Flag>) {
         let (tally, mut found, mut polls) = (
             self.tally.into_inner(),
             Findings::default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -44,7 +44,6 @@ pub struct Global<'a> {
     regions: Mutex<BTreeMap<u64, Region>>,
     /// What nothing had written at the start, as far as it has been copied.
     unwritten: Mutex<Vec<Range<u64>>>,
-    pub fetches: AtomicU64,
     pub is_full: AtomicBool,
 }
 
@@ -55,7 +54,6 @@ impl<'a> Global<'a> {
             pages: Mutex::default(),
             regions: Mutex::default(),
             unwritten: Mutex::default(),
-            fetches: AtomicU64::new(0),
             is_full: AtomicBool::new(false),
         }
     }
@@ -72,7 +70,6 @@ impl<'a> Global<'a> {
         let follows = pages.contains_key(&start.wrapping_sub(PAGE_BYTES));
         drop(pages);
         let contents = (self.source).read(start, if follows { READ_AHEAD } else { 1 });
-        self.fetches.fetch_add(1, Relaxed);
         let copy = |(bytes, start): (&[u8; PAGE_BYTES as usize], u64)| {
             let mut shadow = Shadow::default();
             for range in &contents.unwritten {
@@ -104,11 +101,19 @@ impl<'a> Global<'a> {
         }
         drop(regions);
         let region = self.source.region(address);
-        self.fetches.fetch_add(1, Relaxed);
         self.regions
             .lock()
             .insert(region.range.start, region.clone());
         region
+    }
+
+    /// How many pages have a table of any kind.
+    pub fn shadowed_pages(&self) -> u64 {
+        let has_table = |page: &&SharedPage| {
+            let shadow = &page.lock().shadow;
+            shadow.reads.len() + shadow.writes.len() + shadow.unwritten.len() > 0
+        };
+        self.pages.lock().values().flatten().filter(has_table).count() as u64
     }
 
     /// The program's regions that have been asked about.

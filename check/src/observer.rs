@@ -11,7 +11,7 @@ use crate::extents::Extents;
 use crate::finding::Findings;
 use crate::launch::Pass;
 use crate::memory::{Cache, Shadow};
-use crate::polls::Probe;
+use crate::polls::{Flag, Probe};
 use crate::races::Order;
 use crate::taint::{Floats, Mark, Origins, Taint};
 use crate::waits::Waits;
@@ -42,8 +42,8 @@ pub struct GroupState {
 #[derive(Default)]
 pub struct Notes {
     pub found: Findings,
-    /// The instructions that have been seen to poll.
-    pub polls: HashSet<u64>,
+    /// What has been seen to be polled.
+    pub polls: HashSet<Flag>,
     pub cache: Cache,
     pub reach: Reach,
     /// The bad words that the present instruction loads: which of its words, the lane, the mark.

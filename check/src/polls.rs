@@ -2,7 +2,7 @@
 
 use wavestub_isa::Wave;
 
-use crate::{Place, Touch};
+use crate::{Place, Space, Touch};
 
 /// A loop that reads at more instructions than this is doing work.
 const MOST_POLLS: usize = 32;
@@ -20,6 +20,22 @@ pub struct Poll {
     pub is_swap: bool,
     pub is_runtimes: bool,
     pub repeats: u32,
+}
+
+/// How the plain accesses of a polled word are known.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Flag {
+    /// By their instruction.
+    Site(u64),
+    /// By their address in global memory.
+    Global(u64),
+}
+
+impl Poll {
+    pub fn flags(&self) -> impl Iterator<Item = Flag> {
+        let word = (self.touch.space == Space::Global).then_some(Flag::Global(self.touch.address));
+        word.into_iter().chain([Flag::Site(self.site)])
+    }
 }
 
 /// Watches one turn of a wave that did not come to a barrier in its last.

@@ -331,7 +331,7 @@ impl Workgroup {
             .polls
             .iter()
             .filter(|it| !it.is_runtimes && it.touch.access == isa::Access::Read);
-        worker.notes.polls.extend(plain.map(|it| it.site));
+        worker.notes.polls.extend(plain.flat_map(Poll::flags));
         // What it has read may have changed in its last round, so one loop proves nothing.
         let waits = (phase == Phase::Looping && member.phase == phase)
             || member.idle_turns > MOST_IDLE_TURNS;

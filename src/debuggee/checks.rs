@@ -12,8 +12,10 @@ use crate::gpu::{Dispatch, WaveId};
 use crate::host;
 use crate::symbols::{Catalog, KernelPattern, ObjectId, Symbol};
 
-/// How often the queues are looked at while some kernels have no trap.
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// While some kernels have no trap, the queues are looked at ever less often, within these bounds.
+const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(40)];
+/// With more launches than this between two looks, they go back to the shortest interval.
+const BUSY_LAUNCHES: u64 = 1024;
 
 /// A queue's ring, and a packet's number there.
 type Key = (u64, u64);
@@ -30,6 +32,9 @@ pub(super) struct Checks {
     /// The launches that have met a trap, and may still have waves.
     met: BTreeSet<Key>,
     next_poll: Option<Instant>,
+    poll_interval: Duration,
+    /// The address of `_exit`.
+    last_exit: Option<u64>,
     allocations: Allocations,
     /// Whether a launch has run unseen since the last check.
     has_missed: bool,
@@ -135,13 +140,17 @@ impl Process {
             checks.next_poll = Some(Instant::now());
         }
         self.planter().plant_in_gpu(Owner::Check, &traps);
-        // The last launches are counted, and leaks are found, just before the process ends.
+        // The last launches are counted before the runtime's queues go, and leaks are found after.
         if self.host.control(|tracee| tracee.job_control)
             && self.image.sites.of(Owner::Exit).next().is_none()
         {
-            let planted = host::libc_function(self.host(), "_exit")
-                .map(|at| self.planter().plant(Owner::Exit, at));
-            if !matches!(planted, Some(Ok(()))) && self.checker.settings.leak_check {
+            let mut plant = |name| {
+                let at = host::libc_function(self.host(), name)?;
+                self.planter().plant(Owner::Exit, at).ok().map(|()| at)
+            };
+            plant("exit");
+            self.image.checks.last_exit = plant("_exit");
+            if self.image.checks.last_exit.is_none() && self.checker.settings.leak_check {
                 self.note_gap(
                     "leaks are not checked, because the C library's _exit cannot be trapped".into(),
                 );
@@ -171,11 +180,9 @@ impl Process {
     }
 
     /// Takes in a thread that is about to end the process.
-    pub(super) fn on_exit_trap(&mut self) -> Option<Reason> {
+    pub(super) fn on_exit_trap(&mut self, pc: u64) -> Option<Reason> {
         self.count_launches(None, 0);
-        self.checker
-            .settings
-            .leak_check
+        (self.checker.settings.leak_check && self.image.checks.last_exit == Some(pc))
             .then(|| Reason::Caught("the process is about to end".into()))
     }
 
@@ -242,7 +249,9 @@ impl Process {
 
     /// Puts back the traps whose pauses are over.
     fn poll_queues(&mut self) {
+        let before = self.checker.ledger.borrow().coverage.launches;
         self.count_launches(None, 1);
+        let is_busy = self.checker.ledger.borrow().coverage.launches - before > BUSY_LAUNCHES;
         let (is_over, checks) = (self.has_checked_enough(), &mut self.image.checks);
         let mut due = Vec::new();
         for (trap, pace) in checks.paces.iter_mut().filter(|_| !is_over) {
@@ -257,7 +266,12 @@ impl Process {
                 due.push(*trap);
             }
         }
-        checks.next_poll = Some(Instant::now() + POLL_INTERVAL);
+        let [least, most] = POLL_INTERVALS;
+        checks.poll_interval = match is_busy {
+            true => least,
+            false => (checks.poll_interval * 5 / 4).clamp(least, most),
+        };
+        checks.next_poll = Some(Instant::now() + checks.poll_interval);
         self.planter().plant_in_gpu(Owner::Check, &due);
     }
 

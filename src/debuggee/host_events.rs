@@ -82,7 +82,7 @@ impl Process {
         } else if let Some(failure) = self.check_hip_call(tid, address) {
             Some(failure)
         } else if self.image.sites.has(address, Owner::Exit) {
-            self.on_exit_trap()
+            self.on_exit_trap(address)
         } else {
             self.hits_client_breakpoint(Thread::Host(tid), address)
                 .then_some(Reason::Breakpoint(address))

@@ -10,7 +10,7 @@ use wavestub_isa::{Access, Wave, lanes_of};
 use self::words::Sweep;
 use crate::memory::Page;
 use crate::observer::Observer;
-use crate::polls::Poll;
+use crate::polls::{Flag, Poll};
 use crate::races::{Manner, Record};
 use crate::taint::{Mark, looks_not_finite};
 use crate::{Finding, Kind, PAGE_BYTES, Place, Purpose, Space, Touch};
@@ -402,13 +402,17 @@ impl Observer<'_> {
     #[inline]
     fn begin(&mut self, part: Part, space: Space, lanes: u64, is_global: bool) -> Record {
         let (flow, wave, pc) = (part.flow, self.place.wave as usize, self.place.pc);
-        let polls = &self.pass.polls;
+        let is_flag = || {
+            let address = self.notes.reach.addresses[lanes.trailing_zeros() as usize % 64];
+            self.pass.polls.contains(&Flag::Site(self.own.calls.site(pc)))
+                || (is_global && self.pass.polls.contains(&Flag::Global(address)))
+        };
         let manner = match flow.update {
             Some(Update::Sum) => Manner::Sum,
             Some(Update::Other) => Manner::Fold,
             Some(Update::Swap | Update::CompareAndSwap) => Manner::Swap,
             None if flow.is_coherent && is_global => Manner::Signal,
-            None if !polls.is_empty() && polls.contains(&self.own.calls.site(pc)) => Manner::Signal,
+            None if !self.pass.polls.is_empty() && is_flag() => Manner::Signal,
             None => Manner::Plain,
         };
         let stamp = self.place.executed as u32 + 1;

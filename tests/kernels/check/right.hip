@@ -178,6 +178,15 @@ __global__ void talk(int *out) {
   out[ITEM] = 1;
 }
 
+// The flag is neither volatile nor atomic, as in some libraries.
+__global__ void fenced_relay(int *counts, int *turn) {
+  while (*turn < int(blockIdx.x))
+    __threadfence();
+  counts[blockIdx.x] = 1 + (blockIdx.x ? counts[blockIdx.x - 1] : 0);
+  __threadfence();
+  ++*turn;
+}
+
 __global__ void use_heap(int *sum) {
   int *own = (int *)malloc(3 * sizeof(int));
   own[2] = 1;
@@ -248,6 +257,7 @@ int main(int count, char **) {
   last_block<<<5, 128>>>(fresh(640), zeros<unsigned>(), result = zeros());
   expect("last block", result, 640);
   relay<<<5, 64>>>(result = fresh(5), zeros(5)), expect("relay", result, 5);
+  fenced_relay<<<3, 1>>>(result = fresh(3), zeros()), expect("fenced relay", result + 2, 3);
   for (int giver : {0, 64})
     hand_over<<<1, 128>>>(result = fresh(1), giver), expect("hand over", result, 42);
   early_return<<<1, 128>>>(numbers, result = fresh(128), 40), expect("early return", result, 39);
