@@ -5,7 +5,18 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from bench import (checking, host, libraries, loading, merging, recall, reversing, stepping, throughput, waves,)
+from bench import (
+    checking,
+    host,
+    libraries,
+    loading,
+    merging,
+    recall,
+    reversing,
+    stepping,
+    throughput,
+    waves,
+)
 from bench.table import Row, render
 
 GROUPS: dict[str, Callable[[], Iterator[Row]]] = {

@@ -74,7 +74,9 @@ def recall() -> Iterator[Row]:
     if any(is_found for is_found, _ in outcomes[: len(parts)]):
         raise RuntimeError("a kernel with no planted bug has a finding")
     for mutation in MUTATIONS:
-        own = [(it, *end) for it, end in zip(mutants, outcomes, strict=True) if it.mutation == mutation]
+        own = [
+            (it, *end) for it, end in zip(mutants, outcomes, strict=True) if it.mutation == mutation
+        ]
         for it, is_found, printed in own:
             if not is_found:
                 result = "same" if printed == outcomes[it.part][1] else "another"

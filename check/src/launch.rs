@@ -137,7 +137,11 @@ impl<'a> Pass<'a> {
         let mut cost =
             first.instructions + START_COST * u64::from(task.launch.waves_in(task.workgroup_size));
         // Workgroups share pages, unless they are few and far apart in large buffers.
-        let sizes = self.global.touched().into_iter().map(|it| it.end - it.start);
+        let sizes = self
+            .global
+            .touched()
+            .into_iter()
+            .map(|it| it.end - it.start);
         let pages = sizes.fold(0, u64::saturating_add) / PAGE_BYTES;
         if task.budget.is_some_and(|it| pages > it.launch / PAGE_COST) {
             cost += PAGE_COST * self.global.shadowed_pages();

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -113,7 +113,12 @@ impl<'a> Global<'a> {
             let shadow = &page.lock().shadow;
             shadow.reads.len() + shadow.writes.len() + shadow.unwritten.len() > 0
         };
-        self.pages.lock().values().flatten().filter(has_table).count() as u64
+        self.pages
+            .lock()
+            .values()
+            .flatten()
+            .filter(has_table)
+            .count() as u64
     }
 
     /// The program's regions that have been asked about.

@@ -404,7 +404,9 @@ impl Observer<'_> {
         let (flow, wave, pc) = (part.flow, self.place.wave as usize, self.place.pc);
         let is_flag = || {
             let address = self.notes.reach.addresses[lanes.trailing_zeros() as usize % 64];
-            self.pass.polls.contains(&Flag::Site(self.own.calls.site(pc)))
+            self.pass
+                .polls
+                .contains(&Flag::Site(self.own.calls.site(pc)))
                 || (is_global && self.pass.polls.contains(&Flag::Global(address)))
         };
         let manner = match flow.update {
