@@ -14,6 +14,7 @@ from bench.rig import (
     HERE,
     HIPCC,
     WAVESTUB,
+    Words,
     build,
     build_opencl,
     cpu_ms,
@@ -42,11 +43,11 @@ class Cost:
 
 def checked(kernel: str, side: int, launches: int, *flags: str) -> Cost:
     """The medians of some runs, in which there must be no finding."""
-    program = [build(HIPCC, HERE / "checked.hip"), build_opencl(SOURCE), kernel, str(side)]
+    program = [build(HIPCC, HERE / "checked.hip"), build_opencl(SOURCE)]
 
     def once() -> tuple[float, ...]:
-        check = [WAVESTUB, "check", "--json", *flags, "--", *program, str(launches)]
-        with started([*wavesim("gfx90a"), *check]) as job:
+        check: Words = [WAVESTUB, "check", "--json", *flags, "--", *program]
+        with started([*wavesim("gfx90a"), *check, kernel, str(side), str(launches)]) as job:
             job.wait_for("ready")
             tracer, start = job.debugger, time.perf_counter()
             before = cpu_ms(tracer)
