@@ -124,7 +124,9 @@ fn under_torchrun_a_worker_that_faults_has_its_ranks() {
 fn a_snapshot_of_torchrun_shows_every_worker_and_the_odd_one() {
     let script = r#""$@" & until [ -e look ]; do sleep 0.05; done
         until "$0" snapshot $! >text && grep -q '^Unlike.*rank 1\.' text; do :; done
-        "$0" snapshot --json $! >json; "$0" snapshot --json --no-children $! >alone
+        # A worker can be caught between two sleeps.
+        until "$0" snapshot --json $! >json && "$0" snapshot --merge json | grep '^  2 ranks' >&2; do :; done
+        "$0" snapshot --json --no-children $! >alone
         touch go; wait $!"#;
     let (wavestub, python) = (binary("wavestub"), in_torch("python"));
     for tracer in [&[][..], &[wavestub.to_str().unwrap(), "run"]] {
