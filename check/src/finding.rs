@@ -69,6 +69,11 @@ impl Kind {
         }
     }
 
+    /// Whether it is too slight to count as a finding.
+    pub fn is_warning(self) -> bool {
+        self == Self::SameValueRace
+    }
+
     pub fn is_race(self) -> bool {
         matches!(self, Self::Race | Self::SameValueRace)
     }

@@ -186,14 +186,7 @@ impl Ledger {
             pattern,
         });
         entry.count = entry.count.saturating_add(count);
-        let is_shown = !entry.is_suppressed && (settings.warnings || !entry.is_warning());
+        let is_shown = !entry.is_suppressed && (settings.warnings || !kind.is_warning());
         (is_shown && self.entries.len() > number).then_some(number)
-    }
-}
-
-impl Entry {
-    /// Whether it is too slight to count as a finding.
-    pub fn is_warning(&self) -> bool {
-        self.kind == Kind::SameValueRace
     }
 }

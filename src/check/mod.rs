@@ -36,7 +36,8 @@ pub struct Settings {
     pub launch_count: Option<u64>,
     /// Nothing, to check all.
     pub budget: Option<u64>,
-    pub threads: usize,
+    /// Nothing, for one on each core.
+    pub threads: Option<usize>,
     pub suppressions: Suppressions,
 }
 
@@ -50,7 +51,7 @@ impl Default for Settings {
             launch_skip: 0,
             launch_count: None,
             budget: Some(DEFAULT_BUDGET),
-            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            threads: None,
             suppressions: Suppressions::default(),
         }
     }

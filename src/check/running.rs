@@ -2,10 +2,10 @@
 //! so that the tracer goes on serving the job, its client and its signals.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
-use std::thread::JoinHandle;
+use std::sync::{Arc, LazyLock};
+use std::thread::{JoinHandle, available_parallelism};
 use std::time::{Duration, Instant};
 
 use wavestub_check::{Budget, Contents, Outcome, Progress, Purpose, Region, Source, Task};
@@ -17,6 +17,9 @@ use crate::symbols::{Catalog, lds};
 
 /// How long the tracer serves a check before it looks at other things.
 const SLICE: Duration = Duration::from_millis(10);
+
+/// Counting them reads several files.
+static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
 
 /// A launch whose waves are held at their first instruction.
 pub struct Subject {
@@ -118,7 +121,7 @@ impl Running {
             tools: settings.tools,
             budget,
             seed,
-            threads: settings.threads,
+            threads: settings.threads.unwrap_or_else(|| *CORES),
         };
         let ((asker, questions), progress) = (mpsc::channel(), Arc::<Progress>::default());
         let shared = Arc::clone(&progress);

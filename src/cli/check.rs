@@ -94,13 +94,10 @@ pub struct Check {
 
 impl Check {
     pub fn execute(self) -> Outcome {
-        let (defaults, tools) = (
-            Settings::default(),
-            Tools::from_iter(self.tool.iter().map(Tool::flag)),
-        );
+        let tools = Tools::from_iter(self.tool.iter().map(Tool::flag));
         let settings = Settings {
             tools: if tools.is_empty() {
-                defaults.tools
+                Settings::default().tools
             } else {
                 tools
             },
@@ -110,7 +107,7 @@ impl Check {
             launch_skip: self.launch_skip,
             launch_count: self.launch_count,
             budget: (!self.all).then_some(self.budget),
-            threads: self.threads.unwrap_or(defaults.threads),
+            threads: self.threads,
             suppressions: self
                 .suppressions
                 .as_deref()

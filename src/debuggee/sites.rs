@@ -22,7 +22,7 @@ pub enum Owner {
     Recording,
     /// Likewise, while its launches are checked.
     Check,
-    /// The C library's `_exit`, while a job is checked.
+    /// The C library's `exit` and `_exit`, while a job is checked.
     Exit,
     /// A function of a code object that the client has yet to hear of.
     Dormant(ObjectId),

@@ -69,7 +69,7 @@ impl Checking {
         self.tell(reporter, process.pid(), found.number, |number| {
             FindingReport::of(process, number)
         });
-        let counts = found.finding.kind != Kind::SameValueRace;
+        let counts = !found.finding.kind.is_warning();
         if counts && !reporter.has_saved_core() {
             reporter.save_core(process, Some(found.wave));
         }
@@ -172,7 +172,7 @@ impl Checking {
         if let Some(path) = &self.gen_suppressions {
             let counted = ledger
                 .entries()
-                .filter(|it| self.checker.settings.warnings || !it.is_warning());
+                .filter(|it| self.checker.settings.warnings || !it.kind.is_warning());
             let lines =
                 BTreeSet::from_iter(counted.map(|it| Suppressions::line(it.kind, &it.pattern)));
             save(path, root, &String::from_iter(lines));

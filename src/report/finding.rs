@@ -143,7 +143,7 @@ impl FindingReport {
                 number,
                 tool: check::tool_name(tool),
                 kind: name,
-                is_warning: kind == Kind::SameValueRace,
+                is_warning: kind.is_warning(),
                 summary,
                 count: 1,
                 access: None,

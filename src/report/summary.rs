@@ -47,8 +47,8 @@ impl Summary {
             count: entries[*index].count,
         };
         Self {
-            findings: count(|it| !it.is_suppressed && !it.is_warning()),
-            warnings: count(|it| !it.is_suppressed && it.is_warning()),
+            findings: count(|it| !it.is_suppressed && !it.kind.is_warning()),
+            warnings: count(|it| !it.is_suppressed && it.kind.is_warning()),
             suppressed: count(|it| it.is_suppressed),
             faults,
             list: (1..).zip(numbered).map(line).collect(),

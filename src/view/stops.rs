@@ -268,26 +268,20 @@ impl View<'_> {
     /// `None` if the client need not hear of this stop.
     pub(super) fn translate(&mut self, Stop { id, reason }: Stop) -> Option<Report> {
         let report = |cause| Report::new(id, cause);
+        let whereabouts = || {
+            let process = self.debuggee.process(id.pid).ok()?;
+            Some(process.describe().whereabouts(id.thread))
+        };
         Some(match reason {
             Reason::Started => report(Cause::Start),
             Reason::Stepped => report(Cause::Step),
             Reason::Breakpoint(_) => report(Cause::Breakpoint),
             Reason::SourceBreakpoint(number) => {
-                let place = self
-                    .debuggee
-                    .process(id.pid)
-                    .ok()?
-                    .describe()
-                    .whereabouts(id.thread);
+                let place = whereabouts()?;
                 report(Cause::Pause).saying(format!("monitor breakpoint {number} hit{place}"))
             }
             Reason::Finding(text) => {
-                let place = self
-                    .debuggee
-                    .process(id.pid)
-                    .ok()?
-                    .describe()
-                    .whereabouts(id.thread);
+                let place = whereabouts()?;
                 report(Cause::Pause).saying(format!("finding{place}: {text}"))
             }
             Reason::Caught(text) => report(Cause::Pause).saying(text),
