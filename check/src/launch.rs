@@ -146,6 +146,12 @@ impl<'a> Pass<'a> {
         if task.budget.is_some_and(|it| pages > it.launch / PAGE_COST) {
             cost += PAGE_COST * self.global.shadowed_pages();
         }
+        if task.budget.is_none() && total > MOST_WORKGROUPS {
+            self.tally
+                .get_mut()
+                .hindrance
+                .get_or_insert(Hindrance::TooMany(MOST_WORKGROUPS));
+        }
         let mut count = task
             .budget
             .map_or(total, |it| it.launch / cost)

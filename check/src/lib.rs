@@ -133,6 +133,8 @@ pub enum Hindrance {
     TooLong(u64),
     /// The launch touches more than so many bytes.
     TooLarge(u64),
+    /// The launch has more workgroups than this.
+    TooMany(u64),
     /// It faults, aborts or deadlocks.
     Fails,
 }

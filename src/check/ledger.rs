@@ -119,6 +119,7 @@ impl Ledger {
                 format!("a workgroup runs for more than {most} instructions")
             }
             Hindrance::TooLarge(most) => format!("it touches more than {} MiB", most >> 20),
+            Hindrance::TooMany(most) => format!("it has more than {most} workgroups"),
             Hindrance::Fails => unread.unwrap_or("it faults, aborts or deadlocks".into()),
         };
         if let Some(reason) = outcome.hindrance.as_ref().map(reason) {

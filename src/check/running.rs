@@ -18,6 +18,9 @@ use crate::symbols::{Catalog, lds};
 /// How long the tracer serves a check before it looks at other things.
 const SLICE: Duration = Duration::from_millis(10);
 
+/// The user hears of a check that has taken so long.
+const LONG: Duration = Duration::from_secs(1);
+
 /// Counting them reads several files.
 static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
 
@@ -70,6 +73,7 @@ pub struct Running {
     pub started: Instant,
     /// Why some memory that the GPU can read could not be.
     pub unread: Option<String>,
+    was_long: bool,
     questions: Receiver<Question>,
     progress: Arc<Progress>,
     thread: Option<JoinHandle<Outcome>>,
@@ -131,6 +135,7 @@ impl Running {
             subject,
             started: Instant::now(),
             unread: None,
+            was_long: false,
             questions,
             progress,
             thread: Some(thread.map_err(|error| format!("no thread can be started: {error}"))?),
@@ -140,6 +145,15 @@ impl Running {
     /// How many workgroups have been run, and how many are to be.
     pub fn progress(&self) -> [u64; 2] {
         [&self.progress.done, &self.progress.chosen].map(|it| it.load(Relaxed))
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.started.elapsed() >= LONG
+    }
+
+    /// True at most once.
+    pub fn has_just_become_long(&mut self) -> bool {
+        self.is_long() && !std::mem::replace(&mut self.was_long, true)
     }
 
     /// Answers questions for a short while, and gives the outcome once there is one.

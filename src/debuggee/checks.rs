@@ -284,6 +284,12 @@ impl Process {
         if let Some(running) = &mut checks.running {
             if let Some(outcome) = running.serve(gpu, &self.image.catalog, &checks.allocations) {
                 self.conclude_check(outcome);
+            } else if running.has_just_become_long()
+                && !self.host.control(|tracee| tracee.job_control)
+            {
+                let (kernel, [_, chosen]) = (&running.subject.kernel, running.progress());
+                self.notices
+                    .tell(format!("checking {chosen} workgroups of {kernel}"));
             }
         } else if let Some(id) = checks.held.pop_front() {
             self.start_check(id);
@@ -419,9 +425,14 @@ impl Process {
         }
     }
 
-    /// The kernel that is being checked, since when, and how many of how many workgroups have been.
-    pub fn check_progress(&self) -> Option<(&str, Instant, [u64; 2])> {
-        let running = self.image.checks.running.as_ref()?;
-        Some((&running.subject.kernel, running.started, running.progress()))
+    /// The kernel of a check that is taking long, and how many of how many workgroups have been run.
+    pub fn check_progress(&self) -> Option<(&str, [u64; 2])> {
+        let running = self
+            .image
+            .checks
+            .running
+            .as_ref()
+            .filter(|it| it.is_long())?;
+        Some((&running.subject.kernel, running.progress()))
     }
 }

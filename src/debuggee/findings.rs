@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Process, Reason, Stop, Thread};
 use crate::check::{self, Finding, Place};
-use crate::gpu::{Lane, Note, WaveId};
+use crate::gpu::{Lane, Note, Wave, WaveId};
 use crate::replay::History;
 
 const NOTE: u32 = u32::from_be_bytes(*b"WFND");
@@ -45,34 +45,49 @@ impl Process {
         self.image.checks.last.as_ref().filter(|_| is_at_one)
     }
 
-    /// Shows a held launch's workgroup at a place, and gives the wave that is there.
-    fn show_place(&mut self, held: WaveId, place: Place, ahead: u64) -> Option<WaveId> {
+    /// Shows a held launch's workgroup at a place, and gives the wave that is there, or else why it cannot.
+    fn show_place(&mut self, held: WaveId, place: Place, ahead: u64) -> Result<WaveId, String> {
         self.leave_past();
-        // Other threads soon run on, so there is no time in which it could be shown.
-        let gpu = self.gpu().ok().filter(|_| !self.settings.non_stop)?;
+        if self.settings.non_stop {
+            return Err("other threads run on in non-stop mode".into());
+        }
         let moment = (place.wave, place.pc, place.executed);
-        let history = History::ahead(gpu, gpu.wave(held).ok()?, place.workgroup, moment, ahead);
-        let (history, wave) = history
-            .inspect_err(|error| log::debug!("a finding cannot be shown: {error}"))
-            .ok()?;
+        let replay = || -> Result<_, Box<dyn std::error::Error>> {
+            let gpu = self.gpu()?;
+            Ok(History::ahead(
+                gpu,
+                gpu.wave(held)?,
+                place.workgroup,
+                moment,
+                ahead,
+            )?)
+        };
+        let (history, wave) = replay().map_err(|error| error.to_string())?;
         self.enter_history(history, wave);
-        let lanes = self.wave(wave).ok()?.lanes();
+        let lanes = self.wave(wave).map_or(0, Wave::lanes);
         self.image.focus.extend(
             place
                 .lane
                 .filter(|it| u32::from(*it) < lanes)
                 .map(|lane| (wave, Lane(lane))),
         );
-        Some(wave)
+        Ok(wave)
     }
 
-    /// Lets `look` see the wave at one of the places of the finding that it is stopped at, unless
-    /// that hangs on other workgroups or on the host.
-    pub fn visit<T>(&mut self, place: Place, look: impl FnOnce(&Self, WaveId) -> T) -> Option<T> {
-        let (held, focus) = (self.finding()?.wave, self.image.focus.clone());
+    /// Lets `look` see the wave at one of the places of the finding that it is stopped at, or
+    /// says why that cannot be shown.
+    pub fn visit<T>(
+        &mut self,
+        place: Place,
+        look: impl FnOnce(&Self, WaveId) -> T,
+    ) -> Result<T, String> {
+        let (held, focus) = (
+            self.finding().ok_or("it is not at a finding")?.wave,
+            self.image.focus.clone(),
+        );
         let seen = self.in_present(|process| {
             let wave = process.show_place(held, place, 1)?;
-            Some(look(process, wave))
+            Ok(look(process, wave))
         });
         self.image.focus = focus;
         seen
@@ -80,13 +95,13 @@ impl Process {
 
     fn stop_at(&mut self, held: WaveId, place: Place, mut text: String) -> Stop {
         let shown = self.show_place(held, place, AHEAD);
-        if shown.is_none() {
+        if let Err(why) = &shown {
             let (line, [x, y, z]) = (self.catalog().line_at(place.pc), place.workgroup);
             let line = line.map_or(format!("{:#x}", place.pc), |it| {
                 format!("{}:{}", it.file, it.line)
             });
             text += &format!(
-                "; that is at {line} in wave {} of workgroup ({x},{y},{z}), which cannot be shown there, so the launch is at its start",
+                "; that is at {line} in wave {} of workgroup ({x},{y},{z}), which cannot be shown there, as {why}; so the launch is at its start",
                 place.wave
             );
         }
@@ -177,6 +192,6 @@ impl Process {
     /// Replays the finding that it is stopped at, as a reader of its core will.
     pub(super) fn rehearse_finding(&mut self) -> Option<WaveId> {
         let Found { wave, finding, .. } = self.finding()?.clone();
-        self.show_place(wave, finding.place, AHEAD)
+        self.show_place(wave, finding.place, AHEAD).ok()
     }
 }

@@ -12,8 +12,7 @@ use crate::host::Pid;
 use crate::inspect::{Frame, Inspector, Origin, group_by};
 use crate::report::{self, FindingReport, Summary};
 
-/// A check shows its progress once it has taken so long, and then so often.
-const LONG: Duration = Duration::from_secs(1);
+/// A long check shows its progress so often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The flags of `wavestub check` describe the public fields.
@@ -136,9 +135,7 @@ impl Checking {
 
     /// Keeps one line on a terminal up to date.
     pub(super) fn show_progress(&mut self, tree: &Tree) {
-        let mut running = tree.debugged().filter_map(Process::check_progress);
-        let Some((kernel, _, [done, chosen])) =
-            running.find(|(_, since, _)| since.elapsed() >= LONG)
+        let Some((kernel, [done, chosen])) = tree.debugged().find_map(Process::check_progress)
         else {
             return self.clear_progress();
         };
@@ -164,7 +161,7 @@ impl Checking {
     pub(super) fn finish(&mut self, reporter: &mut Reporter, root: Pid) -> Option<u8> {
         self.clear_progress();
         let ledger = self.checker.ledger.borrow();
-        let summary = Summary::of(&ledger, &self.state.numbered, self.state.faults);
+        let summary = Summary::of(&self.checker, &self.state.numbered, self.state.faults);
         reporter.write(root, &summary.render(reporter.style));
         if let Some(path) = &self.sarif {
             save(path, root, &report::sarif(&self.state.reports, &summary));

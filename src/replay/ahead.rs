@@ -66,8 +66,8 @@ pub fn run_to_moment(
             Pause::Fault(_) | Pause::Arithmetic => {}
         }
     }
-    Err(Error::Disagrees(
-        "it never comes to that place".into(),
-        "that hangs on other workgroups or on the host",
-    ))
+    Err(match machine.time < MOST_INSTRUCTIONS {
+        true => Error::NotAlone,
+        false => Error::TooLong(format!("{MOST_INSTRUCTIONS} instructions")),
+    })
 }

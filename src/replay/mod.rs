@@ -48,6 +48,8 @@ pub enum Error {
         "the kernel has read a clock or its place on the chip, or has met other workgroups at a barrier"
     )]
     Hardware,
+    #[error("the way there hangs on other workgroups or on the host")]
+    NotAlone,
     /// Where they part, and the likely reason.
     #[error("the replay does not agree with the GPU: {0}; {1}")]
     Disagrees(String, &'static str),

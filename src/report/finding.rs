@@ -64,6 +64,9 @@ pub(super) struct Spot {
     pub frames: Vec<Frame>,
     /// Whether those are all. Otherwise they are the innermost, with no variables.
     is_whole: bool,
+    /// Why the workgroup cannot be replayed up to there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    why_not_whole: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -83,7 +86,7 @@ impl Spot {
             let lane = lane.or(process.wave(id).ok().map(Wave::focus))?;
             Inspector::new(process).with_calls(id, lane, frames).ok()
         });
-        let all = all.flatten();
+        let (why_not_whole, all) = (all.as_ref().err().cloned(), all.ok().flatten());
         let item = |lane: Lane| {
             Some(held.dispatch()?.work_item(
                 place.workgroup,
@@ -96,6 +99,7 @@ impl Spot {
             lane: place.lane,
             work_item: lane.and_then(item),
             is_whole: all.is_some(),
+            why_not_whole,
             frames: all.unwrap_or_else(|| {
                 place
                     .sites()
@@ -269,10 +273,11 @@ impl Display for Text<'_> {
             write!(f, "  {}: ", other.role)?;
             other.place.write(f, verbose, true)?;
         }
-        if !finding.place.is_whole {
+        if let Some(why) = &finding.place.why_not_whole {
             writeln!(
                 f,
-                "  variables and outer frames are not known, as the way here hangs on other workgroups or the host"
+                "  variables and outer frames are not known, as {}",
+                Plain(why)
             )?;
         }
         if let Some(owner) = &report.memory {

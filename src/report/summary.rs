@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::backtrace::Clipped;
 use super::text::{Plain, counted};
 use super::{Style, VERSION, json_line};
-use crate::check::{Coverage, Entry, Ledger};
+use crate::check::{Checker, Coverage, Entry};
 
 /// The most findings and unchecked kernels that are listed, unless the text is verbose.
 const MOST_LISTED: usize = 20;
@@ -24,6 +24,9 @@ pub struct Summary {
     list: Vec<Line>,
     #[serde(flatten)]
     coverage: Coverage,
+    /// Whether `--all` would have checked more.
+    #[serde(skip)]
+    is_sample: bool,
 }
 
 #[derive(Serialize)]
@@ -37,7 +40,14 @@ struct Line {
 
 impl Summary {
     /// `numbered` are the places in the ledger of the entries that have numbers.
-    pub fn of(ledger: &Ledger, numbered: &[usize], faults: usize) -> Self {
+    pub fn of(checker: &Checker, numbered: &[usize], faults: usize) -> Self {
+        let (settings, ledger) = (&checker.settings, checker.ledger.borrow());
+        let coverage = ledger.coverage.clone();
+        let takes_every_launch = settings.kernels.is_empty()
+            && settings.launch_skip == 0
+            && settings.launch_count.is_none();
+        let has_left_out = coverage.workgroups_checked < coverage.workgroups
+            || (takes_every_launch && coverage.launches_checked < coverage.launches);
         let entries = Vec::from_iter(ledger.entries());
         let count = |test: fn(&Entry) -> bool| entries.iter().filter(|it| test(it)).count();
         let line = |(number, index): (usize, &usize)| Line {
@@ -52,7 +62,8 @@ impl Summary {
             suppressed: count(|it| it.is_suppressed),
             faults,
             list: (1..).zip(numbered).map(line).collect(),
-            coverage: ledger.coverage.clone(),
+            is_sample: settings.budget.is_some() && has_left_out && coverage.unchecked.is_empty(),
+            coverage,
         }
     }
 
@@ -110,12 +121,10 @@ impl Display for Text<'_> {
             ", and {} of their {} workgroups",
             coverage.workgroups_checked, coverage.workgroups
         )?;
-        let is_sample = (coverage.launches_checked, coverage.workgroups_checked)
-            != (coverage.launches, coverage.workgroups);
         writeln!(
             f,
             "{}",
-            if is_sample && coverage.unchecked.is_empty() {
+            if summary.is_sample {
                 " (see --all)"
             } else {
                 ""

@@ -55,8 +55,11 @@ fn a_kept_core_of_a_finding_opens_at_it_and_leads_back() {
     let words = "check --core core --core-scope fault ./wrong half-filled";
     let (_folder, core) = unpack_from(&kept("finding-1", Sample::new("check/wrong.hip"), words));
     assert_contains(&report(&[&core]).success(), "uninitialised: 4-byte read");
-    let mut session = open(Client::Gdb, &[&core], None);
-    assert_eq!((session.frame().line, session.work_item()), (90, (0, 0)));
+    let [_, mut session] = [Client::Lldb, Client::Gdb].map(|client| {
+        let mut session = open(client, &[&core], None);
+        assert_eq!((session.frame().line, session.work_item()), (90, (0, 0)));
+        session
+    });
     session.command("break wrong.hip:88");
     session.command("reverse-continue");
     assert_eq!((session.frame().line, session.integer("count")), (88, 127));

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use wavestub_harness::{
-    Client, Daemon, Launch, Node, Process, Sample, Session, assert_contains, assert_matches,
-    binary, long, run, scenarios, send_signal,
+    Daemon, Launch, Node, Process, Sample, Session, assert_contains, assert_matches, binary, long,
+    run, scenarios, send_signal,
 };
 
 use crate::{places, reports_in};
@@ -198,16 +198,28 @@ fn children_are_checked_and_outlive_a_killed_check() {
 }
 
 #[test]
-fn a_debugger_gets_the_job_at_its_first_finding() {
-    let daemon = Daemon::start(&check(&["--wait", ":0"], &wrong(), "after"));
-    let mut session = Session::connect(Client::Gdb, &wrong().build(), daemon);
-    assert_eq!(session.frame().place(), wrong().at("one too many"));
-    assert_eq!(session.work_item(), (4, 0));
-    session.command("detach");
-    assert_contains(&session.quit().stdout, "after: 1\n");
+fn a_long_check_shows_its_progress_on_a_terminal() {
+    let mut command = Node::default().command("script");
+    let line = r#"exec "$WAVESTUB" check --all "$PROGRAM" endless"#;
+    command.args(["--quiet", "--command", line, "/dev/null"]);
+    command
+        .env("WAVESTUB", binary("wavestub"))
+        .env("PROGRAM", wrong().build());
+    let job = Process::spawn(&command);
+    job.stdout
+        .wait_for(r"checking bump<float>: \d+ of 16000000 workgroups");
 }
 
 scenarios! {
+    fn a_debugger_gets_the_job_at_its_first_finding(client) {
+        let daemon = Daemon::start(&check(&["--wait", ":0"], &wrong(), "after"));
+        let mut session = Session::connect(client, &wrong().build(), daemon);
+        assert_eq!(session.frame().place(), wrong().at("one too many"));
+        assert_eq!(session.work_item(), (4, 0));
+        session.command("detach");
+        assert_contains(&session.quit().stdout, "after: 1\n");
+    }
+
     fn a_session_stops_at_a_finding_in_its_lane(client) {
         let launch = Launch::new(wrong().build()).flags(["--track"]);
         let mut session = launch.args(["half-filled"]).debug(client);

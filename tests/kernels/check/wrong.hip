@@ -151,6 +151,8 @@ void run(const std::string &bug) {
   if (bug == "late")
     for (int launch = 0; launch < 200; launch++)
       bump<<<1, 64>>>(out + 1000, launch == 150 ? 24 : 23);
+  if (bug == "endless")
+    bump<<<16000000, 64>>>(out, 0);
   if (bug == "freed") {
     int *gone = zeros<int>(100);
     (void)hipFree(gone);
