@@ -263,6 +263,7 @@ scenarios! {
         let pointer = assert_matches(&result("give_pointer").unwrap(), "(0x[0-9a-f]+)").to_owned();
         assert_matches(&result("give_mixed").unwrap(), r"whole = 3,? part = 1\.5,? rest = 2\.25");
         assert_matches(&result("give_wide").unwrap(), r"5, (?:\[5\] = )?3\b");
+        assert_contains(&result("give_letters").unwrap(), "abcdefg3");
         // Its address is lost with the call, so there is no value rather than a wrong one.
         assert!(!result("give_huge").is_some_and(|value| value.contains("= 0") || value.contains("{0")));
         assert_eq!(session.integer(&format!("*(int *){pointer}")), 31);

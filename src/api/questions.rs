@@ -62,7 +62,7 @@ impl Debugger {
         let (process, wave) = self.find(wave, lane)?;
         let expression =
             Expression::parse(expression).map_err(|why| ErrorKind::InvalidInput.with(why))?;
-        let values = Inspector::new(process).evaluate(&expression, wave, 1 << lane);
+        let values = Inspector::new(process).evaluate(&expression, wave, 1 << lane, 0);
         match values.map_err(error)?.remove(0).1 {
             Value::Unavailable(why) => Err(ErrorKind::Inaccessible.with(why)),
             value => Ok(value.to_string()),

@@ -2,6 +2,7 @@
 //!
 //! This is their grammar and their tables. The answers come from `inspect`.
 
+mod buffers;
 mod disassemble;
 mod focus;
 mod info;
@@ -101,10 +102,18 @@ enum Command {
     Info(info::Topic),
     /// Show the wave and lane in focus, or move to another
     Focus(Box<WorkItem>),
-    /// Evaluate a C-like expression in the focus lane's innermost frame
+    /// Evaluate a C-like expression in the focus lane, or in a host thread
+    #[command(override_usage = "monitor print [--frame N] EXPRESSION")]
     Print(Words),
     /// Evaluate a C-like expression in every lane of the wave in focus
+    #[command(override_usage = "monitor lanes [--frame N] EXPRESSION")]
     Lanes(Words),
+    /// Give a buffer's least, greatest and mean, and count its NaNs and infinities
+    #[command(override_usage = "monitor stats [--frame N] POINTER COUNT")]
+    Stats(Words),
+    /// Write a buffer to a file on the node, for NumPy
+    #[command(override_usage = "monitor save [--frame N] FILE.npy POINTER SHAPE")]
+    Save(Words),
     /// List the values that a local variable has had in the focus lane, with their lines
     History { name: String },
     /// Say whose memory an address is [default: the one at which the wave in focus has faulted]
@@ -206,6 +215,8 @@ impl Context<'_> {
             Command::Focus(target) => return self.focus(&target),
             Command::Print(_) => return self.print(rest),
             Command::Lanes(_) => return self.print_lanes(rest),
+            Command::Stats(_) => return self.statistics(rest),
+            Command::Save(_) => return self.save(rest),
             Command::History { name } => return self.history(&name),
             Command::Whose { .. } => return self.whose(rest),
             Command::Disassemble(extent) => return self.disassemble(&extent),

@@ -6,7 +6,6 @@ use super::table::{or_dash, table};
 use super::{Context, Outcome, Reply};
 use crate::inspect::{AllocationInfo, DeedInfo, Origin, Tracking};
 use crate::report::{LaunchText, OwnerText};
-use crate::symbols::value::{Expression, Value};
 
 /// The most rows of allocations; JSON has them all.
 const MOST_ROWS: usize = 1000;
@@ -29,7 +28,7 @@ impl Context<'_> {
         ))
     }
 
-    /// A number, or in a wave any expression that gives a pointer.
+    /// A number, or any expression that gives a pointer.
     fn address(&self, text: &str) -> Outcome<u64> {
         let number = |text: &str| match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
             Some(digits) => u64::from_str_radix(digits, 16).ok(),
@@ -38,20 +37,9 @@ impl Context<'_> {
         if let Some(address) = number(text) {
             return Ok(address);
         }
-        let wave = self.wave().map_err(|_| {
-            format!("{text:?} is not an address, and an expression needs a wave in focus")
-        })?;
-        let lanes = 1 << self.process.focus(wave).0;
-        match self
-            .inspector()
-            .evaluate(&Expression::parse(text)?, wave, lanes)?
-            .remove(0)
-            .1
-        {
-            Value::Unavailable(why) => Err(why.into()),
-            value => Ok(number(&value.to_string())
-                .ok_or(format!("{value} is not an address in global memory"))?),
-        }
+        let value = self.value_of(text, 0)?;
+        Ok(number(&value.to_string())
+            .ok_or(format!("{value} is not an address in global memory"))?)
     }
 
     pub(super) fn launch(&self) -> Outcome {

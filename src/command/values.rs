@@ -8,21 +8,45 @@ use crate::gpu::Lane;
 use crate::inspect::{PastValue, group_by, history_of};
 use crate::symbols::value::{Expression, Value};
 
+/// The number after a leading `--frame`, and the rest.
+pub(super) fn take_frame(text: &str) -> Outcome<(usize, &str)> {
+    let Some(rest) = text.strip_prefix("--frame") else {
+        return Ok((0, text));
+    };
+    let parts = rest
+        .trim_start_matches(['=', ' '])
+        .split_once(char::is_whitespace);
+    let parsed = parts.and_then(|(number, rest)| Some((number.parse().ok()?, rest.trim_start())));
+    Ok(parsed.ok_or("give --frame a frame's number, and then an expression")?)
+}
+
 impl Context<'_> {
-    /// An expression's value in each of some lanes of the wave in focus.
-    fn evaluate(&self, text: &str, lanes: u64) -> Outcome<Vec<(Lane, Value)>> {
-        Ok(self
-            .inspector()
-            .evaluate(&Expression::parse(text)?, self.wave()?, lanes)?)
+    /// In a frame of the thread in focus.
+    pub(super) fn value_of(&self, text: &str, frame: usize) -> Outcome<Value> {
+        match self.inspector().in_frame(
+            &Expression::parse(text)?,
+            self.thread,
+            frame,
+            |bound, source| bound.value(source),
+        )?? {
+            Value::Unavailable(why) => Err(why.into()),
+            value => Ok(value),
+        }
     }
 
     pub(super) fn print(&self, text: &str) -> Outcome {
-        let wave = self.wave()?;
-        let (id, lane) = (wave.id().0, self.process.focus(wave));
-        Ok(match self.evaluate(text, 1 << lane.0)?.remove(0).1 {
-            Value::Unavailable(why) => return Err(why.into()),
-            value if self.json => Reply::Json(json!({"wave": id, "lane": lane.0, "value": value})),
-            value => Reply::Text(format!("wave {id}, lane {lane}: {value}\n")),
+        let (frame, text) = take_frame(text)?;
+        let value = self.value_of(text, frame)?;
+        let place = self
+            .wave()
+            .map(|wave| (wave.id().0, self.process.focus(wave).0));
+        Ok(match (place, self.json) {
+            (Ok((id, lane)), true) => {
+                Reply::Json(json!({"wave": id, "lane": lane, "value": value}))
+            }
+            (Ok((id, lane)), false) => Reply::Text(format!("wave {id}, lane {lane}: {value}\n")),
+            (Err(_), true) => Reply::Json(json!({"value": value})),
+            (Err(_), false) => Reply::Text(format!("host: {value}\n")),
         })
     }
 
@@ -53,7 +77,10 @@ impl Context<'_> {
 
     pub(super) fn print_lanes(&self, text: &str) -> Outcome {
         let wave = self.wave()?;
-        let values = self.evaluate(text, wave.lane_mask())?;
+        let (frame, text) = take_frame(text)?;
+        let values =
+            self.inspector()
+                .evaluate(&Expression::parse(text)?, wave, wave.lane_mask(), frame)?;
         let is_active = |lane: Lane| wave.exec() >> lane.0 & 1 == 1;
         if self.json {
             let lanes = values.iter().map(

@@ -27,6 +27,21 @@ pub fn unquote(text: &str) -> String {
     quoted_words(text).map_or(text.into(), |words| words.join(" "))
 }
 
+/// The first word, which may be quoted as in a shell, and the text after it.
+pub fn split_first(text: &str) -> Option<(String, &str)> {
+    let halves = text
+        .match_indices(char::is_whitespace)
+        .map(|(at, _)| text.split_at(at));
+    halves.into_iter().find_map(|(first, rest)| {
+        Some((
+            shlex::split(first)
+                .filter(|_| !first.ends_with('\\'))?
+                .concat(),
+            rest.trim_start(),
+        ))
+    })
+}
+
 /// Text without an option and its value, which is one plain word.
 pub fn without_option(text: &str, option: &str) -> String {
     let Some((before, after)) = text.split_once(option) else {

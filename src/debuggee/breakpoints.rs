@@ -26,6 +26,12 @@ impl Process {
         all.filter(|address| !self.is_gpu_code(*address)).collect()
     }
 
+    /// And those in GPU code.
+    pub fn gpu_breakpoints(&self) -> Vec<u64> {
+        let all = self.image.sites.of(Owner::Client);
+        all.filter(|address| self.is_gpu_code(*address)).collect()
+    }
+
     /// Inserts a breakpoint, or gives one new conditions.
     pub fn insert_breakpoint(
         &mut self,

@@ -47,7 +47,10 @@ impl Process {
             .catalog
             .insert(id, &object.uri, bytes, Bias(object.bias))
         {
-            Ok(_) => {
+            Ok(loaded) => {
+                if loaded.object.has_section(".debug_info") {
+                    self.catalog().host_types.look_in(self.host());
+                }
                 if self.options.kernel_events {
                     self.dispatches().trap_kernels(id);
                 }

@@ -5,7 +5,7 @@ use std::error::Error;
 use super::{Process, Thread};
 use crate::gpu::{Lane, WaveId};
 use crate::symbols::value::Expression;
-use crate::symbols::{Stopped, unwind};
+use crate::symbols::{Scope, Stopped, unwind};
 
 /// A test of a stopped wave's lanes. A host thread has the one lane 0.
 pub trait Condition {
@@ -46,10 +46,14 @@ fn evaluate(
     let wave = Stopped::new(process.gpu()?, wave)?;
     let frames = unwind::frames(&wave, process.catalog())?;
     let frame = frames.first().ok_or("the wave has no frame")?;
-    let bound = expression.bind(&wave, process.catalog(), frame)?;
+    let bound = expression.bind(process.catalog(), frame.site(), 0)?;
     Ok(Verdict::over(lanes, |lane| {
         bound
-            .holds(lane.0.into())
+            .holds(&Scope {
+                wave: &wave,
+                frame,
+                lane: lane.0.into(),
+            })
             .map_err(|error| error.to_string())
     }))
 }

@@ -5,8 +5,29 @@ use std::fmt::Write;
 use super::Thread;
 use super::image::Image;
 use crate::gpu::{Wave, WaveId};
+use crate::symbols::without_template_arguments;
 
 pub struct Describer<'a>(pub(super) &'a Image);
+
+/// A long name without its template's arguments and its outer scopes. `monitor info dispatches` has it whole.
+fn shortened(name: String) -> String {
+    const LONGEST: usize = 64;
+    if name.len() <= LONGEST {
+        return name;
+    }
+    let plain = without_template_arguments(&name);
+    let starts = plain.match_indices("::").map(|(at, _)| at + 2);
+    let start = [0]
+        .into_iter()
+        .chain(starts.clone())
+        .find(|at| plain.len() - at <= LONGEST * 2 / 3)
+        .or(starts.last());
+    [
+        &plain[start.unwrap_or(0)..],
+        if plain == name { "" } else { "<...>" },
+    ]
+    .concat()
+}
 
 impl Describer<'_> {
     /// Its id, kernel, workgroup and position in that, as in `wave 7 saxpy (1,0,0)/2`.
@@ -16,7 +37,7 @@ impl Describer<'_> {
             .dispatch()
             .and_then(|dispatch| self.0.catalog.function_name(dispatch.entry))
         {
-            let _ = write!(name, " {kernel}");
+            let _ = write!(name, " {}", shortened(kernel));
         }
         if let (Some([x, y, z]), Some(position)) = (wave.workgroup(), wave.position()) {
             let _ = write!(name, " ({x},{y},{z})/{position}");
@@ -78,6 +99,26 @@ impl Describer<'_> {
         Some(format!(", {hedge}at {}", self.cause_line(wave)?))
     }
 
+    /// What the cause of a wave's stop leaves out: the message of `__builtin_verbose_trap`, or the size of its stack.
+    fn detail(&self, wave: &Wave) -> Option<String> {
+        let stop = wave.stop()?;
+        if stop.bad_access().is_some_and(|it| it.is_private) {
+            let size = self.0.gpu.as_ref()?.private_size(wave.id()).ok()?;
+            return Some(format!(", with a stack of {size} bytes,"));
+        }
+        let place = self
+            .0
+            .catalog
+            .places(stop.instruction.unwrap_or(wave.pc()))
+            .into_iter()
+            .next()?;
+        let (category, message) = place
+            .function
+            .strip_prefix("__clang_trap_msg$")?
+            .split_once('$')?;
+        Some(format!(" ({category}: {message})").replace(char::is_control, " "))
+    }
+
     /// One line on a GPU event: its cause, its kernel and work-item, and how exact its place is.
     pub fn explain(&self, thread: Thread, cause: &str) -> String {
         let advice = thread.wave().and_then(|wave| self.advice(wave));
@@ -85,6 +126,11 @@ impl Describer<'_> {
         let wave = thread.wave().and_then(|wave| self.0.wave(wave));
         let origin = wave.and_then(|wave| self.origin(wave)).unwrap_or_default();
         let advice = origin + &advice;
+        let cause = [
+            cause,
+            &wave.and_then(|wave| self.detail(wave)).unwrap_or_default(),
+        ]
+        .concat();
         // Naming the lane in focus would blame it.
         let blameless = |wave: &&Wave| wave.stop().is_some_and(|stop| stop.lane.is_none());
         match wave.filter(blameless) {

@@ -277,6 +277,11 @@ impl Process {
         self.notices.warn(text);
     }
 
+    /// For the user alone, and not the log.
+    pub fn tell(&mut self, text: String) {
+        self.notices.tell(text);
+    }
+
     pub fn pid(&self) -> Pid {
         self.host().pid()
     }

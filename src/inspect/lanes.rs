@@ -1,4 +1,4 @@
-//! The inside of one wave: its lanes, its registers and the values of expressions.
+//! The inside of one wave: its lanes and its registers.
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -6,8 +6,6 @@ use wavestub_arch::Register;
 
 use super::{Error, Inspector};
 use crate::gpu::{Lane, Wave};
-use crate::symbols::value::{Expression, Value};
-use crate::symbols::{Stopped, unwind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -83,26 +81,5 @@ impl Inspector<'_> {
             }
         };
         Ok(Register::all().filter_map(read).collect())
-    }
-
-    /// An expression's value in the innermost frame, for each lane of a mask.
-    pub fn evaluate(
-        self,
-        expression: &Expression,
-        wave: &Wave,
-        lanes: u64,
-    ) -> Result<Vec<(Lane, Value)>, Error> {
-        let catalog = self.process.catalog();
-        let wave = Stopped::new(self.process.gpu()?, wave.id())?;
-        let frames = unwind::frames(&wave, catalog)?;
-        let bound = expression.bind(&wave, catalog, &frames[0])?;
-        let value = |lane: Lane| {
-            bound
-                .value(lane.0.into())
-                .unwrap_or_else(Value::Unavailable)
-        };
-        Ok(Lane::each_of(lanes)
-            .map(|lane| (lane, value(lane)))
-            .collect())
     }
 }

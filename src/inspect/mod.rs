@@ -14,6 +14,7 @@ mod machine;
 mod owner;
 mod stack;
 mod tracking;
+mod values;
 mod waits;
 mod work;
 

@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 use super::{Address, Filter, Inspector, State};
 use crate::gpu::Wave;
 use crate::symbols::Stopped;
+use crate::symbols::is_in_headers;
 use crate::symbols::value::{self, Value};
 
 /// The launch that something belongs to.
@@ -75,7 +76,7 @@ pub struct WaveInfo {
     pub focus: bool,
 }
 
-/// The innermost function and line at a pc.
+/// The innermost function and line at a pc, outside HIP's headers if there is one.
 #[derive(Serialize)]
 pub struct Source {
     pub function: Option<String>,
@@ -192,7 +193,11 @@ impl<'a> Inspector<'a> {
     ) -> impl Iterator<Item = WaveInfo> {
         let (mut launch, mut sources) = (self.launches(), HashMap::new());
         let source = move |pc: &u64| {
-            let place = self.process.catalog().places(*pc).into_iter().next();
+            let places = self.process.catalog().places(*pc);
+            let own = places
+                .iter()
+                .find(|it| it.line.is_some_and(|line| !is_in_headers(line.file)));
+            let place = own.or(places.first()).cloned();
             let line = place.as_ref().and_then(|place| place.line);
             Rc::new(Source {
                 file: line.map(|line| line.file.into()),

@@ -100,7 +100,7 @@ impl Channel {
         log::debug!("refused: {text}");
         match self.error_form {
             ErrorForm::NumberOnly => "E01".into(),
-            ErrorForm::Text => format!("E.{}", text.replace(['#', '$', '*', '}'], "?")).into(),
+            ErrorForm::Text => error_with_text(&text),
             ErrorForm::Hexadecimal => format!("E01;{}", hex::encode(text)).into(),
         }
     }
@@ -111,6 +111,10 @@ impl Channel {
         self.error_form = ErrorForm::Text;
         self.answer(Err(Refusal::Occupied));
     }
+}
+
+pub(super) fn error_with_text(text: &str) -> Vec<u8> {
+    format!("E.{}", text.replace(['#', '$', '*', '}'], "?")).into()
 }
 
 /// The start of a packet, printable, for the trace.

@@ -22,6 +22,7 @@ use gdbstub::target::ext::target_description_xml_override::{
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
 
+use super::channel::error_with_text;
 use super::files::copy_part;
 use super::frame::{self, PACKET_SIZE};
 use super::request::ThreadPattern;
@@ -57,6 +58,10 @@ impl Session<'_> {
             // lldb reads `xx` as zeros.
             Some(ViewError::Unavailable(size)) if self.client() == Client::Gdb => {
                 return reply("xx".repeat(size));
+            }
+            // For a register, even a gdb that has not asked for such text shows it.
+            Some(failure) if self.client() == Client::Gdb && packet.starts_with(b"P") => {
+                return reply(error_with_text(&failure.to_string()));
             }
             Some(failure) => return Err(failure.into()),
             None => {}

@@ -195,7 +195,7 @@ impl<'d> Session<'d> {
                 self.channel.no_ack = true;
                 reply("OK")
             }
-            Request::Symbol | Request::Interrupt => reply("OK"),
+            Request::Interrupt => reply("OK"),
             Request::Extended => {
                 self.features.extended = true;
                 reply("OK")
@@ -326,7 +326,10 @@ impl<'d> Session<'d> {
     fn object(&mut self, object: Object) -> Result<Vec<u8>, Refusal> {
         let id = self.thread();
         Ok(match object {
-            Object::Threads => self.threads_xml().into_bytes(),
+            Object::Threads => {
+                self.view.note_shown();
+                self.threads_xml().into_bytes()
+            }
             Object::Processes => crate::view::process_table().into_bytes(),
             Object::Siginfo => self.view.siginfo(id?)?,
             Object::Auxv => self.view.auxv(id?.pid)?,

@@ -139,8 +139,6 @@ pub enum Request<'a> {
     WriteSiginfo(u64, Vec<u8>),
     /// What follows `vFile:`.
     File(&'a [u8]),
-    /// gdb offers to look up symbols.
-    Symbol,
     Attached(Option<u64>),
     StopReason,
     CurrentThread,
@@ -301,7 +299,6 @@ impl<'a> Request<'a> {
             "QStartNoAckMode" => Self::StartNoAck,
             "QPassSignals" => Self::PassSignals(list().map(byte).collect::<Parsed<_>>()?),
             "QThreadEvents" => Self::ThreadEvents(number(rest)? != 0),
-            "qSymbol" => Self::Symbol,
             "qAttached" => Self::Attached(optional(rest)?),
             "QProgramSignals" => Self::ProgramSignals(list().map(byte).collect::<Parsed<_>>()?),
             "QCatchSyscalls" => {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::host::HostTypes;
 use super::{Bias, CodeObject, ObjectError, SourceLine, Symbol};
 use crate::gpu::{Dispatch, GpuState};
 
@@ -52,6 +53,8 @@ pub struct Place<'a> {
 pub struct Catalog {
     by_id: HashMap<ObjectId, Loaded>,
     by_start: BTreeMap<u64, ObjectId>,
+    /// What completes the objects' types.
+    pub host_types: Rc<HostTypes>,
 }
 
 impl Catalog {
@@ -68,7 +71,11 @@ impl Catalog {
         let mut known = self.by_id.values().map(|it| &it.object);
         let object = match may_be_shared.then(|| known.find(is_same)).flatten() {
             Some(object) => Rc::clone(object),
-            None => Rc::new(CodeObject::parse(name, bytes)?),
+            None => {
+                let mut object = CodeObject::parse(name, bytes)?;
+                object.host_types = Rc::clone(&self.host_types);
+                Rc::new(object)
+            }
         };
         let name = name.into();
         Ok(self.add(id, Loaded { name, object, bias }))

@@ -22,6 +22,7 @@ mod object;
 mod part;
 pub mod result;
 mod scope;
+pub mod small_float;
 mod source_place;
 mod stopped;
 #[cfg(test)]
@@ -38,7 +39,7 @@ pub use error::ObjectError;
 pub use frame::{Frame, Home, Homes};
 pub use kernel_pattern::KernelPattern;
 pub use location::{Location, Piece};
-pub use object::{CodeObject, Section, Symbol, demangled};
+pub use object::{CodeObject, Section, Symbol, demangled, without_template_arguments};
 pub use part::Part;
 pub use scope::{Scope, Storage};
 pub use source_place::{SourcePlace, is_in_headers};

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -16,6 +17,7 @@ use wavestub_arch::instruction::{self, Encoding, Flow, Instruction};
 
 use super::dwarf::{DebugInfo, Mends, Reader};
 use super::error::Limit;
+use super::host::HostTypes;
 use super::metadata::{self, Kernel};
 use super::{ElfAddress, ObjectError};
 
@@ -72,6 +74,21 @@ pub fn demangled(name: &str) -> String {
     demangled.unwrap_or_else(|| name.to_owned())
 }
 
+/// A name with nothing in angle brackets, and without those.
+pub fn without_template_arguments(name: &str) -> String {
+    let mut depth = 0u32;
+    let outside = |letter: &char| {
+        let before = depth;
+        depth = match letter {
+            '<' => depth + 1,
+            '>' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        before.max(depth) == 0
+    };
+    name.chars().filter(outside).collect()
+}
+
 impl Symbol {
     /// The [`demangled`] name.
     pub fn display_name(&self) -> String {
@@ -95,6 +112,7 @@ pub struct CodeObject {
     variables: Vec<Symbol>,
     kernels: OnceCell<HashMap<String, Kernel>>,
     debug_info: OnceCell<Option<DebugInfo>>,
+    pub(super) host_types: Rc<HostTypes>,
     pub(super) variable_cache: super::variable::Cache,
     pub(super) lds_cache: super::lds::Cache,
     pub(super) unwind_cache: super::unwind::Cache,
@@ -155,6 +173,7 @@ impl CodeObject {
             variables,
             kernels: OnceCell::new(),
             debug_info: OnceCell::new(),
+            host_types: Rc::default(),
             variable_cache: Default::default(),
             lds_cache: Default::default(),
             unwind_cache: Default::default(),
@@ -219,30 +238,7 @@ impl CodeObject {
 
     /// A section's contents, decompressed; empty if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<Bytes, ObjectError> {
-        let elf = Elf::parse(&self.debug_file[..])?;
-        let Some(section) = elf.section_by_name(name) else {
-            return Ok(Bytes::new());
-        };
-        let data = section.compressed_data()?;
-        SECTION.check(data.uncompressed_size as usize)?;
-        Ok(match data.decompress()? {
-            Cow::Borrowed(data) => self.debug_file.slice_ref(data),
-            Cow::Owned(data) => data.into(),
-        })
-    }
-
-    /// The same, to be inflated as it is read. Only zlib's streams can be taken up in the middle.
-    fn section_reader(&self, name: &str) -> Result<Reader, ObjectError> {
-        let elf = Elf::parse(&self.debug_file[..])?;
-        let data = elf.section_by_name(name).map(|it| it.compressed_data());
-        match data.transpose()? {
-            Some(data) if data.format == CompressionFormat::Zlib => {
-                let size = data.uncompressed_size as usize;
-                SECTION.check(size)?;
-                Ok(Reader::deflated(self.debug_file.slice_ref(data.data), size))
-            }
-            _ => self.section_data(name).map(Reader::plain),
-        }
+        section_data(&self.debug_file, name)
     }
 
     /// What the metadata note says of a kernel.
@@ -281,8 +277,10 @@ impl CodeObject {
                 .filter(|section| section.code.is_some());
             let first = code.next()?;
             let range = first.range.start..code.next_back().unwrap_or(first).range.end;
-            let section = |name: &str| self.section_reader(name);
+            let section = |name: &str| section_reader(&self.debug_file, name);
+            let host = Rc::clone(&self.host_types);
             DebugInfo::read(&self.name, section, range, self.mends())
+                .map(|info| info.with_host(Box::new(move |unit| host.with_unit(unit))))
                 .inspect_err(|error| log::warn!("{}: no lines or variables: {error}", self.name))
                 .ok()
         };
@@ -325,10 +323,42 @@ impl CodeObject {
     }
 }
 
-/// Whether some code does nothing but load a constant.
+fn section_data(file: &Bytes, name: &str) -> Result<Bytes, ObjectError> {
+    let elf = Elf::parse(&file[..])?;
+    let Some(section) = elf.section_by_name(name) else {
+        return Ok(Bytes::new());
+    };
+    let data = section.compressed_data()?;
+    SECTION.check(data.uncompressed_size as usize)?;
+    Ok(match data.decompress()? {
+        Cow::Borrowed(data) => file.slice_ref(data),
+        Cow::Owned(data) => data.into(),
+    })
+}
+
+/// A section, to be inflated as it is read. Only zlib's streams can be taken up in the middle.
+pub(super) fn section_reader(file: &Bytes, name: &str) -> Result<Reader, ObjectError> {
+    let elf = Elf::parse(&file[..])?;
+    let data = elf.section_by_name(name).map(|it| it.compressed_data());
+    match data.transpose()? {
+        Some(data) if data.format == CompressionFormat::Zlib => {
+            let size = data.uncompressed_size as usize;
+            SECTION.check(size)?;
+            Ok(Reader::deflated(file.slice_ref(data.data), size))
+        }
+        _ => section_data(file, name).map(Reader::plain),
+    }
+}
+
+/// Whether some code does nothing but make a constant, such as the generic address of an array in LDS.
 fn only_moves(target: &Target, code: &[u8]) -> bool {
     let mut all = instruction::sweep(target.family, code).map(|(_, found)| found);
-    let is_scalar = |it: Instruction| matches!(it.encoding, Encoding::Sop1 | Encoding::Sopk);
+    let is_scalar = |it: Instruction| {
+        matches!(
+            it.encoding,
+            Encoding::Sop1 | Encoding::Sopk | Encoding::Sop2 | Encoding::Sopc
+        )
+    };
     // The value may go on to a lane of a vector register, to make room.
     let is_move =
         |it: Instruction| it.flow == Flow::Next && (is_scalar(it) || it.encoding == Encoding::Vop3);

@@ -7,6 +7,8 @@ use super::{Location, Piece};
 
 /// A larger result is built in memory, at an address that the callee need not keep.
 pub(super) const MOST_REGISTERS: usize = 16;
+/// The back end has no more for a result, whatever clang has counted.
+const RESULT_REGISTERS: u64 = 32;
 /// A result up to this size is packed into registers as it lies in memory.
 pub(super) const PACKED_BYTES: u64 = 8;
 
@@ -56,16 +58,28 @@ fn scalars(ty: Entry<'_>) -> Option<Vec<(u64, u64)>> {
         return None;
     }
     let mut parts = Vec::new();
-    for (offset, scalar) in ty.scalars(16 * MOST_REGISTERS)? {
-        // Narrower scalars share a register in a vector type, and nowhere else.
+    // Narrow scalars share a register in a vector type, and nowhere else.
+    let is_shared = |it: Entry<'_>| {
+        it.own(gimli::DW_AT_GNU_vector).is_some() && it.ty().and_then(Entry::size) < Some(4)
+    };
+    for (offset, scalar) in ty.leaves(16 * MOST_REGISTERS, is_shared)? {
         parts.push((
             offset,
-            scalar.size().filter(|size| (4..=16).contains(size))?,
+            scalar
+                .size()
+                .filter(|size| (1..=16).contains(size) && !is_shared(scalar))?,
         ));
     }
-    // Clang counts every member of a union.
-    let registers: u64 = parts.iter().map(|(_, size)| size.div_ceil(4)).sum();
+    // Clang counts every member of a union, and an array by its size.
+    let counted = ty.leaves(16 * MOST_REGISTERS, |it| {
+        it.tag() == gimli::DW_TAG_array_type
+    })?;
+    let counted: u64 = counted
+        .iter()
+        .filter_map(|(_, it)| Some(it.size()?.div_ceil(4)))
+        .sum();
     parts.dedup();
+    let used: u64 = parts.iter().map(|(_, size)| size.div_ceil(4)).sum();
     // Padding beyond what alignment needs is a member of LLVM's type, and takes registers too.
     let mut end = 0u64;
     let natural = parts.iter().all(|&(offset, size)| {
@@ -73,5 +87,5 @@ fn scalars(ty: Entry<'_>) -> Option<Vec<(u64, u64)>> {
         end = expected + size;
         offset == expected
     });
-    (natural && registers <= MOST_REGISTERS as u64).then_some(parts)
+    (natural && counted <= MOST_REGISTERS as u64 && used <= RESULT_REGISTERS).then_some(parts)
 }

@@ -4,8 +4,10 @@ use wavestub_arch::{AddressSpace, Register};
 
 use super::dwarf::Entry;
 use super::expression::Context;
-use super::variable::Recipe;
-use super::{AccessError, Bias, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds};
+use super::variable::{Functor, Recipe};
+use super::{
+    AccessError, Bias, Catalog, ElfAddress, Frame, Home, Loaded, Location, WaveState, lds,
+};
 
 /// One lane of one frame of a stopped wave.
 #[derive(Clone, Copy)]
@@ -35,7 +37,12 @@ impl Scope<'_> {
     pub fn locate(&self, loaded: &Loaded, variable: Entry<'_>) -> Result<Location, AccessError> {
         let whereabouts = loaded.object.whereabouts(variable);
         let Some(recipe) = whereabouts.at(loaded.bias.unload(self.frame.site())) else {
-            return Ok(Location::Undefined);
+            let functor = self
+                .functor(loaded, variable)
+                .filter(|(it, _)| it.is_unchanged);
+            return Ok(functor.map_or(Location::Undefined, |(_, address)| {
+                Location::Value(address.to_le_bytes().into())
+            }));
         };
         let memory = |space, address| Location::Memory { space, address };
         let mut context = Evaluation {
@@ -72,6 +79,31 @@ impl Scope<'_> {
                 expression.evaluate(&mut context)?
             }
         })
+    }
+
+    /// What a lost `this` pointed at when the kernel was launched, with its address.
+    pub fn functor(&self, loaded: &Loaded, this: Entry<'_>) -> Option<(Functor, u64)> {
+        let kernel = loaded
+            .object
+            .debug_info()?
+            .function_at(loaded.bias.unload(self.frame.site()))?;
+        let functor = loaded.object.functor(kernel, this)?;
+        Some((
+            functor,
+            self.wave.launch()?.kernarg.wrapping_add(functor.offset),
+        ))
+    }
+
+    /// Where the kernel's `extern __shared__` arrays start. The compiler pads its other LDS to their alignment.
+    pub fn dynamic_lds(&self, catalog: &Catalog) -> Option<u32> {
+        let entry = self.wave.launch()?.kernel_entry;
+        let loaded = catalog.find(entry)?;
+        Some(
+            loaded
+                .object
+                .kernel(loaded.function_at(entry)?)?
+                .group_segment_fixed_size,
+        )
     }
 
     fn shared_offset(&self, loaded: &Loaded, variable: Entry<'_>) -> Option<u32> {

@@ -36,10 +36,7 @@ pub fn debug_info(fill: impl FnOnce(&mut Unit)) -> Result<DebugInfo, ObjectError
         let bytes = found.err().map(Bytes::copy_from_slice);
         Ok(Reader::plain(bytes.unwrap_or_default()))
     };
-    let mends = Mends {
-        skipped: Vec::new(),
-        only_moves: Box::new(|_| false),
-    };
+    let mends = Mends::none();
     DebugInfo::read("", section, ElfAddress(0x1000)..ElfAddress(0x2000), mends)
 }
 

@@ -131,6 +131,37 @@ impl Accessor {
         Ok(process.write(address, bytes)?)
     }
 
+    /// The true pointer for bytes that are a window's address in LDS or private memory.
+    pub fn generic_address(&self, process: &Process, bytes: &[u8]) -> Option<[u8; 8]> {
+        let (gpu, shown) = (
+            process.gpu().ok()?,
+            u64::from_le_bytes(bytes.try_into().ok()?),
+        );
+        self.windows(process)
+            .generic_address(gpu, process.catalog(), shown)
+            .map(u64::to_le_bytes)
+    }
+
+    /// If `bytes` are a global variable that points into LDS or private memory, makes them what
+    /// the focus lane's `&` gives.
+    pub fn show_global(
+        &self,
+        process: &Process,
+        wave: WaveId,
+        address: u64,
+        bytes: &mut [u8; 8],
+    ) -> Option<()> {
+        let (gpu, lane) = (process.gpu().ok()?, process.lane_of(Thread::Wave(wave)));
+        let loaded = process.catalog().find(address)?;
+        let shown =
+            self.windows(process)
+                .through_aperture(gpu, wave, lane, u64::from_le_bytes(*bytes))?;
+        loaded
+            .object
+            .is_global_pointer(loaded.bias.unload(address))
+            .then(|| *bytes = carrier::typed(shown).to_le_bytes())
+    }
+
     /// Takes a write, if it is part of a call that gdb sets up.
     pub fn push(&self, address: u64, bytes: &[u8]) -> bool {
         self.client == Client::Gdb && self.windows.borrow_mut().push(address, bytes)

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use wavestub_arch::{Register, Target, xml};
 
+use super::Client;
 use crate::host::Avx512Register;
 
 pub const RSP: usize = 7;
@@ -149,7 +150,7 @@ const HOST_FEATURES: [Feature; 5] = [
 ];
 
 /// The description for a node with GPUs of these targets, or with none.
-pub fn describe(targets: &[&'static Target], has_avx512: bool) -> String {
+pub fn describe(targets: &[&'static Target], has_avx512: bool, client: Client) -> String {
     let mut text = String::from(
         "<?xml version=\"1.0\"?>\n<!DOCTYPE target SYSTEM \"gdb-target.dtd\">\n<target version=\"1.0\">\n\
          <architecture>i386:x86-64</architecture>\n<osabi>GNU/Linux</osabi>\n",
@@ -191,7 +192,10 @@ pub fn describe(targets: &[&'static Target], has_avx512: bool) -> String {
         text.push_str("<feature name=\"wavestub.focus\">\n");
         put_register(&mut text, "lane", LANE, &run("", 32, "uint32", "wave"));
         text.push_str("</feature>\n");
-        text.push_str(&xml::features(targets, FIRST_WAVE_REGISTER as _));
+        text.push_str(&match client {
+            Client::Gdb => xml::short_features(targets, FIRST_WAVE_REGISTER as _),
+            Client::Lldb => xml::features(targets, FIRST_WAVE_REGISTER as _),
+        });
     }
     text + "</target>\n"
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Result, View, ViewError, announce, refused};
+use super::stops::Scrutiny;
+use super::{Client, Result, View, ViewError, announce, carrier, refused};
 use crate::debuggee::{Error, Process, ThreadId};
 use crate::gpu;
 use crate::host::{HostError, Pid};
@@ -39,7 +40,12 @@ impl View<'_> {
         if self.is_for_displaced_step(id, address) {
             return Err(HostError::Memory(address).into());
         }
-        let address = self.resolve(id, address)?;
+        let (address, client) = (self.resolve(id, address)?, self.client);
+        if carrier::is_variable(address) {
+            self.stops
+                .scrutiny
+                .advance(Scrutiny::Reported, Scrutiny::HasReadVariables);
+        }
         let (process, shown) = self.parts(id.pid)?;
         let length = if announce::SERVED.contains(&address) {
             shown.announcer.read(address, bytes)
@@ -49,6 +55,12 @@ impl View<'_> {
         };
         if length == 0 && !bytes.is_empty() {
             return Err(HostError::Memory(address).into());
+        }
+        // lldb's cache would keep one lane's pointer for the next.
+        if let (Client::Gdb, Some(wave), Ok(pointer)) =
+            (client, id.thread.wave(), (&mut bytes[..length]).try_into())
+        {
+            shown.access.show_global(process, wave, address, pointer);
         }
         Ok(length)
     }
@@ -69,7 +81,14 @@ impl View<'_> {
             .any(|(start, size)| address.wrapping_sub(*start) < *size);
         let ready = if own { Ok(()) } else { process.prepare_write() };
         ready.inspect_err(|error| process.warn(error.to_string()))?;
-        let written = shown.access.write(process, address, bytes);
+        let is_programs = !own && !carrier::is_window(address);
+        let pointer = shown
+            .access
+            .generic_address(process, bytes)
+            .filter(|_| is_programs);
+        let written = shown
+            .access
+            .write(process, address, pointer.as_ref().map_or(bytes, |it| it));
         written.inspect_err(|error| explain(process, error))
     }
 

@@ -20,9 +20,11 @@ mod placeholders;
 mod points;
 mod printf;
 mod registers;
+mod slides;
 mod stops;
 mod xml;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -73,6 +75,7 @@ struct Shown {
     access: Rc<Accessor>,
     listing: Listing,
     announcer: Announcer,
+    slides: Rc<slides::Slides>,
     /// The sizes of the memory that the client has allocated, by address.
     allocations: BTreeMap<u64, u64>,
 }
@@ -83,6 +86,7 @@ impl Shown {
             access: Rc::new(Accessor::new(client)),
             listing: Listing::new(selection.clone()),
             announcer: Announcer::new(process, client),
+            slides: Rc::default(),
             allocations: BTreeMap::new(),
         }
     }
@@ -92,7 +96,10 @@ impl Shown {
 pub struct View<'d> {
     debuggee: &'d mut Debuggee,
     client: Client,
-    description: String,
+    /// Made at first use, like those below.
+    description: OnceCell<String>,
+    /// What it describes: the targets of the GPUs, and whether the host has AVX-512.
+    described: (Vec<&'static wavestub_arch::Target>, bool),
     /// Made at first use, when it is known which client this is.
     shown: BTreeMap<Pid, Shown>,
     /// Which waves are listed, in each process that is shown from now on.
@@ -108,7 +115,8 @@ pub struct View<'d> {
 impl<'d> View<'d> {
     pub fn new(debuggee: &'d mut Debuggee) -> Self {
         Self {
-            description: description::describe(&debuggee.targets(), debuggee.has_avx512()),
+            description: OnceCell::new(),
+            described: (debuggee.targets(), debuggee.has_avx512()),
             debuggee,
             client: Client::Gdb,
             shown: BTreeMap::new(),
@@ -136,7 +144,9 @@ impl<'d> View<'d> {
 
     /// The target description, in gdb's XML.
     pub fn description(&self) -> &str {
-        &self.description
+        let (targets, has_avx512) = &self.described;
+        self.description
+            .get_or_init(|| description::describe(targets, *has_avx512, self.client))
     }
 
     /// A client takes a child to have all that its parent was shown to have.

@@ -79,6 +79,8 @@ impl Placeholders {
             .filter(|file| !chips.is_empty() && (!only_with_lines || has_lines(file)));
         let Some(file) = file else { return Vec::new() };
 
+        self.catalog.host_types = process.catalog().host_types.clone();
+        self.catalog.host_types.look_in(process.host());
         let name = path.display().to_string();
         let mut ids = Vec::new();
         for variants in bundle::embedded_code_objects(&file, &chips) {

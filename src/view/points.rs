@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::bytecode::{Bytecode, BytecodeError};
 use super::condition::{BytecodeCondition, Dprintf};
-use super::{Result, View, announce, carrier, hook};
+use super::{Client, Result, View, announce, carrier, hook};
 use crate::debuggee::{Condition, ThreadId};
 use crate::host::{Access, Pid, Watch};
 
@@ -16,6 +16,7 @@ impl View<'_> {
         conditions: &[Vec<u8>],
         commands: &[Vec<u8>],
     ) -> Result<()> {
+        let client = self.client;
         let (process, shown) = self.parts(pid)?;
         if address == announce::HOOK + hook::FUNCTION {
             process.settings.stop_at_code_changes = true;
@@ -33,6 +34,9 @@ impl View<'_> {
         };
         let access = &shown.access;
         let conditions = match (decode(conditions), decode(commands)) {
+            _ if client == Client::Lldb && !process.is_gpu_code(address) => {
+                vec![shown.slides.clone() as _]
+            }
             (Ok(conditions), Ok(commands)) if !commands.is_empty() => {
                 vec![Rc::new(Dprintf::new(conditions, commands, access.clone()))
                     as Rc<dyn Condition>]

@@ -87,6 +87,27 @@ pub(super) struct Stops {
     at_hook: Option<ThreadId>,
     /// The one thread that calls it, until the client has heard of every change.
     announcer: Option<ThreadId>,
+    pub(super) scrutiny: Scrutiny,
+}
+
+/// What gdb has done about a wave's hit. It sends no condition that has floats, and says nothing of it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Scrutiny {
+    /// There is no hit, or gdb has shown it to the user.
+    #[default]
+    None,
+    Reported,
+    HasReadVariables,
+    /// The user has been told, which is done once.
+    Told,
+}
+
+impl Scrutiny {
+    pub fn advance(&mut self, from: Self, to: Self) -> bool {
+        let is_due = *self == from;
+        *self = if is_due { to } else { *self };
+        is_due
+    }
 }
 
 impl Stops {
@@ -124,7 +145,32 @@ impl View<'_> {
     /// Makes a stop the current one, with the thread list up to date.
     pub(super) fn note_stop(&mut self, report: Report) -> Report {
         let report = self.with_listing(report);
+        let (client, is_hit) = (self.client, report.cause == Cause::Breakpoint);
+        self.note_shown();
+        if let Ok((process, shown)) = self.parts(report.id.pid) {
+            shown
+                .slides
+                .take_news()
+                .into_iter()
+                .for_each(|it| process.tell(it));
+            match (client, report.id.thread) {
+                (Client::Lldb, Thread::Host(tid)) => shown.slides.note_stop(process, tid),
+                (Client::Gdb, Thread::Wave(_)) if is_hit && !process.settings.non_stop => {
+                    self.stops
+                        .scrutiny
+                        .advance(Scrutiny::None, Scrutiny::Reported);
+                }
+                _ => {}
+            }
+        }
         self.stops.last.insert(report).clone()
+    }
+
+    /// The client lists the threads, as gdb does at each stop that it shows.
+    pub fn note_shown(&mut self) {
+        if self.stops.scrutiny != Scrutiny::Told {
+            self.stops.scrutiny = Scrutiny::None;
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -142,6 +188,15 @@ impl View<'_> {
         let named: BTreeSet<_> = plan.0.iter().filter_map(named).collect();
         if self.names_everything(&named) {
             plan.0.extend(Plan::continue_all().0);
+        }
+        if let Some(pid) = self.stops.last.as_ref().map(|it| it.id.pid)
+            && self
+                .stops
+                .scrutiny
+                .advance(Scrutiny::HasReadVariables, Scrutiny::Told)
+        {
+            let text = "gdb has passed a breakpoint after looking at one lane, as it does for a condition with floats: `monitor break` tests every lane";
+            self.parts(pid)?.0.tell(text.into());
         }
         self.stops.plan = plan;
         self.stops.ready = self.make_call();

@@ -11,6 +11,10 @@ struct Wide {
   int cells[6];
 };
 
+struct Letters {
+  char cells[32];
+};
+
 struct Huge {
   int cells[40];
 };
@@ -21,6 +25,7 @@ __device__ long give_long(int id) { return -(1L << 40) - id; }
 __device__ int *give_pointer(int *cells, int id) { return &cells[id % 2]; }
 __device__ Mixed give_mixed(int id) { return {id, 1.5f, 2.25}; }
 __device__ Wide give_wide(int id) { return {{1, 2, 3, 4, 5, id}}; }
+__device__ Letters give_letters(int id) { return {{'a', 'b', 'c', 'd', 'e', 'f', 'g', char('0' + id)}}; }
 __device__ Huge give_huge(int id) { return {{4242, id}}; }
 
 __global__ void results(double *out) {
@@ -32,6 +37,7 @@ __global__ void results(double *out) {
   sum += *give_pointer(cells, id);
   sum += give_mixed(id).rest;
   sum += give_wide(id).cells[5];
+  sum += give_letters(id).cells[7];
   sum += give_huge(id).cells[1];
   out[id] = sum;
 }

@@ -1,10 +1,10 @@
 //! Writing one ELF core of a stopped process: sparse, streamed, and whole or not at all.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -49,51 +49,33 @@ pub fn write_core(
         path: path.into(),
         cause: format!("no core was written: {error}"),
     };
-    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return Err(failed(io::Error::other(
-            "it exists and is not a regular file",
-        )));
-    }
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(format!(".part{}", std::process::id()));
-    let file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&partial)
-        .map_err(failed)?;
-    let writer = Writer {
-        file: &file,
-        memory,
-        gpu,
-        scope: scope.map(|scope| {
-            let ranges = gpu
-                .map(|gpu| gpu.memory_of_waves(&scope.waves))
-                .unwrap_or_default();
-            let pages = ranges.into_iter().flat_map(|it| {
-                (it.start / PAGE_BYTES * PAGE_BYTES..it.end).step_by(PAGE_BYTES as usize)
-            });
-            CoreScope {
-                pages: pages.chain(scope.pages.iter().copied()).collect(),
-                waves: scope.waves.clone(),
-            }
-        }),
-        states: gpu.map(GpuState::states_for_core).unwrap_or_default(),
-    };
-    let written = writer
+    let write = |file: &File| {
+        Writer {
+            file,
+            memory,
+            gpu,
+            scope: scope.map(|scope| {
+                let ranges = gpu
+                    .map(|gpu| gpu.memory_of_waves(&scope.waves))
+                    .unwrap_or_default();
+                let pages = ranges.into_iter().flat_map(|it| {
+                    (it.start / PAGE_BYTES * PAGE_BYTES..it.end).step_by(PAGE_BYTES as usize)
+                });
+                CoreScope {
+                    pages: pages.chain(scope.pages.iter().copied()).collect(),
+                    waves: scope.waves.clone(),
+                }
+            }),
+            states: gpu.map(GpuState::states_for_core).unwrap_or_default(),
+        }
         .write(notes.iter().cloned().chain(scope.map(|it| {
             Note::of_json(
                 Note::PARTIAL,
                 &serde_json::json!({"version": 1, "pages": it.pages}),
             )
         })))
-        .and_then(|()| fs::rename(&partial, path));
-    if written.is_err()
-        && let Err(error) = fs::remove_file(&partial)
-    {
-        log::warn!("cannot remove {}: {error}", partial.display());
-    }
-    written.map_err(failed)
+    };
+    crate::linux::replace_file(path, write).map_err(failed)
 }
 
 /// The notes that describe the GPUs, whose save areas must be up to date.

@@ -20,6 +20,15 @@ pub struct Mends {
     pub only_moves: Box<dyn Fn(Range<ElfAddress>) -> bool>,
 }
 
+impl Mends {
+    pub fn none() -> Self {
+        Self {
+            skipped: Vec::new(),
+            only_moves: Box::new(|_| false),
+        }
+    }
+}
+
 impl std::fmt::Debug for Mends {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Mends").finish_non_exhaustive()

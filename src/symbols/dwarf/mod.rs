@@ -5,10 +5,12 @@
 //! reference that breaks a rule is left out, and the first such fault is logged.
 
 mod check;
+mod foreign;
 mod lines;
 mod mend;
 mod read;
 mod section;
+mod split;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -20,6 +22,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use gimli::{DwAt, DwTag, Reader as _};
 
+pub use foreign::{built_in_pack, built_in_type};
 pub use lines::{LineRow, Sequence, SourceLine};
 pub use mend::Mends;
 pub use section::Reader;
@@ -66,7 +69,10 @@ pub struct BaseType {
 /// A compilation unit.
 #[derive(Debug)]
 pub struct Unit {
+    number: u32,
     encoded: gimli::Unit<Reader>,
+    /// For split DWARF: the sections that `encoded` is in, and the code that its skeleton states.
+    split: Option<(gimli::Dwarf<Reader>, Vec<Range<ElfAddress>>)>,
     /// In depth-first order; never empty.
     nodes: Box<[Node]>,
     /// The indices of the subprograms with code, by address.
@@ -77,6 +83,8 @@ pub struct Unit {
     /// `.debug_addr` from this unit's base on.
     addresses: Reader,
     base_types: HashMap<u64, BaseType>,
+    /// The indices of the types that it defines, by name.
+    types: OnceCell<HashMap<String, Vec<u32>>>,
 }
 
 impl Unit {
@@ -117,6 +125,8 @@ struct Decoded {
 struct UnitSlot {
     /// Its place in `.debug_info`.
     bytes: Range<usize>,
+    /// That of its source file.
+    name: Bytes,
     /// None if it is bad.
     unit: OnceCell<Option<Box<Unit>>>,
 }
@@ -131,6 +141,9 @@ pub struct DebugInfo {
     mends: Mends,
     budget: read::Budget,
     units: Vec<UnitSlot>,
+    /// The number that ids have for the first unit.
+    first_unit: u32,
+    host: foreign::Host,
     /// The numbers of the units, by the addresses of their code.
     unit_ranges: Vec<(Range<ElfAddress>, u32)>,
     /// The units that do not say where their code is; most have none.
@@ -161,8 +174,8 @@ impl DebugInfo {
     }
 
     fn unit(&self, number: u32) -> Option<&Unit> {
-        let UnitSlot { bytes, unit } = &self.units[number as usize];
-        let read = || self.unless_faulty(self.read_unit(bytes.clone()).map(Box::new));
+        let UnitSlot { bytes, unit, .. } = &self.units[number as usize];
+        let read = || self.unless_faulty(self.read_unit(number, bytes.clone()).map(Box::new));
         unit.get_or_init(read).as_deref()
     }
 
@@ -171,7 +184,7 @@ impl DebugInfo {
             info: self,
             unit: self.unit(number)?,
             id: EntryId {
-                unit: number,
+                unit: self.first_unit + number,
                 index: 0,
             },
         })
@@ -179,7 +192,9 @@ impl DebugInfo {
 
     /// The entry that `id`, which came from this object, names.
     pub fn entry(&self, id: EntryId) -> Entry<'_> {
-        let root = self.root(id.unit);
+        let root = self
+            .owner(id)
+            .and_then(|it| it.root(id.unit - it.first_unit));
         root.expect("only a sound unit gives ids").at(id.index)
     }
 
@@ -354,7 +369,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// The entry that an attribute refers to.
+    /// The entry that an attribute refers to. For a type, that may be only a declaration.
     pub fn reference(self, name: DwAt) -> Option<Self> {
         self.follow(self.attribute(name)?)
     }

@@ -27,16 +27,23 @@ const ITEMS: Limit = Limit {
 const ITEMS_PER_BYTE: usize = 16;
 
 /// Counts what is read, so that time and memory stay in proportion to the input.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Budget {
     spent: Cell<usize>,
-    limit: Limit,
+    input_bytes: Cell<usize>,
 }
 
 impl Budget {
     pub(super) fn spend(&self, items: usize) -> Result<(), ObjectError> {
         self.spent.update(|spent| spent.saturating_add(items));
-        self.limit.check(self.spent.get())
+        let most = ITEMS
+            .most
+            .min(self.input_bytes.get().saturating_mul(ITEMS_PER_BYTE));
+        Limit { most, ..ITEMS }.check(self.spent.get())
+    }
+
+    pub(super) fn allow(&self, input_bytes: usize) {
+        self.input_bytes.update(|before| before + input_bytes);
     }
 }
 
@@ -50,25 +57,23 @@ impl DebugInfo {
         code: Range<ElfAddress>,
         mends: Mends,
     ) -> Result<Self, ObjectError> {
-        let mut size = 0;
+        let budget = Budget::default();
         let dwarf = gimli::Dwarf::load(|id| {
             let reader = section(id.name())?;
-            size += reader.len();
+            budget.allow(reader.len());
             if id == SectionId::DebugStr {
                 reader.keep_pages();
             }
             Ok::<_, ObjectError>(reader)
         })?;
-        let most = ITEMS.most.min(size * ITEMS_PER_BYTE);
         let mut info = Self {
             name: name.to_owned(),
             dwarf,
             code,
             mends,
-            budget: Budget {
-                spent: Cell::new(0),
-                limit: Limit { most, ..ITEMS },
-            },
+            budget,
+            first_unit: 0,
+            host: Default::default(),
             units: Vec::new(),
             unit_ranges: Vec::new(),
             rangeless_units: Vec::new(),
@@ -94,17 +99,30 @@ impl DebugInfo {
         (self.unit_ranges).extend(ranges.into_iter().map(|range| (range, number)));
         self.units.push(UnitSlot {
             bytes,
+            name: unit
+                .name
+                .as_ref()
+                .map_or(Ok(Default::default()), Reader::bytes)?,
             unit: OnceCell::new(),
         });
         Ok(())
     }
 
     /// Reads how the entries of a unit nest, and little else.
-    pub(super) fn read_unit(&self, bytes: Range<usize>) -> Result<Unit, ObjectError> {
+    pub(super) fn read_unit(&self, number: u32, bytes: Range<usize>) -> Result<Unit, ObjectError> {
         let offset = gimli::DebugInfoOffset(bytes.start);
         let section = gimli::DebugInfo::from(self.dwarf.debug_info.reader().holding(bytes)?);
-        let encoded = self.dwarf.unit(section.header_from_offset(offset)?)?;
-        let unit = encoded.unit_ref(&self.dwarf);
+        let mut encoded = self.dwarf.unit(section.header_from_offset(offset)?)?;
+        let (unit, mut split) = (encoded.unit_ref(&self.dwarf), None);
+        let files = lines::files(unit, &self.budget)?;
+        if let Some((dwarf, whole)) = self.split_of(unit) {
+            split = Some((
+                dwarf,
+                self.ranges(unit, &unit.entry(unit.header.root_offset())?)?,
+            ));
+            encoded = whole;
+        }
+        let unit = encoded.unit_ref(split.as_ref().map_or(&self.dwarf, |(dwarf, _)| dwarf));
         let nodes = self.nodes(unit)?;
         let (mut functions, mut base_types) = (Vec::new(), HashMap::new());
         for (index, node) in (0..).zip(&nodes) {
@@ -120,7 +138,10 @@ impl DebugInfo {
         let mut addresses = self.dwarf.debug_addr.reader().clone();
         addresses.skip(unit.addr_base.0.min(addresses.len()))?;
         Ok(Unit {
-            files: lines::files(unit, &self.budget)?,
+            number,
+            split,
+            files,
+            types: OnceCell::new(),
             nodes,
             functions,
             lines: OnceCell::new(),
@@ -169,16 +190,18 @@ impl DebugInfo {
     /// An entry's attributes, without the malformed ones. Its ranges come last.
     pub(super) fn read_attributes(
         &self,
-        unit: &Unit,
+        own: &Unit,
         node: &Node,
     ) -> Result<Box<[(DwAt, Attribute)]>, ObjectError> {
-        let unit = unit.encoded.unit_ref(&self.dwarf);
+        let unit = own
+            .encoded
+            .unit_ref(own.split.as_ref().map_or(&self.dwarf, |(dwarf, _)| dwarf));
         let entry = unit.entry(UnitOffset(node.offset as usize))?;
         self.budget.spend(entry.attrs().len())?;
         let offset = unit.header.offset().0 + entry.offset().0;
         let mut attributes = Vec::with_capacity(entry.attrs().len());
         for raw in entry.attrs() {
-            let value = self.attribute(unit, raw).and_then(|value| {
+            let value = self.attribute(own, unit, raw).and_then(|value| {
                 let checked = |value| check::form(self, offset, raw.name(), value);
                 value.map(checked).transpose()
             });
@@ -188,7 +211,10 @@ impl DebugInfo {
                     .map(|it| (raw.name(), it)),
             );
         }
-        let ranges = self.ranges(unit, &entry)?;
+        let ranges = match &own.split {
+            Some((_, ranges)) if entry.offset() == unit.header.root_offset() => ranges.clone(),
+            _ => self.ranges(unit, &entry)?,
+        };
         if !ranges.is_empty() {
             attributes.push((gimli::DW_AT_ranges, Attribute::Ranges(ranges.into())));
         }
@@ -219,6 +245,7 @@ impl DebugInfo {
 
     fn attribute(
         &self,
+        own: &Unit,
         unit: UnitRef<'_>,
         attribute: &gimli::Attribute<Reader>,
     ) -> Result<Option<Attribute>, ObjectError> {
@@ -244,7 +271,9 @@ impl DebugInfo {
             AttributeValue::FileIndex(index) => Attribute::File(index as usize),
             AttributeValue::DebugInfoRef(offset) => self.reference(offset.0)?,
             AttributeValue::UnitRef(offset) => {
-                self.reference(unit.header.offset().0.saturating_add(offset.0))?
+                let dangling =
+                    ObjectError::DanglingReference(unit.header.offset().0.saturating_add(offset.0));
+                self.reference_in(own, offset.0).ok_or(dangling)?
             }
             AttributeValue::String(_)
             | AttributeValue::DebugStrRef(_)
@@ -274,14 +303,19 @@ impl DebugInfo {
         let find = || {
             let number = self.units.partition_point(|it| it.bytes.end <= offset);
             let within = offset.checked_sub(self.units.get(number)?.bytes.start)?;
-            let nodes = &self.unit(number as u32)?.nodes;
-            let index = nodes.binary_search_by_key(&within, |node| node.offset as usize);
-            Some(Attribute::Reference(EntryId {
-                unit: number as u32,
-                index: index.ok()? as u32,
-            }))
+            self.reference_in(self.unit(number as u32)?, within)
         };
         find().ok_or(ObjectError::DanglingReference(offset))
+    }
+
+    fn reference_in(&self, unit: &Unit, offset: usize) -> Option<Attribute> {
+        let index = unit
+            .nodes
+            .binary_search_by_key(&offset, |node| node.offset as usize);
+        Some(Attribute::Reference(EntryId {
+            unit: self.first_unit + unit.number,
+            index: index.ok()? as u32,
+        }))
     }
 }
 

@@ -22,7 +22,8 @@ pub struct Pointer<'a> {
 impl<'a> Entry<'a> {
     /// The type of a variable or member, a function's result, or what a type is built on.
     pub fn ty(self) -> Option<Self> {
-        self.reference(gimli::DW_AT_type)
+        let ty = self.reference(gimli::DW_AT_type)?;
+        Some(ty.definition().unwrap_or(ty))
     }
 
     /// This type without its typedefs and qualifiers; none for `void`.
@@ -122,7 +123,7 @@ impl<'a> Entry<'a> {
                     gimli::DW_TAG_subroutine_type => 16,
                     _ => 8,
                 }),
-                _ => None,
+                _ => Some(ty.pack()?.bytes()),
             })
     }
 
@@ -180,8 +181,13 @@ impl<'a> Entry<'a> {
     /// The scalars that make up a value of this type, with their offsets, by offset. Those of a
     /// union overlap. None if the walk takes more than `most` steps or a layout is unknown.
     pub fn scalars(self, most: usize) -> Option<Vec<(u64, Self)>> {
+        self.leaves(most, |_| false)
+    }
+
+    /// The same, where some records and arrays count as scalars.
+    pub fn leaves(self, most: usize, is_leaf: fn(Self) -> bool) -> Option<Vec<(u64, Self)>> {
         let mut found = Vec::new();
-        self.collect_scalars(0, &mut { most }, &mut found)?;
+        self.collect_scalars(0, is_leaf, &mut { most }, &mut found)?;
         found.sort_by_key(|&(offset, _)| offset);
         Some(found)
     }
@@ -189,23 +195,25 @@ impl<'a> Entry<'a> {
     fn collect_scalars(
         self,
         at: u64,
+        is_leaf: fn(Self) -> bool,
         steps: &mut usize,
         found: &mut Vec<(u64, Self)>,
     ) -> Option<()> {
         *steps = steps.checked_sub(1)?;
         let ty = self.peeled()?;
         match ty.tag() {
+            _ if is_leaf(ty) => found.push((at, ty)),
             _ if ty.is_record() => {
                 for member in ty.members() {
                     let at = at.checked_add(member.member_offset()?)?;
-                    member.ty()?.collect_scalars(at, steps, found)?;
+                    member.ty()?.collect_scalars(at, is_leaf, steps, found)?;
                 }
             }
             gimli::DW_TAG_array_type => {
                 let (element, stride) = (ty.ty()?, ty.ty()?.size()?);
                 for index in 0..ty.element_count()? {
                     let at = at.checked_add(index.checked_mul(stride)?)?;
-                    element.collect_scalars(at, steps, found)?;
+                    element.collect_scalars(at, is_leaf, steps, found)?;
                 }
             }
             _ => found.push((at, ty)),

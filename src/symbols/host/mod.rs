@@ -2,6 +2,7 @@
 
 mod debug_file;
 mod frame;
+mod types;
 mod unwind;
 
 use std::collections::HashSet;
@@ -16,6 +17,7 @@ use crate::host::{HostState, tracking};
 use crate::linux::maps::Map;
 
 pub use frame::HostFrame;
+pub use types::HostTypes;
 
 /// A stopped process, as its host frames need it.
 pub trait HostProcess {

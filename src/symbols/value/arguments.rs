@@ -30,7 +30,7 @@ impl AtLaunch<'_> {
     /// None if `parameter` is not one of the kernel's arguments.
     pub fn value(&self, loaded: &Loaded, parameter: Entry<'_>) -> Option<Value> {
         let argument = variable::argument(&loaded.object, parameter)?;
-        if parameter.value_type()?.is_declaration() {
+        if parameter.value_type()?.size().is_none() {
             return Some(self.raw(argument));
         }
         let object = Object::variable(self, loaded, parameter);

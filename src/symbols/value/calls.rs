@@ -8,7 +8,7 @@ use super::number::{Kind, Number};
 use super::object::{Object, Pointer, Scalar, Type};
 use crate::symbols::call::{Argument, Callee};
 use crate::symbols::dwarf::Entry;
-use crate::symbols::{Catalog, Location, Scope};
+use crate::symbols::{Catalog, Location, Scope, without_template_arguments};
 
 /// The most base classes that are searched for a method.
 const MOST_BASES: usize = 64;
@@ -17,7 +17,7 @@ const MOST_BASES: usize = 64;
 type Converted = (u32, Argument);
 
 pub(super) fn call<'a>(
-    scope: &Scope<'a>,
+    scope: &Scope,
     catalog: &'a Catalog,
     this: Option<Object<'a>>,
     name: &str,
@@ -75,18 +75,7 @@ pub(super) fn call<'a>(
 
 /// Whether a function's name ends with `wanted`, apart from the arguments of templates.
 fn is_named(full: &str, wanted: &str) -> bool {
-    let mut depth = 0u32;
-    let outside = |letter: &char| {
-        let before = depth;
-        depth = match letter {
-            '<' => depth + 1,
-            '>' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        before.max(depth) == 0
-    };
-    let plain: String = full.chars().filter(outside).collect();
-    plain
+    without_template_arguments(full)
         .trim_end()
         .strip_suffix(wanted.trim_start_matches("::"))
         .is_some_and(|scope| scope.is_empty() || scope.ends_with([':', ' ']))
@@ -201,7 +190,7 @@ fn convert(scope: &Scope, ty: Entry, argument: &Operand) -> Result<Option<Conver
         }
         Operand::Object(object) => object.load(scope)?,
         Operand::Scalar(scalar) => *scalar,
-        Operand::Coordinates(_) | Operand::Void => return Ok(None),
+        Operand::Coordinates(_) | Operand::Slice(_) | Operand::Void => return Ok(None),
     };
     match (scalar, ty.pointer_space()) {
         (Scalar::Pointer(pointer), _) => pointer_as(scope, ty, pointer),

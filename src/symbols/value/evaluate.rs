@@ -2,19 +2,26 @@
 
 use wavestub_arch::{AddressSpace, Register};
 
-use super::calls;
+use super::buffer::Buffer;
 use super::names::{Coordinates, Meaning, Names};
 use super::number::{Kind, Number, Operator};
-use super::object::{Object, Pointer, Scalar};
+use super::object::{Object, Pointer, Scalar, Type};
 use super::show::Value;
 use super::syntax::{Expression, Node, NodeId, Unary};
-use crate::symbols::{AccessError, Catalog, Frame, Location, Scope, WaveState};
+use super::{Source, calls};
+use crate::symbols::{AccessError, Catalog, Location, Scope};
 
 /// Why an expression or a variable has no value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValueError {
     #[error("there is no variable `{0}` here")]
     NoName(String),
+    #[error("there is no type `{0}` here")]
+    NoType(String),
+    #[error("there is no frame {0}")]
+    NoFrame(usize),
+    #[error("that is more than the limit of {0} {1}")]
+    TooMany(u64, &'static str),
     #[error("there is no member `{0}`")]
     NoMember(String),
     #[error(
@@ -41,10 +48,12 @@ pub enum ValueError {
     Access(#[from] AccessError),
 }
 
+#[derive(Clone)]
 pub(super) enum Operand<'a> {
     Scalar(Scalar<'a>),
     Object(Object<'a>),
     Coordinates([u32; 3]),
+    Slice(Vec<Object<'a>>),
     /// What a function with no result gives.
     Void,
 }
@@ -59,20 +68,23 @@ impl From<Number> for Operand<'_> {
 pub struct Bound<'a> {
     expression: &'a Expression,
     meanings: Vec<Meaning<'a>>,
-    wave: &'a dyn WaveState,
+    types: Vec<Option<Type<'a>>>,
     catalog: &'a Catalog,
-    frame: &'a Frame,
 }
 
 impl Expression {
-    /// Looks up the expression's names in the innermost function of `frame`.
+    /// Looks up the expression's names at an instruction, outside so many inlined calls.
     pub fn bind<'a>(
         &'a self,
-        wave: &'a dyn WaveState,
         catalog: &'a Catalog,
-        frame: &'a Frame,
+        site: u64,
+        inlined: usize,
     ) -> Result<Bound<'a>, ValueError> {
-        let names = Names::at(catalog, frame.site());
+        let names = Names::at(catalog, site, inlined);
+        let types = self
+            .types
+            .iter()
+            .map(|name| names.find_type(name).map(|it| it.and_then(Type::new)));
         let is_called = |index| {
             self.nodes.iter().any(|node| matches!(node, Node::Call(callee, _) if matches!(self.nodes[callee.0], Node::Name(own) if own == index)))
         };
@@ -89,36 +101,44 @@ impl Expression {
         Ok(Bound {
             expression: self,
             meanings,
-            wave,
+            types: types.collect::<Result<_, _>>()?,
             catalog,
-            frame,
         })
     }
 }
 
 impl<'a> Bound<'a> {
-    fn start(&self, lane: u32) -> (Evaluator<'a, '_>, NodeId) {
-        let &Self { wave, frame, .. } = self;
-        let scope = Scope { wave, frame, lane };
+    fn start<'b>(&'b self, source: &'b dyn Source) -> (Evaluator<'a, 'b>, NodeId) {
         (
-            Evaluator { bound: self, scope },
+            Evaluator {
+                bound: self,
+                source,
+            },
             NodeId(self.expression.nodes.len() - 1),
         )
     }
 
-    /// Whether the expression is true for `lane`.
-    pub fn holds(&self, lane: u32) -> Result<bool, ValueError> {
-        let (evaluator, root) = self.start(lane);
+    /// Whether the expression is true.
+    pub fn holds(&self, source: &dyn Source) -> Result<bool, ValueError> {
+        let (evaluator, root) = self.start(source);
         evaluator.truth(root)
     }
 
-    /// The expression's value for `lane`.
-    pub fn value(&self, lane: u32) -> Result<Value, ValueError> {
-        let (evaluator, root) = self.start(lane);
+    /// So many numbers, from where the expression points.
+    pub fn buffer<'b>(&self, source: &'b dyn Source, count: u64) -> Result<Buffer<'b>, ValueError> {
+        let (evaluator, root) = self.start(source);
+        Buffer::new(source, evaluator.pointer(evaluator.operand(root)?)?, count)
+    }
+
+    pub fn value(&self, source: &dyn Source) -> Result<Value, ValueError> {
+        let (evaluator, root) = self.start(source);
         Ok(match evaluator.operand(root)? {
             Operand::Scalar(scalar) => scalar.into(),
             Operand::Void => Value::Word("void".into()),
-            Operand::Object(object) => Value::of(&evaluator.scope, &object),
+            Operand::Object(object) => Value::of(source, &object),
+            Operand::Slice(all) => {
+                Value::Array(all.iter().map(|it| Value::of(source, it)).collect())
+            }
             Operand::Coordinates(values) => {
                 let values = values.map(|value| Value::Integer(value.into()));
                 Value::Record(AXES.map(String::from).into_iter().zip(values).collect())
@@ -127,11 +147,13 @@ impl<'a> Bound<'a> {
     }
 }
 
+/// The most elements of a slice.
+const LONGEST_SLICE: u64 = 4096;
 const AXES: [&str; 3] = ["x", "y", "z"];
 
 struct Evaluator<'a, 'b> {
     bound: &'b Bound<'a>,
-    scope: Scope<'a>,
+    source: &'b dyn Source,
 }
 
 impl<'a> Evaluator<'a, '_> {
@@ -144,15 +166,18 @@ impl<'a> Evaluator<'a, '_> {
                 Operand::Object(record) if record.ty.entry.is_record() => {
                     self.call(Some(record), "operator[]", &[index])?
                 }
-                Operand::Object(array) if array.ty.is_array() => {
-                    Operand::Object(array.element(self.number(index)?.integer()?)?)
-                }
-                pointer => Operand::Object(
-                    self.pointer(pointer)?
-                        .add(self.number(index)?.integer()?)?
-                        .target()?,
-                ),
+                array => Operand::Object(self.element(&array, self.number(index)?.integer()?)?),
             },
+            Node::Slice(array, start, end) => self.slice(
+                &self.operand(array)?,
+                self.number(start)?.integer()?,
+                self.number(end)?.integer()?,
+            )?,
+            Node::Repeat(first, count) => self.slice(
+                &self.unary(Unary::AddressOf, first)?,
+                0,
+                self.number(count)?.integer()?,
+            )?,
             Node::Call(callee, ref arguments) => match self.bound.expression.nodes[callee.0] {
                 Node::Name(index) if matches!(self.bound.meanings[index], Meaning::Function) => {
                     self.call(None, &self.bound.expression.names[index], arguments)?
@@ -184,6 +209,30 @@ impl<'a> Evaluator<'a, '_> {
         })
     }
 
+    fn lane(&self) -> Result<&Scope<'_>, ValueError> {
+        self.source.lane().ok_or(ValueError::Needs("a wave"))
+    }
+
+    fn element(&self, array: &Operand<'a>, index: i128) -> Result<Object<'a>, ValueError> {
+        match array {
+            Operand::Object(array) if array.ty.is_array() => array.element(index),
+            pointer => self.pointer(pointer.clone())?.add(index)?.target(),
+        }
+    }
+
+    fn slice(
+        &self,
+        array: &Operand<'a>,
+        start: i128,
+        end: i128,
+    ) -> Result<Operand<'a>, ValueError> {
+        if end - start > LONGEST_SLICE.into() {
+            return Err(ValueError::TooMany(LONGEST_SLICE, "elements"));
+        }
+        let elements = (start..end).map(|index| self.element(array, index));
+        elements.collect::<Result<_, _>>().map(Operand::Slice)
+    }
+
     fn call(
         &self,
         this: Option<Object<'a>>,
@@ -194,7 +243,7 @@ impl<'a> Evaluator<'a, '_> {
             .iter()
             .map(|id| self.operand(*id))
             .collect::<Result<Vec<_>, _>>()?;
-        calls::call(&self.scope, self.bound.catalog, this, name, &arguments)
+        calls::call(self.lane()?, self.bound.catalog, this, name, &arguments)
     }
 
     /// A record, or the one that a pointer leads to.
@@ -211,9 +260,9 @@ impl<'a> Evaluator<'a, '_> {
     fn load(&self, operand: Operand<'a>) -> Result<Scalar<'a>, ValueError> {
         match operand {
             Operand::Scalar(scalar) => Ok(scalar),
-            Operand::Object(object) => object.load(&self.scope),
+            Operand::Object(object) => object.load(self.source),
             Operand::Coordinates(_) => Err(ValueError::Needs("one of .x, .y and .z")),
-            Operand::Void => Err(ValueError::Needs("a value")),
+            Operand::Void | Operand::Slice(_) => Err(ValueError::Needs("a value")),
         }
     }
 
@@ -240,28 +289,58 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     fn name(&self, index: usize) -> Result<Operand<'a>, ValueError> {
-        let scope = &self.scope;
-        let variable = |loaded, entry| Object::variable(scope, loaded, entry).map(Operand::Object);
+        let variable =
+            |loaded, entry| Object::variable(self.source, loaded, entry).map(Operand::Object);
+        let pointer = |space, address, target| {
+            Operand::Scalar(Scalar::Pointer(Pointer {
+                space,
+                address,
+                target,
+            }))
+        };
         Ok(match self.bound.meanings[index] {
             Meaning::Variable(loaded, entry) => variable(loaded, entry)?,
             Meaning::Member(loaded, this) => {
                 self.member(variable(loaded, this)?, &self.bound.expression.names[index])?
             }
             Meaning::AtLaunch(parameter, offset) => {
-                let kernarg = scope.wave.launch().ok_or(ValueError::NoLaunch)?.kernarg;
+                let kernarg = self
+                    .lane()?
+                    .wave
+                    .launch()
+                    .ok_or(ValueError::NoLaunch)?
+                    .kernarg;
                 Operand::Object(Object::in_global(parameter, kernarg.wrapping_add(offset))?)
+            }
+            Meaning::Functor(loaded, this) => {
+                let (_, address) = self
+                    .lane()?
+                    .functor(loaded, this)
+                    .ok_or(AccessError::OptimisedOut)?;
+                pointer(
+                    AddressSpace::Global,
+                    address,
+                    this.value_type().and_then(Type::of),
+                )
+            }
+            Meaning::DynamicLds(element) => {
+                let start = self
+                    .lane()?
+                    .dynamic_lds(self.bound.catalog)
+                    .ok_or(ValueError::NoLaunch)?;
+                pointer(AddressSpace::Local, start.into(), Type::new(element))
             }
             Meaning::Enumerator(number) => number.into(),
             Meaning::Coordinates(which) => Operand::Coordinates(self.coordinates(which)?),
             Meaning::Register(register) => self.register(register)?.into(),
             Meaning::Function => return Err(ValueError::Needs("a value")),
-            Meaning::Lane => Number::new(scope.lane.into(), Kind::INT).into(),
-            Meaning::WarpSize => Number::new(scope.wave.lanes().into(), Kind::INT).into(),
+            Meaning::Lane => Number::new(self.lane()?.lane.into(), Kind::INT).into(),
+            Meaning::WarpSize => Number::new(self.lane()?.wave.lanes().into(), Kind::INT).into(),
         })
     }
 
     fn coordinates(&self, which: Coordinates) -> Result<[u32; 3], ValueError> {
-        let Scope { wave, lane, .. } = self.scope;
+        let Scope { wave, lane, .. } = *self.lane()?;
         let launch = wave.launch().ok_or(ValueError::NoLaunch)?;
         Ok(match which {
             Coordinates::ThreadIdx => launch
@@ -278,10 +357,10 @@ impl<'a> Evaluator<'a, '_> {
         let (offset, size, kind) = match register.size() {
             4 => (0, 4, Kind::UNSIGNED),
             8 => (0, 8, Kind::UNSIGNED_LONG),
-            _ => (4 * u64::from(self.scope.lane), 4, Kind::UNSIGNED),
+            _ => (4 * u64::from(self.lane()?.lane), 4, Kind::UNSIGNED),
         };
         let mut bytes = [0; 8];
-        self.scope
+        self.lane()?
             .read(&Location::Register { register, offset }, &mut bytes[..size])?;
         Ok(Number::new(u64::from_le_bytes(bytes).into(), kind))
     }
@@ -305,7 +384,7 @@ impl<'a> Evaluator<'a, '_> {
         };
         record
             .member(name)?
-            .through_reference(&self.scope)
+            .through_reference(self.source)
             .map(Operand::Object)
     }
 
@@ -324,6 +403,18 @@ impl<'a> Evaluator<'a, '_> {
                 Scalar::Number(number) => number.to(kind).into(),
                 Scalar::Pointer(pointer) => Number::new(pointer.address.into(), kind).into(),
             },
+            Unary::Round(format) => Number::Float(format.round(self.number(id)?.real())).into(),
+            Unary::Point(index) => {
+                let (space, address) = match self.scalar(id)? {
+                    Scalar::Pointer(pointer) => (pointer.space, pointer.address),
+                    Scalar::Number(number) => self.source.resolve(number.integer()? as u64)?,
+                };
+                Operand::Scalar(Scalar::Pointer(Pointer {
+                    space,
+                    address,
+                    target: self.bound.types[index],
+                }))
+            }
             Unary::Abs => {
                 let number = self.number(id)?;
                 if number.real() < 0.0 {

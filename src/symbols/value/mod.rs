@@ -1,6 +1,7 @@
 //! Values of variables as one lane sees them, and C-like expressions over them.
 
 mod arguments;
+mod buffer;
 mod calls;
 mod evaluate;
 mod handle;
@@ -13,8 +14,10 @@ mod syntax;
 mod tests;
 
 pub use arguments::arguments;
-pub use evaluate::ValueError;
+pub use buffer::{Buffer, Tally};
+pub use evaluate::{Bound, ValueError};
 pub use handle::Handle;
+pub use names::type_named;
 pub use show::{Value, locals};
 pub use syntax::Expression;
 
@@ -34,8 +37,8 @@ pub trait Source {
     /// The space that a generic address leads to, and the address there.
     fn resolve(&self, generic: u64) -> Result<(AddressSpace, u64), AccessError>;
 
-    /// What a kernel's parameter was at the launch.
-    fn launch_value(&self, _: &Loaded, _parameter: Entry<'_>) -> Option<Value> {
+    /// The lane that it is, unless it is a host thread's.
+    fn lane(&self) -> Option<&Scope<'_>> {
         None
     }
 }
@@ -53,8 +56,7 @@ impl Source for Scope<'_> {
         self.wave.resolve(self.lane, generic)
     }
 
-    fn launch_value(&self, loaded: &Loaded, parameter: Entry<'_>) -> Option<Value> {
-        let (scope, kernarg) = (*self, self.wave.launch()?.kernarg);
-        arguments::AtLaunch { scope, kernarg }.value(loaded, parameter)
+    fn lane(&self) -> Option<&Scope<'_>> {
+        Some(self)
     }
 }

@@ -6,7 +6,8 @@ use wavestub_arch::Register;
 
 use super::ValueError;
 use super::number::{Kind, Number};
-use crate::symbols::dwarf::{Attribute, DebugInfo, Entry};
+use crate::symbols::dwarf::{Attribute, DebugInfo, Entry, built_in_pack};
+use crate::symbols::small_float::Pack;
 use crate::symbols::{Catalog, Loaded, variable};
 
 /// One of HIP's variables that tell a work-item its place.
@@ -26,6 +27,10 @@ pub enum Meaning<'a> {
     Member(&'a Loaded, Entry<'a>),
     /// What a kernel's parameter was at its launch, this far into the arguments.
     AtLaunch(Entry<'a>, u64),
+    /// What this lost `this` was at the launch.
+    Functor(&'a Loaded, Entry<'a>),
+    /// An `extern __shared__` array with elements of this type.
+    DynamicLds(Entry<'a>),
     Enumerator(Number),
     Coordinates(Coordinates),
     Register(Register),
@@ -65,15 +70,15 @@ pub fn variables_of<'a>(scope: Entry<'a>) -> Vec<(&'a str, Entry<'a>)> {
 }
 
 impl<'a> Names<'a> {
-    /// The names at the instruction that holds `site`.
-    pub fn at(catalog: &'a Catalog, site: u64) -> Self {
+    /// The names at the instruction that holds `site`, outside so many inlined calls.
+    pub fn at(catalog: &'a Catalog, site: u64, inlined: usize) -> Self {
         let loaded = catalog.find(site);
         let functions = loaded
             .map(|loaded| functions_at(loaded, site))
             .unwrap_or_default();
         Self {
             code: loaded.and_then(|loaded| Some((loaded, loaded.object.debug_info()?))),
-            scopes: functions.into_iter().next().unwrap_or_default(),
+            scopes: functions.into_iter().nth(inlined).unwrap_or_default(),
         }
     }
 
@@ -85,6 +90,7 @@ impl<'a> Names<'a> {
         };
         (local().or_else(|| built_in(name)))
             .or_else(|| self.member(name))
+            .or_else(|| self.dynamic_array(name))
             .or_else(|| self.global(name))
             .or_else(|| self.launch_value(name))
             .ok_or_else(|| ValueError::NoName(name.into()))
@@ -95,8 +101,26 @@ impl<'a> Names<'a> {
         Some((self.code?.0, variables.find(|(found, _)| *found == name)?.1))
     }
 
+    /// The type of this name; none for `void`.
+    pub fn find_type(&self, name: &str) -> Result<Option<Entry<'a>>, ValueError> {
+        match type_named(name, self.scopes.last().copied()) {
+            None if name != "void" => Err(ValueError::NoType(name.into())),
+            found => Ok(found),
+        }
+    }
+
+    fn dynamic_array(&self, name: &str) -> Option<Meaning<'a>> {
+        let all = self.code?.0.object.dynamic_arrays(*self.scopes.last()?);
+        Some(Meaning::DynamicLds(
+            all.into_iter().find(|(own, _)| own == name)?.1,
+        ))
+    }
+
     fn launch_value(&self, name: &str) -> Option<Meaning<'a>> {
         let (loaded, parameter) = self.local(name.strip_suffix(variable::AT_LAUNCH)?)?;
+        if parameter.name() == Some("this") {
+            return Some(Meaning::Functor(loaded, parameter));
+        }
         let argument = variable::argument(&loaded.object, parameter)?;
         Some(Meaning::AtLaunch(parameter, argument.offset))
     }
@@ -155,6 +179,39 @@ impl<'a> Names<'a> {
         };
         Some(Meaning::Enumerator(Number::new(value, kind)))
     }
+}
+
+/// A type of C's, of a function's templates or unit, or of HIP's small floats.
+pub fn type_named<'a>(name: &str, function: Option<Entry<'a>>) -> Option<Entry<'a>> {
+    let words = name
+        .split_whitespace()
+        .filter(|it| !["const", "volatile", "struct"].contains(it));
+    let name = Vec::from_iter(words).join(" ");
+    let of_template = || {
+        let scopes = function?
+            .origins()
+            .flat_map(|it| [Some(it), it.parent().filter(|it| it.is_record())]);
+        let mut all = scopes.flatten().flat_map(Entry::children);
+        all.find(|it| {
+            it.tag() == gimli::DW_TAG_template_type_parameter && it.name() == Some(&name)
+        })?
+        .ty()
+    };
+    let of_unit = || {
+        let is_meant = |ty: &Entry| {
+            ty.path()
+                .zip(name.rsplit("::"))
+                .all(|(own, part)| own == Some(part))
+        };
+        let named = function?
+            .types_named(name.rsplit("::").next()?)
+            .filter(is_meant);
+        named.min_by_key(|it| it.ancestors().count())
+    };
+    (Kind::named(&name).and_then(Kind::entry))
+        .or_else(of_template)
+        .or_else(of_unit)
+        .or_else(|| built_in_pack(Pack::named(&name)?))
 }
 
 /// The value of an enumerator.

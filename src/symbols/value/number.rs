@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::ValueError;
+use crate::symbols::dwarf::{Entry, built_in_type};
 
 /// An arithmetic type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,70 @@ impl Kind {
         bits: 64,
         signed: false,
     };
+
+    /// That of a base type or an enumeration, unless it is a small float or has more than 64 bits.
+    pub fn of(ty: Entry<'_>) -> Option<Self> {
+        let encoding = match ty.tag() {
+            gimli::DW_TAG_enumeration_type => ty
+                .value_type()
+                .map_or(Some(gimli::DW_ATE_signed), Entry::encoding),
+            _ => ty.encoding(),
+        };
+        let bits = 8 * ty.size().filter(|size| [1, 2, 4, 8].contains(size))? as u32;
+        Some(match (encoding?, bits) {
+            (gimli::DW_ATE_boolean, 8) => Self::Bool,
+            (gimli::DW_ATE_signed | gimli::DW_ATE_signed_char, _) => {
+                Self::Integer { bits, signed: true }
+            }
+            (
+                gimli::DW_ATE_unsigned
+                | gimli::DW_ATE_unsigned_char
+                | gimli::DW_ATE_UTF
+                | gimli::DW_ATE_boolean,
+                _,
+            ) => Self::Integer {
+                bits,
+                signed: false,
+            },
+            (gimli::DW_ATE_float, 32) => Self::Float,
+            (gimli::DW_ATE_float, 64) => Self::Double,
+            _ => return None,
+        })
+    }
+
+    /// By its name in C.
+    pub fn named(name: &str) -> Option<Self> {
+        let (mut bits, mut signed) = (32, true);
+        match name.trim() {
+            "" => return None,
+            "size_t" => return Some(Self::UNSIGNED_LONG),
+            name if let Some(ty) = built_in_type(name) => return Self::of(ty),
+            _ => {}
+        }
+        for word in name.split_whitespace() {
+            match word {
+                "unsigned" => signed = false,
+                "char" => bits = 8,
+                "short" => bits = 16,
+                "long" => bits = 64,
+                "signed" | "int" => {}
+                _ => return None,
+            }
+        }
+        Some(Self::Integer { bits, signed })
+    }
+
+    /// Its entry among the built-in types.
+    pub fn entry(self) -> Option<Entry<'static>> {
+        built_in_type(&match self {
+            Self::Bool => "bool".into(),
+            Self::Integer { bits, signed } => {
+                format!("{}int{bits}_t", if signed { "" } else { "u" })
+            }
+            Self::Float => "float".into(),
+            Self::Double => "double".into(),
+        })
+    }
 
     fn promoted(self) -> Self {
         match self {
@@ -127,20 +192,21 @@ impl Number {
         }
     }
 
-    /// The value of an IEEE 754 half.
-    pub fn from_half(bits: u16) -> Self {
-        let fraction = f32::from(bits & 0x3ff);
-        let magnitude = match bits >> 10 & 0x1f {
-            0 => fraction * 2f32.powi(-24),
-            0x1f if fraction == 0.0 => f32::INFINITY,
-            0x1f => f32::NAN,
-            exponent => (1024.0 + fraction) * 2f32.powi(i32::from(exponent) - 25),
-        };
-        Self::Float(if bits >> 15 == 1 {
-            -magnitude
-        } else {
-            magnitude
-        })
+    /// The number that the low bits of `raw` are.
+    pub fn from_bits(raw: u64, kind: Kind) -> Self {
+        match kind {
+            Kind::Float => Self::Float(f32::from_bits(raw as u32)),
+            Kind::Double => Self::Double(f64::from_bits(raw)),
+            Kind::Bool | Kind::Integer { .. } => Self::new(raw.into(), kind),
+        }
+    }
+
+    /// For two of one kind.
+    pub fn is_below(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Integer { value, .. }, Self::Integer { value: other, .. }) => value < other,
+            _ => self.real() < other.real(),
+        }
     }
 
     pub fn kind(self) -> Kind {

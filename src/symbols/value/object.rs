@@ -4,7 +4,8 @@ use wavestub_arch::AddressSpace;
 
 use super::number::{Kind, Number};
 use super::{Source, ValueError};
-use crate::symbols::dwarf::Entry;
+use crate::symbols::dwarf::{Entry, built_in_pack};
+use crate::symbols::small_float::Pack;
 use crate::symbols::{Loaded, Location};
 
 /// The most members that the search for one name looks at.
@@ -21,7 +22,12 @@ pub struct Type<'a> {
 impl<'a> Type<'a> {
     /// The type of a variable or member, or the one that a pointer or array type is built on.
     pub fn of(entry: Entry<'a>) -> Option<Self> {
-        entry.value_type().map(|entry| Self { entry, indexed: 0 })
+        Self::new(entry.ty()?)
+    }
+
+    /// A type by its own entry.
+    pub fn new(ty: Entry<'a>) -> Option<Self> {
+        ty.peeled().map(|entry| Self { entry, indexed: 0 })
     }
 
     /// Whether this is an array, or a vector such as `float4`'s storage.
@@ -181,6 +187,9 @@ impl<'a> Object<'a> {
 
     /// The member of this name, which may be in a base class or an anonymous member.
     pub fn member(&self, name: &str) -> Result<Self, ValueError> {
+        if let Some(number) = self.packed_number(name) {
+            return Ok(number);
+        }
         let mut records = vec![self.clone()];
         let mut looks = 0..MOST_MEMBERS;
         while let Some(record) = records.pop() {
@@ -193,6 +202,23 @@ impl<'a> Object<'a> {
             }
         }
         Err(ValueError::NoMember(name.into()))
+    }
+
+    /// One of the small floats in a packed type.
+    fn packed_number(&self, name: &str) -> Option<Self> {
+        let pack = self.ty.entry.pack().filter(|it| it.count > 1)?;
+        let (index, _) = (0..pack.count)
+            .zip(Pack::MEMBERS)
+            .find(|(_, own)| *own == name)?;
+        let (first, count) = (index * pack.format.stride(), pack.format.stride());
+        Some(Self {
+            ty: Type::new(built_in_pack(Pack { count: 1, ..pack })?)?,
+            location: self.location.offset((first / 8).into()),
+            bits: (count < 8).then_some(Bits {
+                first: first % 8,
+                count,
+            }),
+        })
     }
 
     /// An element of this array. Past its end is allowed only in memory, as in the program.
@@ -275,54 +301,41 @@ impl<'a> Object<'a> {
 
     fn number(&self, scope: &dyn Source) -> Result<Number, ValueError> {
         let ty = self.ty.entry;
-        let encoding = match ty.tag() {
-            gimli::DW_TAG_enumeration_type => ty
-                .value_type()
-                .map_or(Some(gimli::DW_ATE_signed), Entry::encoding),
-            _ => ty.encoding(),
-        };
-        let (Some(encoding), Some(size @ 1..=8)) = (encoding, ty.size()) else {
-            return Err(ValueError::Needs(
-                "a number of at most 64 bits, or a pointer",
-            ));
-        };
-        let width = 8 * size as u32;
+        let width = 8 * ty.size().unwrap_or(0).min(8) as u32;
         let Bits { first, count } = self.bits.unwrap_or(Bits {
             first: 0,
             count: width,
         });
-        let raw = self.read(scope, (first + count).div_ceil(8) as usize)? >> first;
-        let integer = |signed| {
-            let exact = Number::new(
-                raw as i128,
-                Kind::Integer {
-                    bits: count,
-                    signed,
-                },
-            );
-            // A bit-field narrower than int is promoted to int, whatever its declared type.
-            if count < 32 {
-                exact
-            } else {
-                exact.to(Kind::Integer {
-                    bits: width,
-                    signed,
-                })
-            }
+        let raw = || {
+            Ok::<_, ValueError>(
+                (self.read(scope, (first + count).div_ceil(8) as usize)? >> first) as u64,
+            )
         };
-        Ok(match (encoding, size) {
-            (gimli::DW_ATE_boolean, _) => integer(false).to(Kind::Bool),
-            (gimli::DW_ATE_signed | gimli::DW_ATE_signed_char, _) => integer(true),
-            (gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_UTF, _) => {
-                integer(false)
-            }
-            (gimli::DW_ATE_float, 2) if ty.name() == Some("__bf16") => {
-                Number::Float(f32::from_bits((raw as u32) << 16))
-            }
-            (gimli::DW_ATE_float, 2) => Number::from_half(raw as u16),
-            (gimli::DW_ATE_float, 4) => Number::Float(f32::from_bits(raw as u32)),
-            (gimli::DW_ATE_float, 8) => Number::Double(f64::from_bits(raw as u64)),
-            _ => return Err(ValueError::Needs("an integer or a real number")),
-        })
+        if let Some(Pack { format, count: 1 }) = ty.pack() {
+            return Ok(Number::Float(format.value(raw()? as u32)));
+        }
+        Ok(
+            match Kind::of(ty).ok_or(ValueError::Needs(
+                "a number of at most 64 bits, or a pointer",
+            ))? {
+                // A bit-field narrower than int is promoted to int, whatever its declared type.
+                Kind::Integer { signed, .. } if count < 32 => Number::from_bits(
+                    raw()?,
+                    Kind::Integer {
+                        bits: count,
+                        signed,
+                    },
+                ),
+                kind @ Kind::Integer { signed, .. } => Number::from_bits(
+                    raw()?,
+                    Kind::Integer {
+                        bits: count,
+                        signed,
+                    },
+                )
+                .to(kind),
+                kind => Number::from_bits(raw()? & (u64::MAX >> (64 - count)), kind),
+            },
+        )
     }
 }

@@ -5,11 +5,14 @@ use std::fmt;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use wavestub_arch::AddressSpace;
 
+use super::arguments::AtLaunch;
 use super::names::{enumerator_value, functions_at, variables_of};
 use super::number::Number;
 use super::object::{Object, Scalar};
 use super::{Source, ValueError};
 use crate::symbols::Catalog;
+use crate::symbols::dwarf::Entry;
+use crate::symbols::small_float::Pack;
 use crate::symbols::variable::AT_LAUNCH;
 
 /// The most elements shown of one array.
@@ -36,18 +39,43 @@ pub enum Value {
 
 /// The arguments and local variables of each function at a frame's instruction, in the order
 /// of [`Catalog::places`]: inlined ones first. A kernel's parameter that is lost is followed by
-/// its value at the launch.
+/// its value at the launch, and the `this` of a lambda or a functor by what it points at.
 pub fn locals(scope: &dyn Source, catalog: &Catalog, site: u64) -> Vec<Vec<(String, Value)>> {
     let Some(loaded) = catalog.find(site) else {
         return Vec::new();
     };
+    let value_of = |object: Result<Object, _>| {
+        object.map_or_else(Value::Unavailable, |it| Value::of(scope, &it))
+    };
+    let at_launch = |name: &str, entry| {
+        let (lane, name) = (scope.lane()?, [name, AT_LAUNCH].concat());
+        if let Some((_, address)) = lane.functor(loaded, entry) {
+            return Some((
+                format!("*{name}"),
+                value_of(Object::in_global(entry.value_type()?, address)),
+            ));
+        }
+        let source = AtLaunch {
+            scope: *lane,
+            kernarg: lane.wave.launch()?.kernarg,
+        };
+        Some((name, source.value(loaded, entry)?))
+    };
+    let captures = |name: &str, entry: Entry| {
+        let class = (name == "this").then(|| entry.value_type()?.value_type())??;
+        (class.name().is_none() || scope.lane()?.functor(loaded, entry).is_some()).then_some(())?;
+        match Object::variable(scope, loaded, entry).and_then(|it| it.load(scope)) {
+            Ok(Scalar::Pointer(this)) => Some(("*this".to_owned(), value_of(this.target()))),
+            _ => None,
+        }
+    };
     let read = |(name, entry): (&str, _)| {
-        let object = Object::variable(scope, loaded, entry);
-        let value = object.map_or_else(Value::Unavailable, |it| Value::of(scope, &it));
-        let is_lost = matches!(value, Value::Unavailable(_));
-        let at_launch = is_lost.then(|| scope.launch_value(loaded, entry)).flatten();
-        let at_launch = at_launch.map(|value| ([name, AT_LAUNCH].concat(), value));
-        [(name.to_owned(), value)].into_iter().chain(at_launch)
+        let value = value_of(Object::variable(scope, loaded, entry));
+        let more = match value {
+            Value::Unavailable(_) => at_launch(name, entry),
+            _ => captures(name, entry),
+        };
+        [(name.to_owned(), value)].into_iter().chain(more)
     };
     let functions = functions_at(loaded, site).into_iter();
     functions
@@ -88,8 +116,21 @@ impl Reader<'_> {
 
     fn contents(&mut self, object: &Object) -> Result<Value, ValueError> {
         let ty = object.ty.entry;
-        if ty.is_record() {
-            return Ok(Value::Record(self.members(object)));
+        if let Some(Pack {
+            count: count @ 2.., ..
+        }) = ty.pack()
+        {
+            let names = Pack::MEMBERS.into_iter().take(count as usize);
+            return Ok(Value::Record(
+                names
+                    .map(|name| (name.into(), self.read(object.member(name))))
+                    .collect(),
+            ));
+        } else if ty.is_record() && ty.pack().is_none() {
+            return match ty.is_declaration() {
+                true => Err(ValueError::Incomplete),
+                false => Ok(Value::Record(self.members(object))),
+            };
         }
         if let (true, Some(length)) = (object.ty.is_array(), object.ty.length()) {
             return Ok(Value::Array(self.elements(object, length)));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::number::{Comparison, Kind, Number, Operator};
+use crate::symbols::small_float::{Format, Pack};
 
 /// The longest expression, in bytes.
 const LONGEST: usize = 1024;
@@ -36,6 +37,10 @@ pub(super) enum Unary {
     Dereference,
     AddressOf,
     Cast(Kind),
+    /// A cast to a small float, whose result is a `float`.
+    Round(Format),
+    /// A cast to a pointer, with an index into [`Expression::types`].
+    Point(usize),
     Abs,
     Classify(fn(f64) -> bool),
 }
@@ -51,6 +56,10 @@ pub(super) enum Node {
     Name(usize),
     Member(NodeId, String),
     Index(NodeId, NodeId),
+    /// `array[start:end]`.
+    Slice(NodeId, NodeId, NodeId),
+    /// gdb's `first@count`.
+    Repeat(NodeId, NodeId),
     Unary(Unary, NodeId),
     Call(NodeId, Vec<NodeId>),
     Binary(Operator, NodeId, NodeId),
@@ -65,6 +74,7 @@ pub struct Expression {
     /// Operands come before their operators, so the root is last.
     pub(super) nodes: Vec<Node>,
     pub(super) names: Vec<String>,
+    pub(super) types: Vec<String>,
 }
 
 impl Expression {
@@ -78,6 +88,7 @@ impl Expression {
             text: rest.into(),
             nodes: Vec::new(),
             names: Vec::new(),
+            types: Vec::new(),
         };
         let mut parser = Parser {
             rest,
@@ -85,7 +96,11 @@ impl Expression {
             heights: Vec::new(),
             depth: 0,
         };
-        parser.binary(0)?;
+        let first = parser.binary(0)?;
+        if parser.eat("@") {
+            let count = parser.binary(0)?;
+            parser.add(Node::Repeat(first, count))?;
+        }
         match parser.rest {
             "" => Ok(parser.expression),
             _ => Err(parser.expected("an operator")),
@@ -180,9 +195,11 @@ impl<'t> Parser<'t> {
                 .iter()
                 .map(height)
                 .fold(height(callee), usize::max),
-            Node::Index(a, b) | Node::Binary(_, a, b) | Node::Logical(_, a, b) => {
-                height(a).max(height(b))
-            }
+            Node::Slice(array, start, end) => height(array).max(height(start)).max(height(end)),
+            Node::Index(a, b)
+            | Node::Repeat(a, b)
+            | Node::Binary(_, a, b)
+            | Node::Logical(_, a, b) => height(a).max(height(b)),
         };
         if below >= DEEPEST {
             return Err(SyntaxError::TooDeep);
@@ -228,16 +245,44 @@ impl<'t> Parser<'t> {
 
     fn cast(&mut self) -> Option<Unary> {
         let (name, _) = self.rest.strip_prefix('(')?.split_once(')')?;
-        let kind = type_named(name)?;
+        let is_name = |it: &&str| {
+            it.chars().all(|c| is_letter(c) || ": ".contains(c)) && !it.trim().is_empty()
+        };
+        let cast = match name.trim_end().strip_suffix('*').filter(is_name) {
+            Some(target) => {
+                self.expression.types.push(target.trim().into());
+                Unary::Point(self.expression.types.len() - 1)
+            }
+            None => {
+                // A variable may be called `half`, so `(half) - 1` is a difference.
+                let next = self.rest[name.len() + 2..].trim_start();
+                let is_operand =
+                    next.starts_with(|c| is_letter(c) || c == '(') || name.trim().starts_with('_');
+                let small = || Pack::named(name.trim()).filter(|it| it.count == 1 && is_operand);
+                Kind::named(name)
+                    .map(Unary::Cast)
+                    .or_else(|| Some(Unary::Round(small()?.format)))?
+            }
+        };
         self.take(name.len() + 2);
-        Some(Unary::Cast(kind))
+        Some(cast)
     }
 
     fn postfix(&mut self) -> Parsed {
         let mut operand = self.primary()?;
         loop {
             let node = if self.eat("[") {
-                Node::Index(operand, self.closed_by("`]`")?)
+                let start = match self.rest.starts_with(':') && !self.rest.starts_with("::") {
+                    true => self.add(Node::Number(Number::new(0, Kind::INT)))?,
+                    false => self.binary(0)?,
+                };
+                if self.eat("]") {
+                    Node::Index(operand, start)
+                } else if self.eat(":") {
+                    Node::Slice(operand, start, self.closed_by("`]`")?)
+                } else {
+                    return Err(self.expected("`]`"));
+                }
             } else if self.eat("(") {
                 let mut arguments = Vec::new();
                 while !self.eat(")") {
@@ -269,8 +314,11 @@ impl<'t> Parser<'t> {
     }
 
     fn word(&mut self) -> Option<&'t str> {
-        let is_letter = |c: char| c.is_alphanumeric() || "_$:".contains(c);
-        let length = self.rest.find(|c| !is_letter(c)).unwrap_or(self.rest.len());
+        let mut rest = self.rest.trim_start_matches(is_letter);
+        while let Some(inner) = rest.strip_prefix("::") {
+            rest = inner.trim_start_matches(is_letter);
+        }
+        let length = self.rest.len() - rest.len();
         (length > 0).then(|| self.take(length))
     }
 
@@ -314,6 +362,10 @@ impl<'t> Parser<'t> {
     }
 }
 
+fn is_letter(letter: char) -> bool {
+    letter.is_alphanumeric() || "_$".contains(letter)
+}
+
 /// A number in lower case, with the type that C gives it.
 fn literal(text: &str) -> Option<Number> {
     if !text.starts_with("0x") && text.contains(['.', 'e']) {
@@ -341,29 +393,6 @@ fn literal(text: &str) -> Option<Number> {
     allowed
         .map(|(kind, _)| Number::new(value, kind))
         .find(|number| number.integer() == Ok(value))
-}
-
-fn type_named(name: &str) -> Option<Kind> {
-    let (mut bits, mut signed) = (32, true);
-    match name.trim() {
-        "" => return None,
-        "bool" => return Some(Kind::Bool),
-        "float" => return Some(Kind::Float),
-        "double" => return Some(Kind::Double),
-        "size_t" => return Some(Kind::UNSIGNED_LONG),
-        _ => {}
-    }
-    for word in name.split_whitespace() {
-        match word {
-            "unsigned" => signed = false,
-            "char" => bits = 8,
-            "short" => bits = 16,
-            "long" => bits = 64,
-            "signed" | "int" => {}
-            _ => return None,
-        }
-    }
-    Some(Kind::Integer { bits, signed })
 }
 
 /// The functions that need no code.

@@ -6,8 +6,8 @@ use std::process::Command;
 use wavestub_arch::{AddressSpace, Family, Register, Target};
 use wavestub_harness::run;
 
-use super::number::Number;
 use super::{Expression, Value};
+use crate::symbols::small_float::Format;
 use crate::symbols::{AccessError, Catalog, Frame, Launch, WaveState};
 
 /// The second wave of workgroup (2, 1, 0). Each word of a register holds ten times its index.
@@ -64,9 +64,13 @@ fn evaluate(text: &str, lane: u32) -> Result<Value, String> {
             homes: None,
         },
     );
-    let value = expression
-        .bind(&Wave, &catalog, &frame)
-        .and_then(|bound| bound.value(lane));
+    let value = expression.bind(&catalog, 0, 0).and_then(|bound| {
+        bound.value(&crate::symbols::Scope {
+            wave: &Wave,
+            frame: &frame,
+            lane,
+        })
+    });
     value.map_err(|error| error.to_string())
 }
 
@@ -131,9 +135,9 @@ fn halves_convert_exactly() {
         (0x7bff, 65504.0),
         (1, 5.9604645e-8),
     ] {
-        assert_eq!(Number::from_half(bits), Number::Float(value));
+        assert_eq!(Format::HALF.value(bits), value);
     }
-    assert!(Number::from_half(0x7e00).real().is_nan());
+    assert!(Format::HALF.value(0x7e00).is_nan());
 }
 
 #[test]

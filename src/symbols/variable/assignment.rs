@@ -7,10 +7,9 @@
 /// What is known of the parameter and its surroundings.
 pub struct Parameter<'a> {
     pub name: &'a str,
-    /// The line that declares it.
-    pub line: usize,
-    /// Whether `*name` and `name[i]` are something other than the parameter itself.
-    pub is_pointer: bool,
+    /// Whether an operator, such as `operator[]`, leaves it alone when applied at the end of a path
+    /// of members. In the path, `[` stands for an element of an array.
+    pub is_left_by: &'a dyn Fn(&[&str], &str) -> bool,
     /// Whether a function of this name may change an argument through a reference.
     pub takes_reference: &'a dyn Fn(&str) -> bool,
 }
@@ -25,26 +24,24 @@ const WRITES: [&str; 13] = [
 /// How far from a use its enclosing bracket is looked for, in tokens.
 const REACH: usize = 512;
 
-/// Whether `source` shows that the function leaves the parameter as it is.
-pub fn is_left_alone(source: &str, parameter: &Parameter<'_>) -> bool {
-    body(source, parameter).is_some_and(|body| {
-        let mut uses = (1..body.len()).filter(|&at| body[at] == parameter.name);
-        uses.all(|at| is_read(&body[..at], &body[at + 1..], parameter))
-    })
+/// Whether a function's body shows that it leaves the parameter as it is.
+pub fn only_reads(body: &[&str], parameter: &Parameter<'_>) -> bool {
+    let mut uses = (1..body.len()).filter(|&at| body[at] == parameter.name);
+    uses.all(|at| is_read(&body[..at], &body[at + 1..], parameter))
 }
 
-/// The tokens of the function's body with its braces. None if this is not the source compiled.
-fn body<'a>(source: &'a str, parameter: &Parameter<'_>) -> Option<Vec<&'a str>> {
+/// The tokens of the body that follows a name on a line, with its braces. None if this is not the source compiled.
+pub fn body_of<'a>(source: &'a str, line: usize, name: &str) -> Option<Vec<&'a str>> {
     let mut lines = source.split_inclusive('\n');
     let start: usize = lines
         .by_ref()
-        .take(parameter.line.checked_sub(1)?)
+        .take(line.checked_sub(1)?)
         .map(str::len)
         .sum();
-    tokens(lines.next()?).find(|&token| token == parameter.name)?;
+    tokens(lines.next()?).find(|&token| token == name)?;
     let mut body = Vec::new();
     let mut depth = 0;
-    let after_name = tokens(&source[start..]).skip_while(|&token| token != parameter.name);
+    let after_name = tokens(&source[start..]).skip_while(|&token| token != name);
     for token in after_name.skip_while(|&token| token != "{") {
         body.push(token);
         depth += i32::from(token == "{") - i32::from(token == "}");
@@ -58,11 +55,11 @@ fn body<'a>(source: &'a str, parameter: &Parameter<'_>) -> Option<Vec<&'a str>> 
     None
 }
 
-fn is_word(token: &str) -> bool {
+pub fn is_word(token: &str) -> bool {
     token.starts_with(|first: char| first.is_alphanumeric() || first == '_')
 }
 
-fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
+pub fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         loop {
             rest = rest.trim_start();
@@ -104,13 +101,20 @@ fn is_read(mut before: &[&str], mut after: &[&str], parameter: &Parameter<'_>) -
         return true;
     }
     // Take in members, elements and plain brackets, to reach the whole lvalue.
+    let mut path = Vec::new();
     loop {
         match (before, after) {
-            (_, ["[", ..]) if parameter.is_pointer => return true,
+            (_, ["[", ..]) if (parameter.is_left_by)(&path, "operator[]") => return true,
             (_, ["->", ..]) => return true,
-            (_, [".", _, rest @ ..]) => after = rest,
+            (_, [".", member, rest @ ..]) => {
+                path.push(member);
+                after = rest;
+            }
             (_, ["[", rest @ ..]) => match closing(rest) {
-                Some(end) => after = &rest[end + 1..],
+                Some(end) => {
+                    path.push("[");
+                    after = &rest[end + 1..];
+                }
                 None => return false,
             },
             ([.., outer, "("], [")", rest @ ..]) if !is_word(outer) && *outer != ">" => {
@@ -120,8 +124,9 @@ fn is_read(mut before: &[&str], mut after: &[&str], parameter: &Parameter<'_>) -
         }
     }
     match (before, after) {
-        (_, ["++" | "--" | "(", ..]) | ([.., "++" | "--"], _) => false,
-        ([.., "*"], _) if parameter.is_pointer => true,
+        (_, ["(", ..]) => (parameter.is_left_by)(&path, "operator()"),
+        (_, ["++" | "--", ..]) | ([.., "++" | "--"], _) => false,
+        ([.., "*"], _) if (parameter.is_left_by)(&path, "operator*") => true,
         // An output of inline assembly.
         ([.., constraint], _) if constraint.starts_with('"') => !constraint.contains(['=', '+']),
         (_, [next, ..]) if WRITES.contains(next) => false,
@@ -174,15 +179,17 @@ mod tests {
         let source =
             format!("// x = 1;\nvoid kernel(T x) {{ {statement} }}\nvoid other() {{ x = 2; }}");
         let takes_reference = &|name: &str| name == "swap";
-        is_left_alone(
-            &source,
-            &Parameter {
-                name: "x",
-                line: 2,
-                is_pointer,
-                takes_reference,
-            },
-        )
+        let is_left_by = &|path: &[&str], _: &str| is_pointer && path.is_empty();
+        body_of(&source, 2, "x").is_some_and(|body| {
+            only_reads(
+                &body,
+                &Parameter {
+                    name: "x",
+                    is_left_by,
+                    takes_reference,
+                },
+            )
+        })
     }
 
     #[test]
@@ -230,15 +237,6 @@ mod tests {
 
     #[test]
     fn an_edited_source_vouches_for_nothing() {
-        let parameter = Parameter {
-            name: "x",
-            line: 1,
-            is_pointer: false,
-            takes_reference: &|_| false,
-        };
-        assert!(!is_left_alone(
-            "\nvoid kernel(int x) { y = x; }",
-            &parameter
-        ));
+        assert_eq!(body_of("\nvoid kernel(int x) { y = x; }", 1, "x"), None);
     }
 }

@@ -2,8 +2,9 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
-use super::assignment::{self, Parameter};
+use super::changes::{Judge, is_const, plain_name};
 use crate::symbols::CodeObject;
 use crate::symbols::dwarf::Entry;
 use crate::symbols::metadata::Argument;
@@ -13,34 +14,59 @@ const MOST_BYTES: u64 = 1 << 16;
 /// A larger source file is not read.
 const MOST_SOURCE_BYTES: u64 = 16 << 20;
 
+/// A source file. Its text is empty if it cannot be read.
+#[derive(Debug)]
+pub struct SourceFile {
+    pub text: String,
+    pub mentions_dynamic_lds: bool,
+    /// The type and the name of each `extern __shared__` array outside its functions.
+    pub outer_arrays: OnceCell<Vec<(String, String)>>,
+}
+
 /// What one object's parameters are judged by.
 #[derive(Debug, Default)]
 pub struct Evidence {
-    /// Empty for a file that cannot be read.
-    sources: RefCell<HashMap<String, String>>,
+    sources: RefCell<HashMap<String, Rc<SourceFile>>>,
     /// The names of the functions that take a reference to something that they may change.
     changers: OnceCell<HashSet<String>>,
 }
 
 impl CodeObject {
+    pub(super) fn source(&self, path: &str) -> Rc<SourceFile> {
+        let read = || {
+            let text = read_source(path).unwrap_or_default();
+            let mentions_dynamic_lds = text
+                .lines()
+                .any(|it| it.contains("extern") && it.contains("__shared__"));
+            Rc::new(SourceFile {
+                text,
+                mentions_dynamic_lds,
+                outer_arrays: OnceCell::new(),
+            })
+        };
+        let mut sources = self.variable_cache.evidence.sources.borrow_mut();
+        Rc::clone(sources.entry(path.to_owned()).or_insert_with(read))
+    }
+
     /// Whether a kernel's parameter is known to keep the value that it was launched with.
     pub fn keeps_argument(&self, parameter: Entry<'_>) -> bool {
-        let evidence = &self.variable_cache.evidence;
-        let by_source = || {
-            let declared = parameter.declaration_site()?;
-            let mut sources = evidence.sources.borrow_mut();
-            let source = sources.entry(declared.file.to_owned());
-            let source = source.or_insert_with(|| read_source(declared.file).unwrap_or_default());
-            let changers = || evidence.changers.get_or_init(|| self.changers());
-            let parameter = Parameter {
-                name: parameter.name()?,
-                line: declared.line as usize,
-                is_pointer: parameter.value_type()?.is_indirection(),
-                takes_reference: &|name| self.is_large() || changers().contains(name),
-            };
-            Some(assignment::is_left_alone(source, &parameter))
-        };
-        is_const(parameter.ty()) || by_source() == Some(true)
+        let is_record = |_: &_| parameter.value_type().is_some_and(Entry::is_record);
+        let functions = parameter
+            .function()
+            .filter(is_record)
+            .map(Judge::functions_of);
+        Judge::new(self, &functions.unwrap_or_default(), false).leaves_parameter(parameter)
+    }
+
+    /// Whether a function of this name may change an argument through a reference.
+    pub(super) fn may_change_argument(&self, name: &str) -> bool {
+        self.is_large()
+            || self
+                .variable_cache
+                .evidence
+                .changers
+                .get_or_init(|| self.changers())
+                .contains(name)
     }
 
     fn changers(&self) -> HashSet<String> {
@@ -54,23 +80,15 @@ impl CodeObject {
         };
         parameters
             .filter(|parameter| parameter.value_type().is_some_and(is_mutable_reference))
-            .filter_map(|parameter| Some(parameter.parent()?.name()?.split('<').next()?.to_owned()))
+            .filter_map(|parameter| Some(plain_name(parameter.parent()?)?.to_owned()))
             .collect()
     }
 }
 
-fn is_const(ty: Option<Entry<'_>>) -> bool {
-    let mut aliases = std::iter::successors(ty, |ty| ty.ty()).take_while(|ty| ty.is_alias());
-    aliases.any(|alias| alias.tag() == gimli::DW_TAG_const_type)
-}
-
 /// The text of a source file, if the node has it.
 pub fn read_source(path: &str) -> Option<String> {
-    // Opening a pipe or a device might never return, and files of /proc claim to be empty.
-    let file = std::fs::metadata(path).ok()?;
-    let bytes = (file.is_file() && (1..=MOST_SOURCE_BYTES).contains(&file.len()))
-        .then(|| std::fs::read(path))?;
-    Some(String::from_utf8_lossy(&bytes.ok()?).into_owned())
+    let bytes = crate::linux::read_file(path.as_ref(), MOST_SOURCE_BYTES).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The argument behind a kernel's parameter, if all its parameters match the kernel's note.
@@ -91,7 +109,7 @@ pub fn argument(object: &CodeObject, parameter: Entry<'_>) -> Option<Argument> {
         .filter(|child| child.tag() == gimli::DW_TAG_formal_parameter)
         .collect();
     let arguments = &object.kernel(kernel)?.arguments;
-    // Clang only declares a class whose constructor no GPU code calls, as with CuPy's arrays.
+    // Code that is compiled at run time has no host to define what it only declares, such as CuPy's arrays.
     let fits = |(parameter, argument): (&Entry<'_>, &Argument)| {
         (parameter.value_type())
             .is_some_and(|ty| ty.is_declaration() || ty.size() == Some(argument.size))

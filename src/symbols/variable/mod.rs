@@ -4,6 +4,9 @@
 //! and adds what the compiler left out: kernel arguments and variables in LDS.
 
 mod assignment;
+mod changes;
+mod dynamic_lds;
+mod functor;
 mod kernarg;
 mod probe;
 mod scheduling;
@@ -20,6 +23,8 @@ use super::expression::{Expression, Passing};
 use super::metadata::Argument;
 use super::{CodeObject, ElfAddress, Symbol, lds, unwind};
 
+pub use changes::this_of;
+pub use functor::Functor;
 pub use kernarg::{argument, read_source};
 
 /// Added to a parameter's name, this names the value that its kernel was launched with.
@@ -91,6 +96,7 @@ pub(super) struct Cache {
     /// The pointer to a `__managed__` variable, by the address of either of its symbols.
     managed: OnceCell<HashMap<ElfAddress, ElfAddress>>,
     evidence: kernarg::Evidence,
+    functors: functor::Functors,
 }
 
 impl CodeObject {
@@ -162,9 +168,12 @@ impl CodeObject {
         listed.retain(|(code, recipe)| !self.is_stale_work_item(variable, symbol, code, recipe));
         let mut found = self.believable(symbol, listed);
         if let Some(argument) = kernarg::argument(self, variable) {
+            let is_kept = self.keeps_argument(variable);
+            let is_partial = |recipe: &Recipe| matches!(recipe, Recipe::Computed { holes, .. } if !holes.is_empty());
+            found.retain(|(_, recipe)| !(is_kept && is_partial(recipe)));
             found.sort_by_key(|(code, _)| code.start);
             let mut missing = gaps(&symbol.range, found.iter().map(|(code, _)| code));
-            if !self.keeps_argument(variable) {
+            if !is_kept {
                 // Nothing has been assigned before the first statement.
                 let first = self
                     .debug_info()
@@ -193,6 +202,20 @@ impl CodeObject {
         });
         let pointer = pointers.get(&address).copied();
         Whereabouts::Always(pointer.map_or(Recipe::Global(address), Recipe::Managed))
+    }
+
+    /// Whether a variable that is a pointer starts at this address. A large object is not searched.
+    pub fn is_global_pointer(&self, address: ElfAddress) -> bool {
+        let mut all = self
+            .debug_info()
+            .filter(|_| !self.is_large())
+            .into_iter()
+            .flat_map(|it| it.entries());
+        all.any(|it| {
+            is_defined_global(it)
+                && it.value_type().is_some_and(Entry::is_indirection)
+                && matches!(*self.whereabouts(it), Whereabouts::Always(Recipe::Global(own)) if own == address)
+        })
     }
 
     /// The variables in LDS, among those that have been [worked out](Self::work_out).

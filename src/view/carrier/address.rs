@@ -27,6 +27,19 @@ pub fn is_window(address: u64) -> bool {
     address >> TAG_SHIFT == 1
 }
 
+/// Whether it is in a window, and not in the stack that a client unwinds.
+pub fn is_variable(address: u64) -> bool {
+    Window::decode(address).is_some_and(|(_, region, _)| region != Region::Stack)
+}
+
+/// The address that variables have for this byte of an address space.
+pub fn typed(address: u64) -> u64 {
+    match Window::decode(address) {
+        Some((window, Region::Raw(space), offset)) => window.address(Region::Typed(space), offset),
+        _ => address,
+    }
+}
+
 /// A short name for a wave, for as long as it lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub u32);

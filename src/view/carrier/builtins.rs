@@ -19,10 +19,11 @@ enum Builtin {
     Space(AddressSpace),
     /// The start of every `extern __shared__` array, for which compilers emit no DWARF.
     DynamicLds,
+    WarpSize,
 }
 
 /// Each has a line of the region to itself, so that one which is unknown spoils no other.
-const BUILTINS: [(&str, Builtin); 8] = [
+const BUILTINS: [(&str, Builtin); 9] = [
     ("threadIdx", Builtin::Coordinates(Launch::work_item)),
     (
         "blockIdx",
@@ -40,16 +41,26 @@ const BUILTINS: [(&str, Builtin); 8] = [
     ("__lds_dynamic", Builtin::DynamicLds),
     ("__private_lane", Builtin::Space(AddressSpace::PrivateLane)),
     ("__private_wave", Builtin::Space(AddressSpace::PrivateWave)),
+    ("warpSize", Builtin::WarpSize),
 ];
 
 /// The line of `threadIdx`, the only coordinates that differ by lane.
 pub const THREAD_INDEX_LINE: u64 = 0;
 
+/// The location of `__lds_dynamic`.
+pub fn dynamic_lds() -> gimli::write::Expression {
+    let line = BUILTINS
+        .iter()
+        .take_while(|(_, it)| !matches!(it, Builtin::DynamicLds))
+        .count();
+    locations::in_window(Region::Builtins.start() + line as u64 * LINE_BYTES)
+}
+
 /// How to work out the variable on this line, if it holds coordinates.
 pub fn coordinates(line: u64) -> Option<Triple> {
     match BUILTINS.get(line as usize)?.1 {
         Builtin::Coordinates(of) => Some(of),
-        Builtin::Space(_) | Builtin::DynamicLds => None,
+        Builtin::Space(_) | Builtin::DynamicLds | Builtin::WarpSize => None,
     }
 }
 
@@ -88,6 +99,12 @@ pub fn declare(unit: &mut Unit) -> UnitEntryId {
         "unsigned char",
         &[size(1), encoded(gimli::DW_ATE_unsigned_char)],
     );
+    let int = add(
+        root,
+        gimli::DW_TAG_base_type,
+        "int",
+        &[size(4), encoded(gimli::DW_ATE_signed)],
+    );
     let pointer = add(root, gimli::DW_TAG_pointer_type, "", &[of_type(byte)]);
     let triple = add(
         root,
@@ -111,6 +128,7 @@ pub fn declare(unit: &mut Unit) -> UnitEntryId {
         let ty = match builtin {
             Builtin::Coordinates(_) => triple,
             Builtin::Space(_) | Builtin::DynamicLds => pointer,
+            Builtin::WarpSize => int,
         };
         let location = locations::in_window(Region::Builtins.start() + line * LINE_BYTES);
         let location = (gimli::DW_AT_location, AttributeValue::Exprloc(location));
@@ -138,8 +156,12 @@ pub fn value(view: &View<'_>, line: u64) -> Result<Vec<u8>, AccessError> {
         .ok_or(AccessError::OptimisedOut)?;
     match *builtin {
         Builtin::Space(space) => Ok(pointer(space, 0)),
+        Builtin::WarpSize => Ok(wave.lanes().to_le_bytes().into()),
         Builtin::DynamicLds => {
-            let offset = static_lds_bytes(view).ok_or(AccessError::OptimisedOut)?;
+            let offset = view
+                .scope(&view.frames[0])
+                .dynamic_lds(view.catalog)
+                .ok_or(AccessError::OptimisedOut)?;
             Ok(pointer(AddressSpace::Local, offset.into()))
         }
         Builtin::Coordinates(of) => {
@@ -152,12 +174,4 @@ pub fn value(view: &View<'_>, line: u64) -> Result<Vec<u8>, AccessError> {
                 .concat())
         }
     }
-}
-
-/// The compiler pads this size to the alignment of the dynamic arrays that follow.
-fn static_lds_bytes(view: &View<'_>) -> Option<u32> {
-    let entry = view.wave.launch()?.kernel_entry;
-    let loaded = view.catalog.find(entry)?;
-    let kernel = loaded.object.kernel(loaded.function_at(entry)?)?;
-    Some(kernel.group_segment_fixed_size)
 }

@@ -3,7 +3,7 @@
 use super::address::{Region, Window, is_window};
 use super::pointers::generic_pointers;
 use super::registers::float_halves;
-use super::{Error, Registers, Windows};
+use super::{Dialect, Error, Registers, Windows};
 use crate::gpu::{GpuState, Lane, WaveId};
 use crate::symbols::call::{Argument, Callee};
 use crate::symbols::dwarf::Entry;
@@ -83,7 +83,7 @@ impl Windows {
                 self.push(address, &bytes);
                 registers.rax = address;
             }
-            (Some((ty, bytes)), None) => registers.set_result(ty, bytes),
+            (Some((ty, bytes)), None) => registers.set_result(ty, bytes, Dialect::Gdb),
             (None, _) => {}
         }
         Ok(registers)
@@ -119,7 +119,7 @@ impl Windows {
         } else {
             ty.size().unwrap_or(0).min(MOST_PUSHED as u64) as usize
         };
-        let halves = float_halves(ty, size);
+        let halves = float_halves(ty, size, Dialect::Gdb);
         let floats = halves.iter().filter(|it| **it).count();
         if size > LARGEST_IN_REGISTERS
             || floats > entrance.floats.len()

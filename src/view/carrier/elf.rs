@@ -4,7 +4,7 @@ use object::elf;
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 
 use super::dwarf::Sections;
-use super::{Contents, Error, shadow};
+use super::{Contents, Error, formatter, shadow};
 
 /// A section of the image.
 struct Part<'a> {
@@ -13,7 +13,11 @@ struct Part<'a> {
     data: std::borrow::Cow<'a, [u8]>,
 }
 
-fn parts<'a>(contents: &Contents<'_>, debug: &'a Sections) -> Result<Vec<Part<'a>>, Error> {
+fn parts<'a>(
+    contents: &Contents<'_>,
+    debug: &'a Sections,
+    formatters: &'a [u8],
+) -> Result<Vec<Part<'a>>, Error> {
     let loaded = contents.loaded;
     let mut parts = Vec::new();
     for section in &contents.sections {
@@ -39,8 +43,12 @@ fn parts<'a>(contents: &Contents<'_>, debug: &'a Sections) -> Result<Vec<Part<'a
             data: data.into(),
         });
     }
+    let mut unloaded = vec![(formatter::SECTION, formatters)];
     debug.for_each(|id, section| {
-        let data = section.slice();
+        unloaded.push((id.name(), section.slice()));
+        Ok::<_, Error>(())
+    })?;
+    for (name, data) in unloaded {
         let header = SectionHeader {
             sh_type: elf::SHT_PROGBITS,
             sh_size: data.len() as u64,
@@ -49,21 +57,24 @@ fn parts<'a>(contents: &Contents<'_>, debug: &'a Sections) -> Result<Vec<Part<'a
         };
         if !data.is_empty() {
             parts.push(Part {
-                name: id.name(),
+                name,
                 header,
                 data: data.into(),
             });
         }
-        Ok::<_, Error>(())
-    })?;
+    }
     Ok(parts)
 }
 
 /// The whole file.
-pub fn write(contents: &Contents<'_>, debug: &Sections) -> Result<Vec<u8>, Error> {
+pub fn write(
+    contents: &Contents<'_>,
+    debug: &Sections,
+    formatters: &[u8],
+) -> Result<Vec<u8>, Error> {
     let loaded = contents.loaded;
     let object = &loaded.object;
-    let mut parts = parts(contents, debug)?;
+    let mut parts = parts(contents, debug, formatters)?;
     let loaded_parts = contents.sections.len();
     let mut file = Vec::new();
     let mut writer = Writer::new(object::Endianness::Little, true, &mut file);

@@ -12,6 +12,7 @@ mod contents;
 mod coordinates;
 mod dwarf;
 mod elf;
+mod formatter;
 mod lines;
 mod locations;
 mod pointers;
@@ -26,7 +27,7 @@ mod windows;
 
 use std::ops::Range;
 
-pub use address::is_window;
+pub use address::{is_variable, is_window, typed};
 pub use call::Entrance;
 pub use columns::Column;
 pub use coordinates::{Coordinates, WaveShape};
@@ -89,9 +90,9 @@ impl Image {
             return Err(Error::Wraps(range.start));
         }
         let contents = Contents::new(loaded, part);
-        let mut debug = dwarf::rewrite(&contents, dialect)?;
+        let (mut debug, formatters) = dwarf::rewrite(&contents, dialect)?;
         stack::frame_table(&contents).write_debug_frame(&mut debug.debug_frame)?;
-        let elf = elf::write(&contents, &debug)?;
+        let elf = elf::write(&contents, &debug, &formatters)?;
         Ok(Self { elf, range })
     }
 }

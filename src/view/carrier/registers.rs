@@ -54,7 +54,7 @@ impl View<'_> {
         if let Some(ty) = self.result_type() {
             registers.rax = self.window.address(Region::Result, 0);
             if let Some(value) = self.result().filter(|value| value.len() <= 16) {
-                registers.set_result(ty, value);
+                registers.set_result(ty, value, dialect);
             }
         }
         registers
@@ -86,8 +86,8 @@ impl View<'_> {
 impl Registers {
     /// Places a result of up to 16 bytes by the System V rules: each half goes to the next SSE
     /// register if it holds only floats, and otherwise to the next integer register.
-    pub(super) fn set_result(&mut self, ty: Entry<'_>, mut value: Vec<u8>) {
-        let halves = float_halves(ty, value.len());
+    pub(super) fn set_result(&mut self, ty: Entry<'_>, mut value: Vec<u8>, dialect: Dialect) {
+        let halves = float_halves(ty, value.len(), dialect);
         value.resize(16, 0);
         let mut integers = [&mut self.rax, &mut self.rdx].into_iter();
         let mut floats = Vec::new();
@@ -108,14 +108,18 @@ impl Registers {
 }
 
 /// For each 8 bytes of a value of this size, whether they hold only floats.
-pub(super) fn float_halves(ty: Entry<'_>, size: usize) -> Vec<bool> {
-    let scalars = ty.scalars(64).unwrap_or_default();
+pub(super) fn float_halves(ty: Entry<'_>, size: usize, dialect: Dialect) -> Vec<bool> {
+    let scalars = ty.leaves(64, |it| it.pack().is_some()).unwrap_or_default();
+    let is_shown_as_float = |scalar: Entry<'_>| match scalar.pack() {
+        Some(pack) => dialect == Dialect::Gdb && pack.format.bits() == 16,
+        None => scalar.encoding() == Some(gimli::DW_ATE_float),
+    };
     let has_only_floats = |half| {
         let mut within = scalars
             .iter()
             .filter(|(offset, _)| offset / 8 == half)
             .peekable();
-        within.peek().is_some() && within.all(|(_, it)| it.encoding() == Some(gimli::DW_ATE_float))
+        within.peek().is_some() && within.all(|(_, it)| is_shown_as_float(*it))
     };
     (0..size.div_ceil(8) as u64).map(has_only_floats).collect()
 }

@@ -112,6 +112,22 @@ impl Windows {
             .then(|| window.address(Region::Raw(space), offset))
     }
 
+    /// Undoes that, for an address within a live wave's memory. Other data hardly has such bits.
+    pub fn generic_address(
+        &mut self,
+        gpu: &GpuState,
+        catalog: &Catalog,
+        shown: u64,
+    ) -> Option<u64> {
+        let (window, Region::Raw(space) | Region::Typed(space), offset) = Window::decode(shown)?
+        else {
+            return None;
+        };
+        let view = self.view(gpu, catalog, window).ok()?;
+        (offset <= size_of(gpu, view.id, space).ok()?)
+            .then(|| view.restore(gpu, AddressSpace::Generic, shown).ok())?
+    }
+
     /// The wave that a window address names, if it is still remembered.
     pub fn wave_at(&self, address: u64) -> Option<WaveId> {
         self.waves.id(Window::decode(address)?.0.handle)

@@ -5,7 +5,9 @@
 
 mod additions;
 mod attributes;
+mod graft;
 mod selection;
+mod small_floats;
 
 use std::ops::Range;
 
@@ -18,8 +20,9 @@ use gimli::{DwAt, LittleEndian};
 
 use super::locations::{self, Place};
 use super::slots::Slots;
-use super::{Contents, Dialect, Error, builtins, lines};
+use super::{Contents, Dialect, Error, builtins, formatter, lines};
 use crate::symbols::dwarf::{Attribute, Entry, EntryId};
+use crate::symbols::small_float::Format;
 use crate::symbols::{ElfAddress, Loaded, result};
 use attributes::{holds_narrow_pointer, is_copied, is_shown, language};
 
@@ -36,19 +39,24 @@ pub const ENCODING: gimli::Encoding = gimli::Encoding {
 /// Unless the producer starts like this, gdb's `step` stops before the end of the prologue.
 const PRODUCER: &str = "clang (amdgcn, as shown by wavestub)";
 
-/// The image's DWARF, without its CFI.
-pub fn rewrite(contents: &Contents<'_>, dialect: Dialect) -> Result<Sections, Error> {
+/// The image's DWARF, without its CFI, and the formatters that its types need.
+pub fn rewrite(contents: &Contents<'_>, dialect: Dialect) -> Result<(Sections, Vec<u8>), Error> {
     let mut rewriter = Rewriter {
         contents,
         loaded: contents.loaded,
         dialect,
         dwarf: write::Dwarf::new(),
         copies: HashMap::default(),
+        grafts: HashMap::default(),
+        unfilled: Vec::new(),
+        small_floats: HashMap::default(),
+        formats: HashMap::default(),
     };
     let entries = selection::entries(contents);
     let trees = || entries.chunk_by(|_, next| next.parent().is_some());
     let units: Vec<_> = (trees().map(|tree| (tree[0], rewriter.copy_tree(tree)))).collect();
     for (tree, (_, unit)) in trees().zip(&units) {
+        rewriter.complete_declarations(tree, unit);
         rewriter.fill(tree, unit);
     }
     if units.len() > 1 {
@@ -64,12 +72,28 @@ pub fn rewrite(contents: &Contents<'_>, dialect: Dialect) -> Result<Sections, Er
             AttributeValue::Language(gimli::DW_LANG_C11),
         );
     }
+    rewriter.fill_grafts(&units);
     let mut sections = Sections::new(write::EndianVec::new(LittleEndian));
     rewriter.dwarf.write(&mut sections)?;
-    Ok(sections)
+    let is_used = |format: &Format| {
+        dialect == Dialect::Lldb && rewriter.formats.keys().any(|(_, it)| it == format)
+    };
+    let formatters = [Format::HALF, Format::BFLOAT16]
+        .into_iter()
+        .filter(is_used)
+        .flat_map(formatter::record);
+    Ok((sections, formatters.collect()))
 }
 
 type Attributes = Vec<(DwAt, AttributeValue)>;
+
+fn named(name: &str) -> (DwAt, AttributeValue) {
+    (gimli::DW_AT_name, AttributeValue::String(name.into()))
+}
+
+fn of_type(ty: UnitEntryId) -> (DwAt, AttributeValue) {
+    (gimli::DW_AT_type, AttributeValue::UnitRef(ty))
+}
 
 /// A unit of the image.
 struct Unit {
@@ -86,9 +110,15 @@ struct Rewriter<'a> {
     dwarf: write::Dwarf,
     /// What became of each entry.
     copies: HashMap<EntryId, (UnitId, UnitEntryId)>,
+    /// Each unit's copies of foreign entries, and those of them that are still empty.
+    grafts: HashMap<(UnitId, EntryId), UnitEntryId>,
+    unfilled: Vec<(Entry<'a>, UnitId, UnitEntryId)>,
+    /// What stands in each unit for a type of small floats, and for one number of a format.
+    small_floats: HashMap<(UnitId, EntryId), UnitEntryId>,
+    formats: HashMap<(UnitId, Format), UnitEntryId>,
 }
 
-impl Rewriter<'_> {
+impl<'a> Rewriter<'a> {
     fn add_unit(&mut self, lines: LineProgram, files: Vec<Option<FileId>>) -> Unit {
         let mut unit = write::Unit::new(ENCODING, lines);
         let root = unit.get_mut(unit.root());
@@ -105,7 +135,7 @@ impl Rewriter<'_> {
     }
 
     /// Makes a unit with an empty copy of each entry, so that references have their targets.
-    fn copy_tree(&mut self, tree: &[Entry<'_>]) -> Unit {
+    fn copy_tree(&mut self, tree: &[Entry<'a>]) -> Unit {
         let (lines, files) = lines::rewrite(self.contents, tree[0], self.dialect);
         let copy = self.add_unit(lines, files);
         let unit = self.dwarf.units.get_mut(copy.id);
@@ -118,7 +148,7 @@ impl Rewriter<'_> {
         copy
     }
 
-    fn fill(&mut self, tree: &[Entry<'_>], unit: &Unit) {
+    fn fill(&mut self, tree: &[Entry<'a>], unit: &Unit) {
         let mut slots = Slots::default();
         for &entry in tree {
             let Some(&(_, copy)) = self.copies.get(&entry.id()) else {
@@ -127,7 +157,12 @@ impl Rewriter<'_> {
             let mut attributes = self.attributes(entry, unit);
             attributes.extend(self.code(entry, unit.id));
             self.hide_result(entry, &mut attributes);
+            if !entry.ranges().is_empty() {
+                self.add_functor(entry, unit);
+                self.add_dynamic_arrays(entry, unit);
+            }
             if entry.is_variable() {
+                attributes.extend(self.small_float_pointer(entry, unit).map(of_type));
                 self.add_launch_value(entry, unit);
                 if let Some(function) = entry.function().filter(|function| !slots.are_of(*function))
                 {
@@ -156,6 +191,10 @@ impl Rewriter<'_> {
         }
     }
 
+    fn root(&self, unit: &Unit) -> UnitEntryId {
+        self.dwarf.units.get(unit.id).root()
+    }
+
     fn set(&mut self, unit: &Unit, copy: UnitEntryId, attributes: Attributes) {
         let copy = self.dwarf.units.get_mut(unit.id).get_mut(copy);
         attributes
@@ -175,7 +214,7 @@ impl Rewriter<'_> {
         added
     }
 
-    fn attributes(&mut self, entry: Entry<'_>, unit: &Unit) -> Attributes {
+    fn attributes(&mut self, entry: Entry<'a>, unit: &Unit) -> Attributes {
         let copy = |(name, value): &(DwAt, Attribute)| {
             Some((*name, self.attribute(entry, unit, *name, value)?))
         };
@@ -184,7 +223,7 @@ impl Rewriter<'_> {
 
     fn attribute(
         &mut self,
-        entry: Entry<'_>,
+        entry: Entry<'a>,
         unit: &Unit,
         name: DwAt,
         value: &Attribute,
@@ -199,6 +238,17 @@ impl Rewriter<'_> {
             _ if name == gimli::DW_AT_type && holds_narrow_pointer(entry) => {
                 AttributeValue::UnitRef(unit.narrow_pointer)
             }
+            _ if name == gimli::DW_AT_type && entry.tag() != gimli::DW_TAG_inheritance => {
+                self.value_type(entry.reference(name)?, unit)?
+            }
+            // For lldb a small float is a struct, of which there are no vectors.
+            _ if name == gimli::DW_AT_GNU_vector
+                && self.dialect == Dialect::Lldb
+                && entry.value_type()?.pack().is_some() =>
+            {
+                return None;
+            }
+            Attribute::File(_) if entry.is_foreign() => return None,
             Attribute::Flag(flag) => flag.then_some(AttributeValue::FlagPresent)?,
             Attribute::Unsigned(value) => AttributeValue::Udata(value),
             Attribute::Signed(value) => AttributeValue::Sdata(value),
@@ -221,7 +271,16 @@ impl Rewriter<'_> {
         })
     }
 
-    fn reference(&self, target: Entry<'_>, from: &Unit) -> Option<AttributeValue> {
+    /// What the client is to take a value of this type for.
+    fn value_type(&mut self, ty: Entry<'a>, from: &Unit) -> Option<AttributeValue> {
+        let stand_in = self.small_float_type(ty, from).map(AttributeValue::UnitRef);
+        stand_in.or_else(|| self.reference(ty, from))
+    }
+
+    fn reference(&mut self, target: Entry<'a>, from: &Unit) -> Option<AttributeValue> {
+        if target.is_foreign() {
+            return Some(AttributeValue::UnitRef(self.graft(target, from)));
+        }
         Some(match *self.copies.get(&target.id())? {
             (owner, target) if owner == from.id => AttributeValue::UnitRef(target),
             (owner, target) => AttributeValue::DebugInfoRef(DebugInfoRef::Entry(owner, target)),
@@ -229,7 +288,7 @@ impl Rewriter<'_> {
     }
 
     /// The attributes that say where an entry's code and frame are.
-    fn code(&mut self, entry: Entry<'_>, unit: UnitId) -> Attributes {
+    fn code(&mut self, entry: Entry<'a>, unit: UnitId) -> Attributes {
         let address = |address| Address::Constant(self.loaded.bias.load(address));
         let mut list = |ranges: &[Range<ElfAddress>]| {
             let ranges = ranges.iter().map(|range| write::Range::StartEnd {
@@ -269,7 +328,7 @@ impl Rewriter<'_> {
 
     /// Keeps `finish` from showing a result that cannot be found. gdb can be told so. lldb would
     /// show zeros, so for it the function returns nothing.
-    fn hide_result(&self, entry: Entry<'_>, attributes: &mut Attributes) {
+    fn hide_result(&self, entry: Entry<'a>, attributes: &mut Attributes) {
         let is_lost = entry.tag() == gimli::DW_TAG_subprogram
             && (entry.value_type()).is_some_and(|ty| result::location(ty, 0).is_none());
         match self.dialect {
