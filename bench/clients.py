@@ -12,6 +12,8 @@ from pathlib import Path
 
 from bench.rig import WAVESTUB, Job, Words, cpu_ms, started, until
 
+GDB = ["gdb", "-nx", "-q", "-iex", "set prompt"]
+
 
 @dataclass
 class Cost:
@@ -22,6 +24,7 @@ class Cost:
     packets: float = 0
     requests: float = 0
     suspensions: float = 0
+    bytes: float = 0
 
     @property
     def total_ms(self) -> float:
@@ -43,6 +46,8 @@ class Relay(threading.Thread):
         self.server_port = port
         #: The client's packets. It waits for the answer to each, so each is a round trip.
         self.packets = 0
+        #: In both directions.
+        self.bytes = 0
         self.start()
 
     def run(self) -> None:
@@ -58,6 +63,7 @@ class Relay(threading.Thread):
                 if not (data := source.recv(1 << 20)):
                     return
                 self.packets += data.count(b"$") if source is client else 0
+                self.bytes += len(data)
                 sink.sendall(data)
 
 
@@ -115,6 +121,7 @@ class Session:
             self.relay.packets,
             self.server.requests(),
             self.server.requests("SuspendQueues"),
+            self.relay.bytes,
         )
 
     def measure(self, work: Callable[[], object], rounds: int = 1) -> Cost:
@@ -127,11 +134,16 @@ class Session:
 
 @contextmanager
 def debug(
-    client: str, node: Words, program: Path, *arguments: object, server: str | Path = WAVESTUB
+    client: str,
+    node: Words,
+    program: Path,
+    *arguments: object,
+    server: str | Path = WAVESTUB,
+    sysroot: str = "/",
 ) -> Iterator[Session]:
     """Debug a program on a node with "gdb" or "lldb". It stands at its first instruction."""
     is_gdb = client == "gdb"
-    gdb = ["gdb", "-nx", "-q", "-iex", "set sysroot /", "-iex", "set prompt"]
+    gdb = [*GDB, "-iex", f"set sysroot {sysroot}"]
     lldb = ["lldb-22", "--no-lldbinit", "--no-use-colors"]
     with (
         started([*node, server, "localhost:0", program, *map(str, arguments)]) as serving,

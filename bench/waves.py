@@ -92,7 +92,7 @@ def beside_amds_library() -> Iterator[Row]:
     with spinning("gdb", 1, FULL) as session:
         cost = pass_condition(session, "arrived == 0", ALL_PASSED)
     name = f"{PASS} on a variable, {FULL:,} waves"
-    yield Row(name, "server ms", cost.server_ms, peer, theirs[PASS].server_ms)
+    yield Row(name, "server ms", cost.server_ms, peer, theirs[PASS].server_ms, 5)
 
 
 def reach_one_work_item() -> Iterator[Row]:
@@ -111,6 +111,19 @@ def reach_one_work_item() -> Iterator[Row]:
     each, gdbs = 1000 * large.total_ms / 8192, 1000 * in_gdb.total_ms / 820
     yield Row(name, "µs a wave", each, "gdb tests the condition", gdbs, 100)
     yield Row(name, "packets", large.packets, "a tenth of the grid", tenth.packets, 1)
+    each, gdbs = microseconds_by_local(8192, "target"), microseconds_by_local(820, "host")
+    yield Row(f"{name}, by a local at `-O0`", "µs a wave", each, "gdb tests it", gdbs, 150)
+
+
+def microseconds_by_local(waves: int, evaluator: str) -> float:
+    """The cost of each wave. The condition holds in none, since waves come in no fixed order."""
+    source = HERE / "items.hip"
+    with debug("gdb", wavesim("gfx90a"), build(HIPCC, source, "-g", "-O0"), waves) as session:
+        session.run_to("warm")
+        session.command(f"set breakpoint condition-evaluation {evaluator}")
+        session.command(f"break {line_of(source, 'the store')} if item == -1\nbreak exit", TWO_SET)
+        cost = session.measure(lambda: session.command("continue", "exit"))
+    return 1000 * cost.total_ms / waves
 
 
 def growth() -> Iterator[Row]:
@@ -119,5 +132,5 @@ def growth() -> Iterator[Row]:
     peer = f"{FULL:,} waves"
     for work in STOP, PASS, STEP:
         name = f"{work}, {10 * FULL:,} waves"
-        yield Row(name, "server ms", ten[work].server_ms, peer, one[work].server_ms)
+        yield Row(name, "server ms", ten[work].server_ms, peer, one[work].server_ms, 0.1)
     yield Row(f"Peak memory, {10 * FULL:,} waves", "MiB", ten_mib, peer, one_mib)

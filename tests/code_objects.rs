@@ -186,3 +186,18 @@ scenarios! {
         assert!(session.thread().is_wave());
     }
 }
+
+#[test]
+fn gdb_reads_the_runtimes_compiler_only_when_its_user_asks() {
+    let mut session = Session::start(Client::Gdb, &Sample::new("saxpy.hip"));
+    session.run_to("saxpy");
+    assert_contains(
+        &session.command("info address amd_comgr_do_action"),
+        "No symbol",
+    );
+    session.command("sharedlibrary");
+    assert_contains(
+        &session.command("info address amd_comgr_do_action"),
+        " is at 0x",
+    );
+}

@@ -17,10 +17,14 @@ use crate::symbols::{Loaded, ObjectId, Part, Stopped, Symbol, unwind};
 
 /// So many objects are announced as they load. Each takes gdb some 80 round trips.
 const EAGER: usize = 8;
+/// And so many if they have lines, since a user may ask about those at any time.
+const EAGER_WITH_LINES: usize = 16;
 
 #[derive(Default)]
 pub struct Dormant {
     objects: BTreeSet<ObjectId>,
+    /// Those that have been left awake for their lines.
+    with_lines: BTreeSet<ObjectId>,
     /// The parts of each large object that have woken, in that order.
     parts: BTreeMap<ObjectId, Vec<Part>>,
 }
@@ -28,6 +32,7 @@ pub struct Dormant {
 impl Dormant {
     /// Forgets an object. Returns whether a client may have heard of it.
     pub fn forget(&mut self, id: ObjectId) -> bool {
+        self.with_lines.remove(&id);
         let has_parts = self.parts.remove(&id).is_some();
         !self.objects.remove(&id) || has_parts
     }
@@ -90,9 +95,13 @@ impl Planting<'_, Dormant> {
             self.split(id, &loaded);
             return true;
         }
-        // In non-stop mode there may be no host thread to carry the news. And a user who has built
-        // an object for debugging may ask about it at any time.
-        if settings.non_stop || loaded.object.has_section(".debug_line") {
+        // In non-stop mode there may be no host thread to carry the news.
+        if settings.non_stop {
+            return false;
+        } else if self.own.with_lines.len() < EAGER_WITH_LINES
+            && loaded.object.has_section(".debug_line")
+        {
+            self.own.with_lines.insert(id);
             return false;
         }
         let kernels = loaded.object.functions().iter().filter(|it| it.is_kernel);

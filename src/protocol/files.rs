@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use md5::{Digest, Md5};
 
 use super::frame::{self, PACKET_SIZE};
+use super::read_ahead::ReadAhead;
 use super::request::number;
 use crate::host::Pid;
 use crate::linux::root::{Located, Root};
@@ -27,7 +28,7 @@ const OPEN_FLAGS: [(u64, i32); 4] = [
 ];
 
 enum Open {
-    Real(File),
+    Real(File, ReadAhead),
     Served(Vec<u8>),
 }
 
@@ -49,7 +50,7 @@ fn result(value: u64) -> Vec<u8> {
 
 fn attachment(bytes: &[u8]) -> Vec<u8> {
     let mut body = format!("F{:x};", bytes.len()).into_bytes();
-    frame::put_escaped(&mut body, bytes);
+    frame::put_compressed(&mut body, bytes);
     body
 }
 
@@ -128,23 +129,29 @@ impl Files {
             }
             b"pread" => {
                 let open = self.get(arguments.number()?)?;
-                let count = arguments.number()?.min(PACKET_SIZE as u64) as usize;
-                let (offset, mut bytes) = (arguments.number()?, vec![0; count]);
+                let (mut count, offset) = (
+                    arguments.number()?.min(PACKET_SIZE as u64),
+                    arguments.number()?,
+                );
+                if let Open::Real(_, ahead) = open {
+                    count = ahead.length(offset, count);
+                }
+                let (count, mut bytes) = (count as usize, vec![0; count as usize]);
                 let length = match open {
-                    Open::Real(file) => file.read_at(&mut bytes, offset)?,
+                    Open::Real(file, _) => file.read_at(&mut bytes, offset)?,
                     Open::Served(whole) => copy_part(whole, offset, count, &mut bytes),
                 };
                 attachment(&bytes[..length])
             }
             b"pwrite" => {
                 let (open, offset) = (self.get(arguments.number()?)?, arguments.number()?);
-                let Open::Real(file) = open else {
+                let Open::Real(file, _) = open else {
                     return Err(errno(libc::EBADF));
                 };
                 result(file.write_at(&frame::unescape(arguments.0), offset)? as u64)
             }
             b"fstat" => attachment(&match self.get(arguments.number()?)? {
-                Open::Real(file) => status(&file.metadata()?),
+                Open::Real(file, _) => status(&file.metadata()?),
                 Open::Served(bytes) => {
                     let mode = libc::S_IFREG | 0o444;
                     pack([0, 0, mode, 1, 0, 0, 0], [bytes.len() as u64, 0, 0], [0; 3])
@@ -175,8 +182,8 @@ impl Files {
         }
     }
 
-    fn get(&self, descriptor: u64) -> io::Result<&Open> {
-        self.open.get(&descriptor).ok_or(errno(libc::EBADF))
+    fn get(&mut self, descriptor: u64) -> io::Result<&mut Open> {
+        self.open.get_mut(&descriptor).ok_or(errno(libc::EBADF))
     }
 
     fn open(
@@ -190,8 +197,8 @@ impl Files {
         let given = OPEN_FLAGS.into_iter().filter(|(bit, _)| flags & bit != 0);
         let open = match served(path.as_os_str().as_bytes()) {
             Some(bytes) => Open::Served(bytes),
-            None => Open::Real(
-                File::options()
+            None => {
+                let file = File::options()
                     .read(flags & 3 != 1)
                     .write(flags & 3 != 0)
                     .mode(mode as u32 & 0o777)
@@ -201,8 +208,10 @@ impl Files {
                         &*self
                             .locate(&path, false)
                             .or_else(|_| self.locate(&path, true))?,
-                    )?,
-            ),
+                    )?;
+                let ahead = ReadAhead::of(&file);
+                Open::Real(file, ahead)
+            }
         };
         self.open.insert(descriptor, open);
         Ok(descriptor)

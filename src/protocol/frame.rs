@@ -98,14 +98,41 @@ pub fn put_packet(out: &mut BytesMut, body: &[u8]) {
     out.put_slice(format!("#{:02x}", checksum(body)).as_bytes());
 }
 
+fn is_special(byte: &u8) -> bool {
+    matches!(*byte, b'#' | b'$' | b'*' | ESCAPE)
+}
+
 /// Appends bytes in the protocol's binary form.
 pub fn put_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    let is_special = |byte: &u8| matches!(*byte, b'#' | b'$' | b'*' | ESCAPE);
     out.reserve(bytes.len());
     for piece in bytes.split_inclusive(is_special) {
         out.extend_from_slice(piece);
         if let Some(last) = out.pop_if(|last| is_special(last)) {
             out.extend([ESCAPE, last ^ ESCAPE_MASK]);
+        }
+    }
+}
+
+/// The same with runs of a byte counted, which only a reply may have. Files are full of zeros.
+pub fn put_compressed(out: &mut Vec<u8>, bytes: &[u8]) {
+    /// A count of repeats is sent as the printable character that is this much greater.
+    const BIAS: u8 = 29;
+    const LONGEST: usize = 1 + (b'|' - BIAS) as usize;
+    for mut run in bytes
+        .chunk_by(|a, b| a == b)
+        .flat_map(|run| run.chunks(LONGEST))
+    {
+        // gdb and lldb disagree on what is repeated after an escape.
+        if run.len() > 3 && !is_special(&run[0]) {
+            let repeats = (3..run.len() as u8)
+                .rfind(|it| !is_special(&(it + BIAS)))
+                .unwrap_or(3);
+            out.extend([run[0], b'*', repeats + BIAS]);
+            run = &run[1 + usize::from(repeats)..];
+        }
+        match run {
+            [byte] if !is_special(byte) => out.push(*byte),
+            _ => put_escaped(out, run),
         }
     }
 }
@@ -157,6 +184,32 @@ mod tests {
                 sent.push(Frame::Packet(body.into()));
             }
             assert_eq!(frames(&stream, &mut rng), sent);
+        }
+    }
+
+    #[test]
+    fn runs_of_any_length_and_byte_come_back_whole() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for length in 0..300 {
+            let bytes = [
+                vec![rng.u8(..); length],
+                vec![b"#$*}\0"[length % 5]; rng.usize(..20)],
+            ]
+            .concat();
+            let (mut body, mut plain) = (Vec::new(), Vec::new());
+            put_compressed(&mut body, &bytes);
+            assert!(!body.contains(&b'#') && !body.contains(&b'$'));
+            let mut rest = body.into_iter();
+            while let Some(byte) = rest.next() {
+                match byte {
+                    b'*' => plain.extend(vec![
+                        plain[plain.len() - 1];
+                        usize::from(rest.next().unwrap() - 29)
+                    ]),
+                    _ => plain.push(byte),
+                }
+            }
+            assert_eq!(unescape(&plain), bytes);
         }
     }
 

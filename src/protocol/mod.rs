@@ -11,6 +11,7 @@ mod lldb;
 mod non_stop;
 mod platform;
 mod processes;
+mod read_ahead;
 mod request;
 mod run_control;
 mod signals;

@@ -8,6 +8,7 @@ mod announce;
 mod bytecode;
 pub mod calls;
 mod carrier;
+mod compiler;
 mod condition;
 mod description;
 mod hook;
@@ -75,6 +76,7 @@ struct Shown {
     access: Rc<Accessor>,
     listing: Listing,
     announcer: Announcer,
+    compiler: compiler::Compiler,
     slides: Rc<slides::Slides>,
     /// The sizes of the memory that the client has allocated, by address.
     allocations: BTreeMap<u64, u64>,
@@ -86,6 +88,7 @@ impl Shown {
             access: Rc::new(Accessor::new(client)),
             listing: Listing::new(selection.clone()),
             announcer: Announcer::new(process, client),
+            compiler: Default::default(),
             slides: Rc::default(),
             allocations: BTreeMap::new(),
         }

@@ -129,6 +129,7 @@ impl View<'_> {
         list.retain(|library| !library.name.as_os_str().is_empty());
         if client == Client::Gdb && process.gpu().is_ok() {
             shown.announcer.follow_libraries(process, &list);
+            shown.compiler.filter(&mut list);
             // gdb assumes the loader only while the list is empty, and ours never is.
             if main.is_none() {
                 list.extend(libraries::loader(process.host()));

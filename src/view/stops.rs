@@ -103,6 +103,12 @@ pub(super) enum Scrutiny {
 }
 
 impl Scrutiny {
+    fn reset(&mut self) {
+        if *self != Self::Told {
+            *self = Self::None;
+        }
+    }
+
     pub fn advance(&mut self, from: Self, to: Self) -> bool {
         let is_due = *self == from;
         *self = if is_due { to } else { *self };
@@ -146,7 +152,7 @@ impl View<'_> {
     pub(super) fn note_stop(&mut self, report: Report) -> Report {
         let report = self.with_listing(report);
         let (client, is_hit) = (self.client, report.cause == Cause::Breakpoint);
-        self.note_shown();
+        self.stops.scrutiny.reset();
         if let Ok((process, shown)) = self.parts(report.id.pid) {
             shown
                 .slides
@@ -155,6 +161,14 @@ impl View<'_> {
                 .for_each(|it| process.tell(it));
             match (client, report.id.thread) {
                 (Client::Lldb, Thread::Host(tid)) => shown.slides.note_stop(process, tid),
+                (Client::Gdb, thread @ Thread::Host(_))
+                    if matches!(report.cause, Cause::Signal(_)) =>
+                {
+                    let advice = process
+                        .pc(thread)
+                        .and_then(|pc| shown.compiler.advice(process, pc));
+                    advice.into_iter().for_each(|it| process.tell(it));
+                }
                 (Client::Gdb, Thread::Wave(_)) if is_hit && !process.settings.non_stop => {
                     self.stops
                         .scrutiny
@@ -168,9 +182,10 @@ impl View<'_> {
 
     /// The client lists the threads, as gdb does at each stop that it shows.
     pub fn note_shown(&mut self) {
-        if self.stops.scrutiny != Scrutiny::Told {
-            self.stops.scrutiny = Scrutiny::None;
-        }
+        self.stops.scrutiny.reset();
+        self.shown
+            .values_mut()
+            .for_each(|it| it.compiler.note_shown_stop());
     }
 
     pub fn is_running(&self) -> bool {
@@ -198,6 +213,9 @@ impl View<'_> {
             let text = "gdb has passed a breakpoint after looking at one lane, as it does for a condition with floats: `monitor break` tests every lane";
             self.parts(pid)?.0.tell(text.into());
         }
+        self.shown
+            .values_mut()
+            .for_each(|it| it.compiler.note_resume());
         self.stops.plan = plan;
         self.stops.ready = self.make_call();
         if self.stops.ready.is_some() {

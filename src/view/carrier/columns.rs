@@ -5,10 +5,10 @@
 use wavestub_arch::{AddressSpace, private_lane_offset};
 
 use super::address::{Region, Window};
-use super::windows::View;
+use super::windows::{Slot, View};
 use super::{Windows, slots};
 use crate::gpu::{GpuState, Lane};
-use crate::symbols::{Catalog, Scope, WaveState};
+use crate::symbols::{Catalog, Scope, Storage, WaveState};
 
 const MOST_LANES: usize = 64;
 
@@ -82,6 +82,9 @@ impl View<'_> {
         let (slot, skip) = self.slot(depth, offset).ok()?;
         let is_plain = !slot.indirect && !slots::is_narrow_pointer(slot.variable);
         (is_plain && skip + size as u64 <= slots::value_size(slot.variable)?).then_some(())?;
+        if let Some(values) = self.plain_column(&slot, skip, size) {
+            return Some(values);
+        }
         let mut values = [[0; 8]; MOST_LANES];
         for lane in lanes {
             let scope = Scope {
@@ -91,6 +94,47 @@ impl View<'_> {
             let location = scope.locate(slot.loaded, slot.variable).ok()?;
             let value = &mut values[usize::from(lane.0)][..size];
             scope.read(&location.offset(skip), value).ok()?;
+        }
+        Some(values)
+    }
+
+    /// For an argument, and for a variable that lies in registers as it is, one lane shows where all are.
+    fn plain_column(
+        &self,
+        slot: &Slot<'_>,
+        skip: u64,
+        size: usize,
+    ) -> Option<[[u8; 8]; MOST_LANES]> {
+        let (scope, mut values, mut filled) = (&slot.scope, [[0; 8]; MOST_LANES], 0);
+        for (length, storage) in scope
+            .storage(&slot.location.offset(skip), size)
+            .ok()
+            .filter(|_| scope.frame.homes.is_none())?
+        {
+            let mut row = [0; 4 * MOST_LANES];
+            let (start, stride) = match storage {
+                Storage::Computed(bytes) if slot.is_argument => {
+                    row[..length].copy_from_slice(&bytes[..length]);
+                    (0, 0)
+                }
+                Storage::Register(register, offset) if !register.is_vector() => {
+                    self.wave
+                        .read_register(register, offset, &mut row[..length])
+                        .ok()?;
+                    (0, 0)
+                }
+                Storage::Register(register, offset) if offset / 4 == scope.lane as usize => {
+                    self.wave
+                        .read_register(register, 0, &mut row[..4 * self.wave.lanes() as usize])
+                        .ok()?;
+                    (offset % 4, 4)
+                }
+                _ => return None,
+            };
+            for (lane, value) in values.iter_mut().enumerate() {
+                value[filled..][..length].copy_from_slice(&row[start + stride * lane..][..length]);
+            }
+            filled += length;
         }
         Some(values)
     }

@@ -4,7 +4,7 @@ use object::elf;
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 
 use super::dwarf::Sections;
-use super::{Contents, Error, formatter, shadow};
+use super::{Contents, Dialect, Error, formatter, shadow};
 
 /// A section of the image.
 struct Part<'a> {
@@ -71,11 +71,17 @@ pub fn write(
     contents: &Contents<'_>,
     debug: &Sections,
     formatters: &[u8],
+    dialect: Dialect,
 ) -> Result<Vec<u8>, Error> {
     let loaded = contents.loaded;
     let object = &loaded.object;
     let mut parts = parts(contents, debug, formatters)?;
-    let loaded_parts = contents.sections.len();
+    // gdb has no use for segments, and would spend a round trip on each.
+    let loaded_parts = if dialect == Dialect::Lldb {
+        contents.sections.len()
+    } else {
+        0
+    };
     let mut file = Vec::new();
     let mut writer = Writer::new(object::Endianness::Little, true, &mut file);
 

@@ -92,7 +92,7 @@ impl Image {
         let contents = Contents::new(loaded, part);
         let (mut debug, formatters) = dwarf::rewrite(&contents, dialect)?;
         stack::frame_table(&contents).write_debug_frame(&mut debug.debug_frame)?;
-        let elf = elf::write(&contents, &debug, &formatters)?;
+        let elf = elf::write(&contents, &debug, &formatters, dialect)?;
         Ok(Self { elf, range })
     }
 }

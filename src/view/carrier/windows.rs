@@ -52,7 +52,9 @@ pub struct Slot<'a> {
     pub scope: Scope<'a>,
     pub loaded: &'a Loaded,
     pub variable: Entry<'a>,
-    location: Location,
+    pub location: Location,
+    /// Whether its value is the launch's, and so the same in every lane.
+    pub is_argument: bool,
     /// Whether the slot holds the variable's address, not its value.
     pub indirect: bool,
     /// The bytes that are optimised out.
@@ -427,6 +429,7 @@ impl View<'_> {
             loaded,
             variable,
             location: scope.locate(loaded, variable)?,
+            is_argument: matches!(recipe, Some(Recipe::Argument(_))),
             indirect: matches!(recipe, Some(Recipe::Pointed(_)))
                 && !slots::is_narrow_pointer(variable),
             holes: match recipe {
