@@ -361,8 +361,10 @@ fn the_tutorials_commands_give_what_it_shows() {
 fn the_readmes_session_can_be_pasted() {
     let page = fs::read_to_string(root().join("README.md")).unwrap();
     let (shell, session) = page.split_once("\n(gdb) ").unwrap();
-    let commands = captures(shell, r"^\$ (.*)");
-    let (gdb_line, others) = commands.split_last().unwrap();
+    let commands = typed(shell, "$ ");
+    let [(export, _), others @ .., (daemon_line, _), (gdb_line, _)] = &commands[..] else {
+        panic!("{commands:?}");
+    };
     // The top of a checkout in which the demo has run.
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("target")).unwrap();
@@ -370,13 +372,21 @@ fn the_readmes_session_can_be_pasted() {
     for (real, name) in [
         (root().join("scripts"), "scripts"),
         (root().join("tests"), "tests"),
+        (root().join("examples"), "examples"),
         (built, "target/debug"),
     ] {
         std::os::unix::fs::symlink(real, folder.path().join(name)).unwrap();
     }
-    let script = others.join("\n").replace(":1234", ":0") + "\nwait";
-    let mut bash = Command::new("bash");
-    bash.args(["-c", &script]).current_dir(&folder);
+    let in_bash = |line: &str| {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &format!("{export}\n{line}\nwait")])
+            .current_dir(&folder);
+        bash
+    };
+    for (line, shown) in others {
+        assert_shown(&run(&in_bash(line)).stderr, shown.iter().copied());
+    }
+    let bash = in_bash(&daemon_line.replace(":1234", ":0"));
     let block = format!("```\n(gdb) {}", session.replace(":1234", ":PORT"));
     assert_session(&block, &bash, gdb_line.strip_prefix("gdb ").unwrap());
 }

@@ -148,6 +148,19 @@ scenarios! {
         assert_contains(&session.run_to_exit(0), "largest 1255\n");
     }
 
+    fn rocthrust_shows_a_functors_members_and_a_lambdas_captures(client) {
+        let thrust = sample("thrust.hip", &["-O3"]);
+        let mut session = debug(client, Launch::new(thrust.build()));
+        // lldb would also stop at the start of `main`.
+        session.either("echo", "settings set target.move-to-nearest-code false");
+        session.run_to(&thrust.at("in the functor"));
+        assert_eq!(session.print("slope"), "2.5");
+        assert_contains(&session.monitor("focus"), " hip_rocprim::__parallel_for::kernel<...> (");
+        session.run_to(&thrust.at("in the lambda"));
+        assert_eq!([session.print("scale"), session.print("cells[299]")], ["1.5", "8"]);
+        session.run_to_exit(0);
+    }
+
     fn rocprim_reports_a_fault(client) {
         let mut session = debug(client, Launch::new(prim().build()).args(["fault"]));
         resume_to_fault(&mut session, "trampoline_kernel");

@@ -110,6 +110,12 @@ scenarios! {
         assert_contains(&session.monitor("stats out 8*8"), "64 numbers: least 13.0, greatest 13.0, mean 13.0\n");
     }
 
+    fn a_breakpoint_on_a_kernel_stops_in_its_own_frame(client) {
+        let mut session = Session::start(client, &Sample::new("saxpy.hip"));
+        session.run_to("saxpy");
+        assert_eq!(session.backtrace().len(), 1);
+    }
+
     fn finish_shows_a_small_float(client) {
         let mut session = Session::start(client, &Sample::new("small_floats.hip"));
         session.run_to("doubled");
@@ -184,4 +190,56 @@ fn gdb_is_told_when_it_tests_a_condition_in_one_lane() {
     let mut session = Session::start(Client::Gdb, &sample);
     session.break_if(&sample.at("float product"), "a > 1e30");
     assert_contains(&session.resume().text, "`monitor break` tests every lane");
+}
+
+#[test]
+fn any_expression_or_buffer_gets_an_answer_and_the_job_lives_on() {
+    let operands = "halves brains pair fours eight staged out raw *brains &fours &pair.y threadIdx $v0 0 -1 3 1e99 0x7fffffffffffffff 18446744073709551615 é";
+    let operands = Vec::from_iter(operands.split(' '));
+    let forms = [
+        "(T*)X",
+        "(void*)X",
+        "(fp4x4_e2m1*)X",
+        "(bool*)X",
+        "(half)X",
+        "(fp6_e3m2)(X)",
+        "X[Y]",
+        "X[Y:3]",
+        "X[:Y]",
+        "*X@Y",
+        "(X+Y)",
+        "(X*Y)",
+        "X.w",
+        "(X",
+        "&X",
+        "X",
+    ];
+    let (mut random, folder) = (fastrand::Rng::with_seed(5), tempfile::tempdir().unwrap());
+    let mut session = among_small_floats(Client::Gdb, &Sample::new("small_floats.hip"));
+    for _ in 0..if wavestub_harness::long() {
+        20_000
+    } else {
+        400
+    } {
+        let [first, other, last] = [(); 3].map(|()| *random.choice(&operands).unwrap());
+        let text = (0..2).fold(first.to_owned(), |text, _| {
+            random
+                .choice(forms)
+                .unwrap()
+                .replace('X', &text)
+                .replace('Y', other)
+        });
+        let command = match random.u8(..4) {
+            0 => format!("stats {text} {last}"),
+            1 => format!("save {}/a {text} {last},{other}", folder.path().display()),
+            2 => format!("print --frame {last} {text}"),
+            _ => format!("print {text}"),
+        };
+        let answer = session.monitor(&format!("{command} --json"));
+        assert!(
+            serde_json::from_str::<serde_json::Value>(&answer).is_ok(),
+            "{command}: {answer}"
+        );
+    }
+    assert_eq!(session.resume().reason, Reason::Exited(0));
 }

@@ -5,29 +5,9 @@ use std::fmt::Write;
 use super::Thread;
 use super::image::Image;
 use crate::gpu::{Wave, WaveId};
-use crate::symbols::without_template_arguments;
+use crate::symbols::shortened;
 
 pub struct Describer<'a>(pub(super) &'a Image);
-
-/// A long name without its template's arguments and its outer scopes. `monitor info dispatches` has it whole.
-fn shortened(name: String) -> String {
-    const LONGEST: usize = 64;
-    if name.len() <= LONGEST {
-        return name;
-    }
-    let plain = without_template_arguments(&name);
-    let starts = plain.match_indices("::").map(|(at, _)| at + 2);
-    let start = [0]
-        .into_iter()
-        .chain(starts.clone())
-        .find(|at| plain.len() - at <= LONGEST * 2 / 3)
-        .or(starts.last());
-    [
-        &plain[start.unwrap_or(0)..],
-        if plain == name { "" } else { "<...>" },
-    ]
-    .concat()
-}
 
 impl Describer<'_> {
     /// Its id, kernel, workgroup and position in that, as in `wave 7 saxpy (1,0,0)/2`.

@@ -19,7 +19,7 @@ use super::dwarf::{DebugInfo, Mends, Reader};
 use super::error::Limit;
 use super::host::HostTypes;
 use super::metadata::{self, Kernel};
-use super::{ElfAddress, ObjectError};
+use super::{ElfAddress, ObjectError, demangled};
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -60,33 +60,6 @@ pub struct Symbol {
     /// The first instruction that every wave runs: later than the start in a kernel whose
     /// arguments the firmware may preload.
     pub entry: ElfAddress,
-}
-
-/// A symbol's name as the source spells it, with scopes and without parameters.
-pub fn demangled(name: &str) -> String {
-    let options = cpp_demangle::DemangleOptions::new()
-        .no_params()
-        .no_return_type();
-    let demangled = (name.starts_with("_Z"))
-        .then(|| cpp_demangle::Symbol::new(name.as_bytes()).ok())
-        .flatten()
-        .and_then(|symbol| symbol.demangle_with_options(&options).ok());
-    demangled.unwrap_or_else(|| name.to_owned())
-}
-
-/// A name with nothing in angle brackets, and without those.
-pub fn without_template_arguments(name: &str) -> String {
-    let mut depth = 0u32;
-    let outside = |letter: &char| {
-        let before = depth;
-        depth = match letter {
-            '<' => depth + 1,
-            '>' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        before.max(depth) == 0
-    };
-    name.chars().filter(outside).collect()
 }
 
 impl Symbol {

@@ -51,6 +51,13 @@ impl View<'_> {
             shown.announcer.read(address, bytes)
         } else {
             let length = shown.access.read(process, address, bytes);
+            let wave = id.thread.wave().and_then(|it| process.wave(it).ok());
+            if length.is_err()
+                && carrier::is_variable(address)
+                && wave.is_some_and(|it| it.dispatch().is_none())
+            {
+                process.warn("`threadIdx`, its kin and lost arguments are not known in this wave: the driver did not record its dispatch".into());
+            }
             length.inspect_err(|error| explain(process, error))?
         };
         if length == 0 && !bytes.is_empty() {

@@ -96,6 +96,41 @@ impl Core {
             .2
     }
 
+    pub fn note_bytes(&self, kind: u32) -> Vec<u8> {
+        self.bytes(&self.note(kind))
+    }
+
+    /// Gives a note other data. The notes move to the end of the file.
+    pub fn replace_note(&self, kind: u32, data: &[u8]) {
+        let (_, at, old) = self
+            .notes()
+            .into_iter()
+            .find(|note| note.0 == kind)
+            .unwrap();
+        let (all, start) = (
+            self.note_range(),
+            self.0.metadata().unwrap().len().next_multiple_of(4),
+        );
+        let padding = vec![0; data.len().next_multiple_of(4) - data.len()];
+        let after = old.start + (old.end - old.start).next_multiple_of(4);
+        let notes = [
+            &self.bytes(&(all.start..old.start)),
+            data,
+            &padding,
+            &self.bytes(&(after..all.end)),
+        ]
+        .concat();
+        self.0.write_all_at(&notes, start).unwrap();
+        self.set(start + at - 4 - all.start, data.len() as u32);
+        let segment = self
+            .segments()
+            .into_iter()
+            .find(|it| it.kind == PT_NOTE)
+            .unwrap();
+        self.set(segment.header + 8, start);
+        self.set(segment.header + FILE_SIZE, notes.len() as u64);
+    }
+
     /// Where the byte at an address is.
     pub fn offset_of(&self, address: u64) -> u64 {
         let mut segments = self

@@ -4,14 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::{Value, json};
 use tempfile::tempdir;
-use wavestub_harness::{Client, Sample, assert_contains, binary, root, run, toolchain};
+use wavestub_harness::{Client, Sample, assert_contains, binary, long, root, run, toolchain};
 
+use crate::elf::Core;
 use crate::{node, open, report, unpack_from};
 
 fn archive() -> PathBuf {
     let words = "run --record --core core --core-scope fault ./past scatter";
     kept("fault-scope-1", Sample::new("past.hip"), words)
+}
+
+fn archive_of_finding() -> PathBuf {
+    let words = "check --core core --core-scope fault ./wrong half-filled";
+    kept("finding-1", Sample::new("check/wrong.hip"), words)
 }
 
 /// `WAVESTUB_BLESS=1` writes the core if there is none. It is never rewritten.
@@ -52,8 +59,7 @@ fn write_archive(archive: &Path, program: &Path, words: &str) {
 
 #[test]
 fn a_kept_core_of_a_finding_opens_at_it_and_leads_back() {
-    let words = "check --core core --core-scope fault ./wrong half-filled";
-    let (_folder, core) = unpack_from(&kept("finding-1", Sample::new("check/wrong.hip"), words));
+    let (_folder, core) = unpack_from(&archive_of_finding());
     assert_contains(&report(&[&core]).success(), "uninitialised: 4-byte read");
     let [_, mut session] = [Client::Lldb, Client::Gdb].map(|client| {
         let mut session = open(client, &[&core], None);
@@ -97,4 +103,65 @@ fn memory_that_a_small_core_leaves_out_is_not_taken_for_a_fault() {
     fs::write(&path, core).unwrap();
     let said = open(Client::Gdb, &[&path], None).command("reverse-next");
     assert_contains(&said, &format!("does not hold the memory at {input:#x}"));
+}
+
+/// A note with one value changed: in JSON mostly a number, which keeps it well formed.
+fn mutated(note: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let extremes = [
+        0,
+        1,
+        255,
+        u32::MAX.into(),
+        1 << 63,
+        u64::MAX,
+        random.u64(..1 << 20),
+    ];
+    let extreme = random.choice(extremes).unwrap();
+    let Ok(mut root) = serde_json::from_slice::<Value>(note) else {
+        let (mut bytes, at) = (note.to_vec(), random.usize(..note.len().min(128) / 8) * 8);
+        bytes[at..at + 8].copy_from_slice(&extreme.to_le_bytes());
+        return bytes;
+    };
+    let mut value = &mut root;
+    while value.as_array().is_some_and(|it| !it.is_empty())
+        || value.as_object().is_some_and(|it| !it.is_empty())
+    {
+        value = match value {
+            Value::Array(all) => random.choice(all.iter_mut()),
+            other => random.choice(other.as_object_mut().unwrap().values_mut()),
+        }
+        .unwrap();
+    }
+    *value = if value.is_string() {
+        json!("\u{1b}[2J<&")
+    } else {
+        json!(extreme)
+    };
+    root.to_string().into()
+}
+
+#[test]
+fn any_value_in_the_notes_of_the_past_is_survived() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for (archive, kinds) in [
+        (archive(), &[b"WTRK", b"WREC", b"WPRT", b"WSTP"][..]),
+        (archive_of_finding(), &[b"WFND"]),
+    ] {
+        let (_folder, path) = unpack_from(&archive);
+        let (core, whole) = (Core::open(&path), report(&[&path]).success());
+        for kind in kinds.iter().map(|it| u32::from_be_bytes(**it)) {
+            let sound = core.note_bytes(kind);
+            for round in 0..if long() { 100 } else { 5 } {
+                core.replace_note(kind, &mutated(&sound, &mut random));
+                let opened = report(&[&path]);
+                let is_explained = opened.status == 1 && opened.stderr.starts_with("wavestub: ");
+                assert!(
+                    (opened.status == 0 || is_explained) && !opened.stdout.contains('\u{1b}'),
+                    "{kind:x}, round {round}: {opened:?}"
+                );
+            }
+            core.replace_note(kind, &sound);
+        }
+        assert_eq!(report(&[&path]).success(), whole);
+    }
 }

@@ -9,6 +9,7 @@ use crate::command::table::{or_dash, runs, span, star, triple};
 use crate::command::{Context, Reply};
 use crate::gpu::WaveId;
 use crate::inspect::{DispatchInfo, Filter, State, WaveInfo, WorkgroupInfo, group_by};
+use crate::symbols::shortened;
 
 fn name_of(state: &State) -> String {
     format!("{state:?}").to_lowercase()
@@ -62,7 +63,13 @@ impl Row<8> for WorkgroupInfo {
             like.len().to_string(),
             first.launch.queue.to_string(),
             or_dash(first.launch.dispatch),
-            or_dash(first.launch.kernel.as_ref()),
+            or_dash(
+                first
+                    .launch
+                    .kernel
+                    .as_ref()
+                    .map(|it| shortened(it.to_string())),
+            ),
             span(like.iter().map(|it| it.block)),
             Vec::from_iter(states).join(","),
             runs(like.iter().flat_map(|it| it.waves.iter().copied())),
@@ -95,7 +102,13 @@ impl Row<8> for Listed {
         [
             star(waves.clone().any(|it| it.focus)),
             like.len().to_string(),
-            or_dash(first.launch.kernel.as_ref()),
+            or_dash(
+                first
+                    .launch
+                    .kernel
+                    .as_ref()
+                    .map(|it| shortened(it.to_string())),
+            ),
             span(waves.clone().filter_map(|it| it.block)),
             name_of(&first.state),
             first.pc.to_string(),

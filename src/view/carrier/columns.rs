@@ -41,14 +41,18 @@ impl Windows {
             Region::Slots(depth) => view.slot_column(depth, offset, size, lanes)?,
             _ => return None,
         };
-        let mut asked = lanes.iter().map(|lane| values[usize::from(lane.0)]);
+        let asked = lanes.iter().map(|lane| values[usize::from(lane.0)]);
         let is_global = |value| {
             let target = view.wave.resolve(window.lane, u64::from_le_bytes(value));
             matches!(target, Ok((AddressSpace::Global, _)))
         };
         let first = asked.clone().next()?;
         let varies = asked.clone().any(|value| value != first);
-        (size < 8 || asked.all(is_global)).then_some(Column { values, varies })
+        (size < 8
+            || asked
+                .take(if varies { MOST_LANES } else { 1 })
+                .all(is_global))
+        .then_some(Column { values, varies })
     }
 }
 

@@ -68,10 +68,27 @@ fn branch_targets(object: &CodeObject, sequence: &Sequence) -> HashSet<ElfAddres
 /// An optimised kernel often begins inside the inlined accessor of `blockIdx`, where a client that
 /// breaks on the kernel would know none of its arguments. So its prologue is taken to last until its
 /// first own statement, if the code before that only computes.
-fn prolong_prologues(object: &CodeObject, rows: &mut [LineRow], targets: &HashSet<ElfAddress>) {
+fn prolong_prologues(
+    object: &CodeObject,
+    rows: &mut [LineRow],
+    targets: &HashSet<ElfAddress>,
+    dialect: Dialect,
+) {
     let is_own = |row: &LineRow| {
         let scopes = object.debug_info().map(|info| info.scopes_at(row.address));
         (scopes.iter().flatten()).all(|scope| scope.tag() != gimli::DW_TAG_inlined_subroutine)
+    };
+    // Unoptimised, HIP 7's accessors have locals and calls. gdb hides such a frame at its start, and lldb does not.
+    let is_accessor = |row: &LineRow| {
+        let scopes = object.debug_info().map(|info| info.scopes_at(row.address));
+        let outermost = scopes
+            .into_iter()
+            .flatten()
+            .rfind(|it| it.tag() == gimli::DW_TAG_inlined_subroutine);
+        dialect == Dialect::Lldb
+            && outermost.map_or(row.line == 0, |it| {
+                matches!(it.name(), Some("__get_x" | "__get_y" | "__get_z"))
+            })
     };
     for start in 0..rows.len() {
         let from = rows[start].address;
@@ -84,7 +101,8 @@ fn prolong_prologues(object: &CodeObject, rows: &mut [LineRow], targets: &HashSe
             .take_while(|row| row.address < kernel.range.end))
         .position(|row| row.is_statement && row.line != 0 && is_own(row));
         if let Some(own) = own.map(|count| start + count)
-            && only_computes(object, from..rows[own].address, targets)
+            && (only_computes(object, from..rows[own].address, targets)
+                || rows[start..own].iter().all(is_accessor))
         {
             (rows[start].prologue_end, rows[own].prologue_end) = (false, true);
             // gdb looks for the mark only in the file of the function's first row.
@@ -156,7 +174,7 @@ pub fn rewrite(
         program.begin_sequence(Some(Address::Constant(loaded.bias.load(start))));
         let mut rows = sequence.rows.clone();
         let targets = branch_targets(&loaded.object, sequence);
-        prolong_prologues(&loaded.object, &mut rows, &targets);
+        prolong_prologues(&loaded.object, &mut rows, &targets, dialect);
         match dialect {
             Dialect::Gdb => merge(&mut rows, &targets),
             Dialect::Lldb => give_returns_lines(&loaded.object, sequence, &mut rows),
