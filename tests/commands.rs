@@ -100,7 +100,8 @@ scenarios! {
             ("info waves kernl x", "'--kernel'"),
             ("info waves block 1,2,3,4", "only three axes"),
             ("info waves state asleep", "barrier"),
-            ("print 1", "no wave is in focus"),
+            ("lanes 1", "no wave is in focus"),
+            ("print 1", "host: 1"),
             ("disassemble 0x10", "no GPU code is loaded at 0x10"),
             (&"x".repeat(5000), "at most 4096 bytes"),
         ] {
