@@ -172,7 +172,7 @@ fn every_worker_under_srun_torchrun_is_found_though_its_title_is_rewritten() {
     assert_matches(&tree, r"- rank 1, 1 thread\n.* late at .*worker.py");
     let linked = run(&cluster.command("$WAVESTUB connect --job 1 --rank 2 </dev/null")).stderr;
     let pid = assert_matches(&linked, r"Rank 2 of job 1 is process (\d+)");
-    assert_contains(&running.stdout.text(), &format!("worker {pid} runs"));
+    running.stdout.wait_for(&format!("worker {pid} runs"));
     cluster.assert_right(running, 3);
 }
 

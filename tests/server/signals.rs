@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use wavestub_harness::{
-    Client, Daemon, Launch, Node, Process, Sample, Session, assert_contains, binary, captures, run,
-    scenarios, send_signal, status_after_fault, tracer_of, wait_until,
+    Client, Daemon, Launch, Node, Process, Sample, Session, binary, captures, run, scenarios,
+    send_signal, status_after_fault, tracer_of, wait_until,
 };
 
 use crate::{troubles, wavestub};
@@ -77,7 +77,7 @@ fn an_ignored_signal_stays_ignored() {
     let mut session = launch.through(["nohup"]).debug(Client::Gdb);
     send_signal(session.daemon.process.pid(), "HUP");
     session.run_to("say_ready");
-    assert_contains(&session.daemon.process.stdout.text(), "ignores 1\n");
+    session.daemon.process.stdout.wait_for("ignores 1\n");
 }
 
 #[test]
