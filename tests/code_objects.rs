@@ -191,13 +191,12 @@ scenarios! {
 fn gdb_reads_the_runtimes_compiler_only_when_its_user_asks() {
     let mut session = Session::start(Client::Gdb, &Sample::new("saxpy.hip"));
     session.run_to("saxpy");
-    assert_contains(
-        &session.command("info address amd_comgr_do_action"),
-        "No symbol",
-    );
+    // Only the compiler needs libxml2. The runtime's libelf needs zlib too.
+    let functions = ["amd_comgr_do_action", "xmlFreeDoc", "inflate"];
+    let known = |session: &mut Session| {
+        functions.map(|it| (session.command(&format!("info address {it}"))).contains(" is at 0x"))
+    };
+    assert_eq!(known(&mut session), [false, false, true]);
     session.command("sharedlibrary");
-    assert_contains(
-        &session.command("info address amd_comgr_do_action"),
-        " is at 0x",
-    );
+    assert_eq!(known(&mut session), [true; 3]);
 }

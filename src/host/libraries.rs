@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use object::elf::{DT_DEBUG, DT_NULL, PT_DYNAMIC, PT_INTERP, PT_PHDR};
+use object::elf::{DT_DEBUG, DT_NEEDED, DT_NULL, DT_STRTAB, PT_DYNAMIC, PT_INTERP, PT_PHDR};
 use object::{Object, ObjectSymbol};
 
 use super::HostState;
@@ -72,11 +72,36 @@ pub fn loader(host: &dyn HostState) -> Option<Library> {
     })
 }
 
-fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
-    let dynamic = program_segment(host, auxv, PT_DYNAMIC.0)?;
+/// The tags and values of the dynamic section at an address.
+fn dynamic_entries(host: &dyn HostState, dynamic: u64) -> impl Iterator<Item = [u64; 2]> {
     (0..MOST_ENTRIES)
-        .map_while(|index| host.read_pod::<[u64; 2]>(dynamic.wrapping_add(16 * index)))
+        .map_while(move |index| host.read_pod::<[u64; 2]>(dynamic.wrapping_add(16 * index)))
         .take_while(|[tag, _]| *tag != DT_NULL.0 as u64)
+}
+
+/// The names of the libraries that one was linked against.
+pub fn needed(host: &dyn HostState, library: &Library) -> Vec<PathBuf> {
+    let entries = Vec::from_iter(dynamic_entries(host, library.dynamic));
+    let values = |wanted| {
+        entries
+            .iter()
+            .filter(move |[tag, _]| *tag == wanted)
+            .map(|[_, value]| *value)
+    };
+    // glibc has added the bias, unless the section is read-only. musl never does.
+    let strings = values(DT_STRTAB.0 as u64)
+        .next()
+        .map(|at| match at < library.bias {
+            true => at.wrapping_add(library.bias),
+            false => at,
+        });
+    values(DT_NEEDED.0 as u64)
+        .filter_map(|name| string(host, strings?.wrapping_add(name)))
+        .collect()
+}
+
+fn r_debug(host: &dyn HostState, auxv: &Auxv) -> Option<u64> {
+    dynamic_entries(host, program_segment(host, auxv, PT_DYNAMIC.0)?)
         .find_map(|[tag, value]| (tag == DT_DEBUG.0 as u64 && value != 0).then_some(value))
 }
 

@@ -1,19 +1,19 @@
 //! The libraries of the runtime's compiler, which gdb hears of only when its user asks.
 //!
 //! Every HIP program loads them, and hardly any stops in them. Their symbols and unwind tables are
-//! most of what gdb would fetch.
+//! most of what gdb would fetch. They are comgr, and what nothing but comgr needs.
 
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use crate::debuggee::Process;
-use crate::host::libraries::Library;
+use crate::host::HostState;
+use crate::host::libraries::{self, Library};
 
 const COMGR: &str = "libamd_comgr";
-/// These count only after it in the loader's list. A program's own come earlier.
-const ITS_OWN: [&str; 2] = ["libLLVM", "libclang-cpp"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Compiler {
+enum Listing {
     #[default]
     NeverListed,
     Withheld,
@@ -22,44 +22,76 @@ pub(super) enum Compiler {
     Listed,
 }
 
-fn is_named(path: &Path, start: &str) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+#[derive(Clone, Default)]
+pub(super) struct Compiler {
+    listing: Listing,
+    /// The dynamic sections of the libraries that gdb has not heard of.
+    withheld: Vec<u64>,
+    /// What each library needs, by its path.
+    needs: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 impl Compiler {
     pub fn note_shown_stop(&mut self) {
-        if *self == Self::Withheld {
-            *self = Self::OnRequest;
+        if self.listing == Listing::Withheld {
+            self.listing = Listing::OnRequest;
         }
     }
 
     pub fn note_resume(&mut self) {
-        if *self == Self::OnRequest {
-            *self = Self::Withheld;
+        if self.listing == Listing::OnRequest {
+            self.listing = Listing::Withheld;
         }
     }
 
-    /// Takes them out of a list that gdb has asked for, unless they are wanted.
-    pub fn filter(&mut self, list: &mut Vec<Library>) {
-        if matches!(self, Self::OnRequest | Self::Listed) {
-            *self = Self::Listed;
-            return;
-        }
-        *self = Self::Withheld;
-        let mut is_after = false;
-        list.retain(|Library { name, .. }| {
-            is_after |= is_named(name, COMGR);
-            !(is_named(name, COMGR) || (is_after && ITS_OWN.iter().any(|it| is_named(name, it))))
-        });
+    /// gdb has asked for the libraries, of which `list` is the loader's list. Decides what it gets.
+    pub fn note_request(&mut self, host: &dyn HostState, list: &[Library]) {
+        (self.listing, self.withheld) = match self.listing {
+            Listing::OnRequest | Listing::Listed => (Listing::Listed, Vec::new()),
+            _ => (Listing::Withheld, self.own(host, list).unwrap_or_default()),
+        };
+    }
+
+    pub fn withholds(&self, library: &Library) -> bool {
+        self.withheld.contains(&library.dynamic)
+    }
+
+    fn own(&mut self, host: &dyn HostState, list: &[Library]) -> Option<Vec<u64>> {
+        let names = Vec::from_iter(
+            list.iter()
+                .map(|it| it.name.file_name().unwrap_or_default()),
+        );
+        let comgr =
+            (names.iter()).position(|it| it.as_encoded_bytes().starts_with(COMGR.as_bytes()))?;
+        let places: HashMap<_, _> = names.into_iter().zip(0..).collect();
+        // These libraries and all that they need, except by way of comgr.
+        let mut with_needs = |mut waiting: Vec<usize>| {
+            let mut found = BTreeSet::from_iter(waiting.clone());
+            while let Some(library) = waiting.pop().map(|at| &list[at]) {
+                let needs = (self.needs.entry(library.name.clone()))
+                    .or_insert_with(|| libraries::needed(host, library));
+                let needs = needs.iter().filter_map(|it| places.get(it.file_name()?));
+                waiting.extend(needs.filter(|at| **at != comgr && found.insert(**at)));
+            }
+            found
+        };
+        let own = with_needs(vec![comgr]);
+        // One that came before comgr was loaded for another reason.
+        let others = (0..list.len()).filter(|at| *at < comgr || !own.contains(at));
+        let wanted = with_needs(others.collect());
+        Some(
+            own.difference(&wanted)
+                .map(|at| list[*at].dynamic)
+                .collect(),
+        )
     }
 
     /// Advice for a thread that a signal has stopped in one of them.
-    pub fn advice(self, process: &Process, pc: u64) -> Option<String> {
-        let maps = (self != Self::Listed).then(|| process.host().mappings().ok())??;
-        let path = &maps.iter().find(|it| it.range.contains(&pc))?.path;
-        let is_withheld = [COMGR].iter().chain(&ITS_OWN).any(|it| is_named(path, it));
-        is_withheld
+    pub fn advice(&self, process: &Process, pc: u64) -> Option<String> {
+        let maps = (!self.withheld.is_empty()).then(|| process.host().mappings().ok())??;
+        let file_at = |address| Some(&maps.iter().find(|it| it.range.contains(&address))?.path);
+        let here = file_at(pc)?;
+        (self.withheld.iter().any(|it| file_at(*it) == Some(here)))
             .then(|| "this is in the runtime's compiler: `sharedlibrary` reads its symbols".into())
     }
 }
