@@ -40,13 +40,15 @@ def pass_condition(session: Session, condition: str, expected: str) -> Cost:
     return session.measure(lambda: session.command("continue", expected))
 
 
-def ours(gpus: int, waves: int, rounds: int) -> tuple[dict[str, Cost], float]:
+def ours(
+    gpus: int, waves: int, rounds: int, condition: str = NEVER
+) -> tuple[dict[str, Cost], float]:
     """The cost of each kind of work under gdb, and the daemon's peak memory."""
     with spinning("gdb", gpus, waves) as session:
         costs = {STEP: session.measure(lambda: session.command("stepi", "spin|sleep|flag"), rounds)}
         session.resume_and_interrupt()
         costs[STOP] = session.measure(session.resume_and_interrupt, rounds)
-        costs[PASS] = pass_condition(session, NEVER, ALL_PASSED)
+        costs[PASS] = pass_condition(session, condition, ALL_PASSED)
         return costs, peak_mib(session.server.debugger)
 
 
@@ -75,10 +77,13 @@ def amds() -> dict[str, Cost]:
 
 def beside_amds_library() -> Iterator[Row]:
     """One full GPU. Each figure is the median of sessions in which the two take turns."""
-    sessions = [(ours(1, FULL, ROUNDS)[0], amds()) for _ in range(SESSIONS)]
+    sessions = [
+        (ours(1, FULL, ROUNDS)[0], amds(), ours(1, FULL, ROUNDS, "arrived == 0")[0])
+        for _ in range(SESSIONS)
+    ]
 
     def median(side: int, work: str) -> Cost:
-        costs = sorted((pair[side][work] for pair in sessions), key=lambda cost: cost.server_ms)
+        costs = sorted((turn[side][work] for turn in sessions), key=lambda cost: cost.server_ms)
         return costs[SESSIONS // 2]
 
     own, theirs = ({work: median(side, work) for work in (STOP, PASS, STEP)} for side in (0, 1))
@@ -89,10 +94,8 @@ def beside_amds_library() -> Iterator[Row]:
         yield Row(name, "driver calls", own[work].requests, peer, theirs[work].requests)
     name = f"{PASS}, {FULL:,} waves"
     yield Row(name, "suspensions", own[PASS].suspensions, peer, theirs[PASS].suspensions)
-    with spinning("gdb", 1, FULL) as session:
-        cost = pass_condition(session, "arrived == 0", ALL_PASSED)
     name = f"{PASS} on a variable, {FULL:,} waves"
-    yield Row(name, "server ms", cost.server_ms, peer, theirs[PASS].server_ms, 5)
+    yield Row(name, "server ms", median(2, PASS).server_ms, peer, theirs[PASS].server_ms, 5)
 
 
 def reach_one_work_item() -> Iterator[Row]:

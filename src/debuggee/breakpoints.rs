@@ -127,7 +127,8 @@ impl Process {
         lanes: &[Lane],
     ) -> Option<Lane> {
         let test = || (conditions.iter().map(|it| it.test(self, thread, lanes))).max();
-        match (self.image.gpu.as_ref()).map_or_else(test, |gpu| gpu.with_read_cache(test)) {
+        let gpu = thread.wave().and(self.image.gpu.as_ref());
+        match gpu.map_or_else(test, |gpu| gpu.with_read_cache(self.epoch(), test)) {
             None => lanes.first().copied(),
             Some(Verdict::False) => None,
             Some(Verdict::Holds(lane)) => Some(lane),

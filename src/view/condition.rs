@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::access::Accessor;
-use super::bytecode::{Bytecode, BytecodeError, Machine};
+use super::bytecode::{Bytecode, BytecodeError, Machine, Row, WaveMachine};
 use super::carrier::{Column, Coordinates, WaveShape};
 use super::description::Slot;
 use super::registers;
@@ -59,7 +59,7 @@ impl Condition for BytecodeCondition {
         let ruled_out = (subject.coordinates.as_ref())
             .map_or(unknown, |it| ruled_out.entry(it.shape()).or_default());
         let mut known_false = *ruled_out;
-        let mut stack = Vec::new();
+        let (mut stack, mut has_tried_all) = (Vec::new(), false);
         Verdict::over(lanes, |lane| {
             if known_false >> lane.0 & 1 == 1 {
                 return Ok(false);
@@ -72,6 +72,9 @@ impl Condition for BytecodeCondition {
                         *ruled_out |= 1 << lane.0;
                     } else if Inputs::WAVE.contains(inputs) {
                         known_false = u64::MAX;
+                    } else if !std::mem::replace(&mut has_tried_all, true) {
+                        let all = lanes.iter().fold(0, |mask, lane| mask | 1 << lane.0);
+                        known_false |= self.code.rule_out(&subject, all & !known_false);
                     }
                     Ok(false)
                 }
@@ -168,6 +171,52 @@ impl<'a> Subject<'a> {
             registers: OnceCell::new(),
         }
     }
+
+    /// Looks at the column that holds an address in a lane's window, if there can be one.
+    fn with_column<T>(
+        &self,
+        lane: Lane,
+        address: u64,
+        size: usize,
+        look: impl FnOnce(&Column) -> T,
+    ) -> Option<T> {
+        let offset = (self.coordinates.as_ref()?).offset(lane.0.into(), address)?;
+        let (place, mut columns) = ((offset, size), self.columns.borrow_mut());
+        if columns.len() < MOST_COLUMNS && columns.iter().all(|(known, _)| *known != place) {
+            let column = (self.access).column(self.process, address, size, self.lanes);
+            columns.push((place, column));
+        }
+        let (_, column) = columns.iter().find(|(known, _)| *known == place)?;
+        column.as_ref().map(look)
+    }
+}
+
+impl WaveMachine for Subject<'_> {
+    fn register(&self, number: u16) -> Option<Row> {
+        let coordinates = self.coordinates.as_ref()?;
+        if number == Coordinates::REGISTER {
+            return Some(std::array::from_fn(|lane| coordinates.window(lane as u32)));
+        }
+        let lane = (self.lanes.first()).filter(|_| Column::FRAME_REGISTERS.contains(&number))?;
+        Some([self.lane(*lane).register(number)?; 64])
+    }
+
+    fn load(&self, addresses: &Row, size: usize, lanes: u64) -> Option<Row> {
+        let coordinates = self.coordinates.as_ref()?;
+        let offset = |lane: Lane| {
+            addresses[usize::from(lane.0)].wrapping_sub(coordinates.window(lane.0.into()))
+        };
+        let first = Lane::each_of(lanes).next()?;
+        Lane::each_of(lanes)
+            .all(|lane| offset(lane) == offset(first))
+            .then_some(())?;
+        let address = addresses[usize::from(first.0)];
+        let mut bytes = [0; 8];
+        if coordinates.read(address, &mut bytes[..size]) == Some(false) {
+            return Some([u64::from_le_bytes(bytes); 64]);
+        }
+        self.with_column(first, address, size, |it| it.values.map(u64::from_le_bytes))
+    }
 }
 
 /// An offset in a lane's window, and a size.
@@ -187,21 +236,13 @@ impl LaneMachine<'_> {
 
     /// Reads from the column that holds `address`, if there can be one.
     fn read_column(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        let wave = self.subject;
-        let offset = (wave.coordinates.as_ref()?).offset(self.lane.0.into(), address)?;
-        let (place, mut columns) = ((offset, bytes.len()), wave.columns.borrow_mut());
-        if columns.len() < MOST_COLUMNS && columns.iter().all(|(known, _)| *known != place) {
-            let column = (wave.access).column(wave.process, address, bytes.len(), wave.lanes);
-            columns.push((place, column));
-        }
-        let (_, column) = columns.iter().find(|(known, _)| *known == place)?;
-        let column = column.as_ref()?;
-        bytes.copy_from_slice(&column.values[usize::from(self.lane.0)][..bytes.len()]);
-        self.note(match column.varies {
-            true => Inputs::OTHER,
-            false => Inputs::WAVE,
-        });
-        Some(())
+        (self.subject).with_column(self.lane, address, bytes.len(), |column| {
+            bytes.copy_from_slice(&column.values[usize::from(self.lane.0)][..bytes.len()]);
+            self.note(match column.varies {
+                true => Inputs::OTHER,
+                false => Inputs::WAVE,
+            });
+        })
     }
 }
 

@@ -110,6 +110,7 @@ impl Memory {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.forget_reads();
         self.live()?
             .write(address, bytes)
             .map_err(|_| unreadable(address))
@@ -130,6 +131,7 @@ impl Memory {
 
     /// Writes one block at each address.
     pub fn scatter<const N: usize>(&self, addresses: &[u64], blocks: &[[u8; N]]) -> Result<()> {
+        self.forget_reads();
         self.live()?.scatter(addresses, blocks).map_err(unreadable)
     }
 }

@@ -1,4 +1,4 @@
-//! Spares a system call for each lane when all the lanes of a wave read side by side.
+//! Spares system calls where a wave's lanes read side by side, and where many waves read the same.
 
 use std::cell::RefCell;
 
@@ -9,18 +9,26 @@ use crate::linux::ProcessMemory;
 
 /// A vector register's size, and that of one word of private memory in every lane.
 const LINE_BYTES: usize = 256;
-/// Reads of further lines go straight to the process.
-const MOST_LINES: usize = 64;
+/// With so many it starts afresh. Most are some earlier wave's own.
+const MOST_LINES: usize = 128;
 
-/// Lines of memory by their addresses, while the cache is on.
 #[derive(Default)]
-pub struct ReadCache(RefCell<Option<HashMap<u64, [u8; LINE_BYTES]>>>);
+pub struct ReadCache(RefCell<Lines>);
+
+#[derive(Default)]
+struct Lines {
+    by_address: HashMap<u64, [u8; LINE_BYTES]>,
+    is_on: bool,
+    /// What the caller called the time at which they were read.
+    epoch: u64,
+}
 
 impl ReadCache {
     /// Fills all of `buffer`, or gives `None`.
     pub fn read(&self, memory: &ProcessMemory, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let mut lines = self.0.borrow_mut();
-        let lines = lines.as_mut()?;
+        let lines = &mut *self.0.borrow_mut();
+        let is_worthwhile = lines.is_on && buffer.len() < MOST_LINES / 2 * LINE_BYTES;
+        let lines = is_worthwhile.then_some(&mut lines.by_address)?;
         let mut done = 0;
         while done < buffer.len() {
             let at = address.checked_add(done as u64)?;
@@ -28,7 +36,10 @@ impl ReadCache {
             let start = at - skip as u64;
             if !lines.contains_key(&start) {
                 let mut line = [0; LINE_BYTES];
-                (lines.len() < MOST_LINES).then(|| memory.read(start, &mut line).ok())??;
+                memory.read(start, &mut line).ok()?;
+                if lines.len() == MOST_LINES {
+                    lines.clear();
+                }
                 lines.insert(start, line);
             }
             let count = (LINE_BYTES - skip).min(buffer.len() - done);
@@ -39,15 +50,27 @@ impl ReadCache {
     }
 }
 
+impl Memory {
+    /// For when a write or a suspension has changed what the cache may hold.
+    pub(super) fn forget_reads(&self) {
+        if let Self::Live(_, ReadCache(lines)) = self {
+            lines.borrow_mut().by_address.clear();
+        }
+    }
+}
+
 impl GpuState {
-    /// Does `work`, which must write nothing, reading each line of memory only once.
-    pub fn with_read_cache<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Does `work`, which sees memory as it was at some time since `epoch` last changed.
+    pub fn with_read_cache<T>(&self, epoch: u64, work: impl FnOnce() -> T) -> T {
         let Memory::Live(_, ReadCache(lines)) = &self.memory else {
             return work();
         };
-        lines.replace(Some(HashMap::default()));
+        if std::mem::replace(&mut lines.borrow_mut().epoch, epoch) != epoch {
+            self.memory.forget_reads();
+        }
+        lines.borrow_mut().is_on = true;
         let result = work();
-        lines.take();
+        lines.borrow_mut().is_on = false;
         result
     }
 }

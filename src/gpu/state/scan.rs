@@ -68,6 +68,7 @@ impl GpuState {
         new: NewWaves,
         events: &mut Events,
     ) -> Vec<Outcome> {
+        self.memory.forget_reads();
         let (mut outcomes, mut reread) = (Vec::new(), BTreeMap::new());
         for &id in ids {
             let epoch = self.scan_queue(id, new, &mut outcomes, events);

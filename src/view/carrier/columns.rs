@@ -61,17 +61,17 @@ impl View<'_> {
     fn private_column(&self, offset: u64, size: usize) -> Option<[[u8; 8]; MOST_LANES]> {
         let (lanes, skip) = (self.wave.lanes(), offset as usize % 4);
         (skip + size.min(4) <= 4).then_some(())?;
-        let mut rows = [0; 2 * 4 * MOST_LANES];
-        let rows = &mut rows[..size.div_ceil(4) * 4 * lanes as usize];
+        let mut words = [0u32; 2 * MOST_LANES];
+        let rows = bytemuck::cast_slice_mut(&mut words[..size.div_ceil(4) * lanes as usize]);
         let start = private_lane_offset(offset as u32 - skip as u32, 0, lanes);
         (self.wave)
             .read_memory(AddressSpace::PrivateWave, 0, start, rows)
             .ok()?;
         let mut values = [[0; 8]; MOST_LANES];
-        for (lane, value) in (0..lanes).zip(&mut values) {
-            for (at, byte) in (skip as u32..).zip(&mut value[..size]) {
-                *byte = rows[private_lane_offset(at, lane, lanes) as usize];
-            }
+        let spare = 64 - 8 * size;
+        for (lane, value) in values[..lanes as usize].iter_mut().enumerate() {
+            let word = |row: usize| u64::from(words[row * lanes as usize + lane]);
+            *value = ((word(0) | word(1) << 32) >> (8 * skip) << spare >> spare).to_le_bytes();
         }
         Some(values)
     }
@@ -115,7 +115,8 @@ impl View<'_> {
             .ok()
             .filter(|_| scope.frame.homes.is_none())?
         {
-            let mut row = [0; 4 * MOST_LANES];
+            // The last lane's part is read as 8 bytes too.
+            let mut row = [0; 4 * MOST_LANES + 8];
             let (start, stride) = match storage {
                 Storage::Computed(bytes) if slot.is_argument => {
                     row[..length].copy_from_slice(&bytes[..length]);
@@ -135,8 +136,11 @@ impl View<'_> {
                 }
                 _ => return None,
             };
+            let mask = u64::MAX.unbounded_shr(64 - 8 * length as u32);
             for (lane, value) in values.iter_mut().enumerate() {
-                value[filled..][..length].copy_from_slice(&row[start + stride * lane..][..length]);
+                let bytes = row[start + stride * lane..].first_chunk()?;
+                let part = (u64::from_le_bytes(*bytes) & mask).unbounded_shl(8 * filled as u32);
+                *value = (u64::from_le_bytes(*value) | part).to_le_bytes();
             }
             filled += length;
         }

@@ -2,6 +2,9 @@
 //!
 //! A program is decoded and checked once, so that running it for each lane is cheap.
 
+mod lockstep;
+
+pub use self::lockstep::{Row, WaveMachine};
 use super::printf::Format;
 
 /// The deepest that a program's stack may grow.
@@ -152,10 +155,8 @@ impl Bytecode {
                     let (right, left) = (pop()?, pop()?);
                     apply(left, right).ok_or(BytecodeError::DivisionByZero)?
                 }
-                Op::SignExtend(spare) => {
-                    (pop()?.unbounded_shl(spare) as i64).unbounded_shr(spare) as u64
-                }
-                Op::ZeroExtend(spare) => pop()?.unbounded_shl(spare).unbounded_shr(spare),
+                Op::SignExtend(spare) => sign_extend(pop()?, spare),
+                Op::ZeroExtend(spare) => zero_extend(pop()?, spare),
                 Op::JumpIf(target) => {
                     next = if pop()? != 0 { target } else { next };
                     continue;
@@ -188,6 +189,15 @@ impl Bytecode {
             stack.push(pushed);
         }
     }
+}
+
+/// `spare` counts the bits that are filled in.
+fn sign_extend(value: u64, spare: u32) -> u64 {
+    (value.unbounded_shl(spare) as i64).unbounded_shr(spare) as u64
+}
+
+fn zero_extend(value: u64, spare: u32) -> u64 {
+    value.unbounded_shl(spare).unbounded_shr(spare)
 }
 
 /// Whether the operations after a register's read cut it short and then use it as an address.
