@@ -190,13 +190,15 @@ scenarios! {
 #[test]
 fn gdb_reads_the_runtimes_compiler_only_when_its_user_asks() {
     let mut session = Session::start(Client::Gdb, &Sample::new("saxpy.hip"));
-    session.run_to("saxpy");
+    let breakpoint = session.break_at("saxpy");
+    session.resume_to(breakpoint);
     // Only the compiler needs libxml2. The runtime's libelf needs zlib too.
     let functions = ["amd_comgr_do_action", "xmlFreeDoc", "inflate"];
     let known = |session: &mut Session| {
         functions.map(|it| (session.command(&format!("info address {it}"))).contains(" is at 0x"))
     };
     assert_eq!(known(&mut session), [false, false, true]);
-    session.command("sharedlibrary");
+    session.command("with solib-search-path -- sharedlibrary");
     assert_eq!(known(&mut session), [true; 3]);
+    session.resume_to(breakpoint);
 }

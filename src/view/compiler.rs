@@ -11,6 +11,8 @@ use crate::host::HostState;
 use crate::host::libraries::{self, Library};
 
 const COMGR: &str = "libamd_comgr";
+/// Where the loader has probes, gdb asks for the list again only if a path for libraries is set.
+const ASK: &str = "with solib-search-path -- sharedlibrary";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Listing {
@@ -92,6 +94,6 @@ impl Compiler {
         let file_at = |address| Some(&maps.iter().find(|it| it.range.contains(&address))?.path);
         let here = file_at(pc)?;
         (self.withheld.iter().any(|it| file_at(*it) == Some(here)))
-            .then(|| "this is in the runtime's compiler: `sharedlibrary` reads its symbols".into())
+            .then(|| format!("this is in the runtime's compiler: `{ASK}` reads its symbols"))
     }
 }
