@@ -58,7 +58,10 @@ pub(super) struct Announcer {
     retired: Option<(u64, Rc<Image>)>,
     next_entry: u64,
     last_change: (Change, u64),
-    /// The loaded objects that gdb has put a breakpoint in.
+    /// The objects that are registered, whole or in part. Another thread may have unloaded one just
+    /// before a stop, so that the client has yet to hear.
+    registered: HashMap<ObjectId, Loaded>,
+    /// Those that gdb has put a breakpoint in.
     with_breakpoints: HashMap<ObjectId, Loaded>,
     /// The addresses of each object that gdb's watchpoints may refer to.
     with_watchpoints: HashMap<ObjectId, Range<u64>>,
@@ -82,6 +85,7 @@ impl Announcer {
             retired: None,
             next_entry: ENTRIES,
             last_change: (Change::None, 0),
+            registered: HashMap::new(),
             with_breakpoints: HashMap::new(),
             with_watchpoints: HashMap::new(),
             successor: None,
@@ -98,6 +102,7 @@ impl Announcer {
     /// Empties the list, so that everything is announced anew.
     pub fn withdraw_all(&mut self) {
         self.known.clear();
+        self.registered.clear();
         self.entries.clear();
         self.last_change = (Change::None, 0);
     }
@@ -116,27 +121,25 @@ impl Announcer {
     }
 
     /// gdb disables a breakpoint whose code has gone, so such code leaves a placeholder behind.
-    pub fn note_breakpoint(&mut self, process: &Process, address: u64) {
-        let holds = |(_, loaded): &(_, &Loaded)| loaded.range().contains(&address);
-        if self.client == Client::Gdb
-            && process.is_gpu_code(address)
-            && let Some((id, loaded)) = process.catalog().iter().find(holds)
-        {
-            self.with_breakpoints.insert(id, loaded.clone());
-        }
+    pub fn note_breakpoint(&mut self, address: u64) {
+        self.with_breakpoints.extend(self.gdbs_object_at(address));
     }
 
     /// gdb 13 crashes if the object that a watchpoint's expression refers to is unregistered. So
     /// the one at this address stays after its unloading, until its addresses are used again.
-    pub fn note_watchpoint(&mut self, process: &Process, address: u64) {
-        let holds = |(_, loaded): &(_, &Loaded)| loaded.range().contains(&address);
-        let found = process
-            .catalog()
-            .iter()
-            .find(holds)
-            .filter(|_| self.client == Client::Gdb);
+    pub fn note_watchpoint(&mut self, address: u64) {
+        let found = self.gdbs_object_at(address);
         self.with_watchpoints
             .extend(found.map(|(id, loaded)| (id, loaded.range())));
+    }
+
+    fn gdbs_object_at(&self, address: u64) -> Option<(ObjectId, Loaded)> {
+        let mut all = self
+            .registered
+            .iter()
+            .filter(|_| self.client == Client::Gdb);
+        let (id, loaded) = all.find(|(_, loaded)| loaded.range().contains(&address))?;
+        Some((*id, loaded.clone()))
     }
 
     /// Makes one change that the client has yet to hear of. Returns whether there was any.
@@ -225,10 +228,16 @@ impl Announcer {
         self.next_entry = (entry + ENTRY_SIZE + image.elf.len() as u64).next_multiple_of(PAGE);
         self.known.insert(key, Some(entry));
         self.entries.insert(entry, Rc::new(image));
+        if let Key::Real(id) | Key::Part(id, _) = key {
+            self.registered.insert(id, loaded.clone());
+        }
         Some((Change::Register, entry))
     }
 
     fn unregister(&mut self, key: Key) -> Option<(Change, u64)> {
+        if let Key::Real(id) | Key::Part(id, _) = key {
+            self.registered.remove(&id);
+        }
         let entry = self.known.remove(&key)??;
         self.retired = self.entries.remove_entry(&entry);
         Some((Change::Unregister, entry))

@@ -21,6 +21,7 @@ impl View<'_> {
         if address == announce::HOOK + hook::FUNCTION {
             process.settings.stop_at_code_changes = true;
         }
+        shown.announcer.note_breakpoint(address);
         // Clients plant breakpoints of their own in a core too.
         if (process.is_dumped() && !process.is_gpu_code(address))
             || shown.announcer.is_imaginary(process, address)
@@ -28,7 +29,6 @@ impl View<'_> {
         {
             return Ok(());
         }
-        shown.announcer.note_breakpoint(process, address);
         let decode = |all: &[Vec<u8>]| -> std::result::Result<Vec<_>, BytecodeError> {
             all.iter().map(|code| Bytecode::decode(code)).collect()
         };
@@ -72,7 +72,7 @@ impl View<'_> {
         }
         // Its expression names a global variable, or one in the scope of the thread's pc.
         for place in process.pc(id.thread).into_iter().chain([address]) {
-            shown.announcer.note_watchpoint(process, place);
+            shown.announcer.note_watchpoint(place);
         }
         let target = shown.access.backing(process, address);
         if target.is_err()
