@@ -190,9 +190,10 @@ scenarios! {
     fn triton_stops_at_a_breakpoint(client) {
         let (cache, source) = (tempfile::tempdir().unwrap(), sample("gather_triton.py", &[]));
         let mut session = debug(client, python("triton", "gather_triton.py", &cache));
-        session.run_to(&source.at("tl.store"));
+        let store = source.at("tl.store(out + offsets");
+        session.run_to(&store);
         let frame = session.frame();
-        assert_eq!((frame.place(), frame.function), (source.at("tl.store"), "gather".into()));
+        assert_eq!((frame.place(), frame.function), (store, "gather".into()));
         assert_contains(&session.run_to_exit(0), "total 4032\n");
     }
 
