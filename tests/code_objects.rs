@@ -189,16 +189,26 @@ scenarios! {
 
 #[test]
 fn gdb_reads_the_runtimes_compiler_only_when_its_user_asks() {
-    let mut session = Session::start(Client::Gdb, &Sample::new("saxpy.hip"));
-    let breakpoint = session.break_at("saxpy");
-    session.resume_to(breakpoint);
-    // Only the compiler needs libxml2. The runtime's libelf needs zlib too.
-    let functions = ["amd_comgr_do_action", "xmlFreeDoc", "inflate"];
-    let known = |session: &mut Session| {
-        functions.map(|it| (session.command(&format!("info address {it}"))).contains(" is at 0x"))
-    };
-    assert_eq!(known(&mut session), [false, false, true]);
-    session.command("with solib-search-path -- sharedlibrary");
-    assert_eq!(known(&mut session), [true; 3]);
-    session.resume_to(breakpoint);
+    // ROCm 7 comes with a loader that has probes, with which the plain command asks nothing.
+    let plain = (rocm() != "7").then_some("sharedlibrary");
+    for request in plain
+        .into_iter()
+        .chain(["with solib-search-path -- sharedlibrary"])
+    {
+        let mut session = Session::start(Client::Gdb, &Sample::new("saxpy.hip"));
+        let breakpoint = session.break_at("saxpy");
+        session.resume_to(breakpoint);
+        // Only the compiler needs libxml2. The runtime's libelf needs zlib too.
+        let withheld = ["amd_comgr_do_action", "xmlFreeDoc"].map(|it| format!("info address {it}"));
+        assert_contains(&session.command("info address inflate"), " is at 0x");
+        for question in &withheld {
+            assert_contains(&session.command(question), "No symbol");
+        }
+        session.command(request);
+        for question in &withheld {
+            assert_contains(&session.command(question), " is at 0x");
+        }
+        assert_contains(&session.command("info address inflate"), " is at 0x");
+        session.resume_to(breakpoint);
+    }
 }

@@ -125,12 +125,13 @@ impl View<'_> {
         let client = self.client;
         let (process, shown) = self.parts(pid)?;
         let mut list = libraries::loaded(process.host());
-        if client == Client::Gdb && process.gpu().is_ok() {
+        let is_edited = client == Client::Gdb && process.gpu().is_ok();
+        if is_edited {
             shown.compiler.note_request(process.host(), &list);
         }
         let main = (!list.is_empty()).then(|| list.remove(0).link_map);
         list.retain(|library| !library.name.as_os_str().is_empty());
-        if client == Client::Gdb && process.gpu().is_ok() {
+        if is_edited {
             shown.announcer.follow_libraries(process, &list);
             list.retain(|library| !shown.compiler.withholds(library));
             // gdb assumes the loader only while the list is empty, and ours never is.
