@@ -251,7 +251,7 @@ impl<'a> Pass<'a> {
             let mut cache = Cache::default();
             let page = cache.page(&self.global, touch.address / PAGE_BYTES * PAGE_BYTES);
             let index = (touch.address % PAGE_BYTES / 4) as usize;
-            let holder = page.and_then(|it| it.lock().shadow.writes.get(index).copied());
+            let holder = page.and_then(|it| it.lock().shadow.writes.get(index));
             holder.is_some_and(|it| {
                 it.stamp != 0 && it.manner == Manner::Swap && (is_whole || it.actor == actor)
             })

@@ -11,6 +11,7 @@ mod observer;
 mod polls;
 mod races;
 mod sample;
+mod shadow;
 mod taint;
 mod waits;
 mod workgroup;

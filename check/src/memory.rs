@@ -10,27 +10,18 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavestub_isa::{self as isa, Access, Fault, FaultCause};
 
-use crate::races::Record;
+use crate::shadow::{Shadow, mark};
 use crate::{PAGE_BYTES, Purpose, Region, Source};
 
-/// The most memory that a launch may touch. Its shadow takes up to eight times as much.
+/// The most memory that a launch may touch. Its shadow takes up to twelve times as much.
 pub const MOST_BYTES: u64 = 1 << 30;
 /// How many pages are copied at once, where the page before them has been.
 const READ_AHEAD: usize = 32;
 const CACHED_PAGES: usize = 256;
 const CACHED_REGIONS: usize = 16;
 
-/// What is known of each word of some memory. A table that has had no use yet is empty.
-#[derive(Default)]
-pub struct Shadow {
-    /// A bit for each byte that nothing has written.
-    pub unwritten: Vec<u8>,
-    pub writes: Vec<Record>,
-    pub reads: Vec<Record>,
-}
-
 pub struct Page {
-    pub bytes: [u8; PAGE_BYTES as usize],
+    pub bytes: Box<[u8]>,
     pub shadow: Shadow,
 }
 
@@ -79,7 +70,7 @@ impl<'a> Global<'a> {
                     mark(&mut shadow.unwritten, first - start..end - start);
                 }
             }
-            let bytes = *bytes;
+            let bytes = bytes[..].into();
             (start, Some(Arc::new(Mutex::new(Page { bytes, shadow }))))
         };
         let starts = (start..=u64::MAX).step_by(PAGE_BYTES as usize);
@@ -111,7 +102,7 @@ impl<'a> Global<'a> {
     pub fn shadowed_pages(&self) -> u64 {
         let has_table = |page: &&SharedPage| {
             let shadow = &page.lock().shadow;
-            shadow.reads.len() + shadow.writes.len() + shadow.unwritten.len() > 0
+            !(shadow.reads.is_empty() && shadow.writes.is_empty() && shadow.unwritten.is_empty())
         };
         self.pages
             .lock()
@@ -142,26 +133,24 @@ impl<'a> Global<'a> {
                 };
                 let (page, at) = (page.lock(), |byte: usize| start + byte as u64);
                 let words = &page.shadow.unwritten;
-                if words.iter().all(|it| *it == 0) {
+                if words.iter().fold(0, |all, it| all | it) == 0 {
                     add(at(part.start)..at(part.end));
                 } else if words.iter().any(|it| *it != 0xf) {
-                    let bytes = part.filter(|byte| words[byte / 4] >> (byte % 4) & 1 == 0);
-                    bytes.for_each(|byte| add(at(byte)..at(byte + 1)));
+                    let mut start = 0;
+                    for alike in words.chunk_by(|one, next| one == next && one % 0xf == 0) {
+                        let own = part.start.max(start)..part.end.min(start + 4 * alike.len());
+                        start += 4 * alike.len();
+                        match alike[0] {
+                            0 if !own.is_empty() => add(at(own.start)..at(own.end)),
+                            0xf => {}
+                            bits => (own.filter(|byte| bits >> (byte % 4) & 1 == 0))
+                                .for_each(|byte| add(at(byte)..at(byte + 1))),
+                        }
+                    }
                 }
             }
         }
         written
-    }
-}
-
-/// Sets the bits of a range of bytes, in a table that has four for each word.
-pub fn mark(words: &mut [u8], bytes: Range<u64>) {
-    let whole = bytes.start.next_multiple_of(4).min(bytes.end)..bytes.end / 4 * 4;
-    if whole.start < whole.end {
-        words[whole.start as usize / 4..whole.end as usize / 4].fill(0xf);
-    }
-    for byte in (bytes.start..whole.start).chain(whole.end.max(whole.start)..bytes.end) {
-        words[byte as usize / 4] |= 1 << (byte % 4);
     }
 }
 
@@ -297,20 +286,5 @@ impl isa::Memory for Port<'_> {
             *piece != old[..size]
         })?;
         Ok(u64::from_le_bytes(old))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn marking_sets_exactly_the_bytes_of_a_range() {
-        for (start, end) in (0..16).flat_map(|start| (start..16).map(move |end| (start, end))) {
-            let mut words = [0; 4];
-            mark(&mut words, start..end);
-            let has = |byte: u64| words[byte as usize / 4] >> (byte % 4) & 1 != 0;
-            assert!((0..16).all(|byte| has(byte) == (start..end).contains(&byte)));
-        }
     }
 }

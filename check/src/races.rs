@@ -55,7 +55,7 @@ impl Manner {
 }
 
 /// The last write to a word, or a read of it.
-#[derive(Clone, Copy, Debug, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(C, align(16))]
 pub struct Record {
     /// The workgroup's number among those that are run, times [`MOST_WAVES`], plus the wave's.

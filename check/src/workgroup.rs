@@ -6,10 +6,11 @@ use wavestub_isa::{self as isa, CodeCache, Context, Memory, Seat, TrapHandler, W
 
 use crate::barriers::Arrival;
 use crate::launch::Pass;
-use crate::memory::{self, Cache, Port, Shadow};
+use crate::memory::{self, Cache, Port};
 use crate::observer::{GroupState, Notes, Observer, WaveState};
 use crate::polls::{Poll, Probe};
 use crate::races::Order;
+use crate::shadow::{Shadow, mark};
 use crate::{Finding, Hindrance, Kind, Place, Space, Touch};
 
 /// The most instructions in a wave's turn. It gets two in a row, and the second is probed.
@@ -111,7 +112,7 @@ impl Workgroup {
         shadow
             .unwritten
             .resize((task.lds_bytes as usize).div_ceil(4), 0);
-        memory::mark(&mut shadow.unwritten, 0..task.lds_bytes.into());
+        mark(&mut shadow.unwritten, 0..task.lds_bytes.into());
         Self {
             place,
             members: (0..task.launch.waves_in(group_size)).map(member).collect(),

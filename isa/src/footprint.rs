@@ -302,6 +302,7 @@ pub struct MemoryFlow {
 
 /// Where the lanes of one part of an access go.
 #[derive(Clone, Debug)]
+#[repr(align(64))]
 pub struct Reach {
     /// The lanes that reach global memory. A scalar access counts as lane 0.
     pub global: u64,

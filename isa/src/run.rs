@@ -1,5 +1,6 @@
 //! The loop that fetches and runs a wave's instructions.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use crate::encoded::Refusal;
@@ -43,6 +44,14 @@ pub(crate) struct Services {
     pub doorbell_id: u32,
     pub clock: u64,
     pub barrier_signals: u32,
+}
+
+/// Room for what an instruction makes on its way. Between two barriers, a wave often runs for less
+/// time than it would take to clear it, so each thread keeps its own.
+type Room = Box<(Workspace, Staging)>;
+
+thread_local! {
+    static ROOM: Cell<Option<Room>> = const { Cell::new(None) };
 }
 
 /// Asks a question before each instruction in a range.
@@ -91,9 +100,22 @@ impl Wave {
     }
 
     /// Like [`Self::run`], but shows each instruction to an observer.
-    #[inline(never)]
     pub fn run_observed(
         &mut self,
+        context: &mut Context<'_>,
+        budget: u32,
+        observer: &mut impl Observer,
+    ) -> Yield {
+        let mut room = ROOM.take().unwrap_or_default();
+        let reason = self.run_in(&mut room, context, budget, observer);
+        ROOM.set(Some(room));
+        reason
+    }
+
+    #[inline(never)]
+    fn run_in(
+        &mut self,
+        (workspace, staging): &mut (Workspace, Staging),
         context: &mut Context<'_>,
         budget: u32,
         observer: &mut impl Observer,
@@ -114,7 +136,6 @@ impl Wave {
         };
         let mut port = Port::new(context.memory, context.lds, apertures, watches);
         port.checks_lds = context.checks_lds;
-        let (mut workspace, mut staging) = (Workspace::default(), Staging::default());
         let (target, size) = (self.target, self.size);
         for _ in 0..budget {
             if self.is_halted() {
@@ -145,16 +166,14 @@ impl Wave {
                 Action::Nothing => Flow::Next,
                 Action::Scalar(salu) => salu.execute(self, &apertures),
                 Action::Control(control) => control.execute(self, &apertures, &services),
-                Action::Vector(valu) => {
-                    vector::execute(valu, None, self, &apertures, &mut workspace)
-                }
+                Action::Vector(valu) => vector::execute(valu, None, self, &apertures, workspace),
                 Action::Pair(pair) => {
-                    vector::execute(&pair[0], Some(&pair[1]), self, &apertures, &mut workspace)
+                    vector::execute(&pair[0], Some(&pair[1]), self, &apertures, workspace)
                 }
                 Action::CrossLane(exchange) => exchange.execute(self, &apertures),
                 Action::Matrix(matrix) => matrix.execute(self, &apertures),
                 Action::ScalarMemory(access) => access.execute(self, &mut port),
-                Action::VectorMemory(access) => access.execute(self, &mut port, &mut staging),
+                Action::VectorMemory(access) => access.execute(self, &mut port, staging),
                 Action::Refused(Refusal::Illegal) => Flow::Trap(Trap::IllegalInstruction),
                 Action::Refused(Refusal::NotModelled(_)) => Flow::Refused,
             };

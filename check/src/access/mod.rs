@@ -1,12 +1,14 @@
 //! Checks a memory instruction: where it goes, and what that does to the shadow of each word.
 
 mod bounds;
+mod runs;
 mod words;
 
 use wavestub_arch::wait::Counter;
 use wavestub_isa::footprint::{Decoded, MemoryFlow, Reg, Unit, Update};
 use wavestub_isa::{Access, Wave, lanes_of};
 
+use self::runs::Layout;
 use self::words::Sweep;
 use crate::memory::Page;
 use crate::observer::Observer;
@@ -47,6 +49,13 @@ impl Part<'_> {
             address,
             bytes: self.flow.bytes as u32,
         }
+    }
+
+    /// If it is of the usual kind: a plain access of whole words, by lanes.
+    #[inline]
+    fn layout(&self, addresses: &[u64; 64], lanes: u64, record: &Record) -> Option<Layout> {
+        (record.manner == Manner::Plain && self.flow.bytes >= 4 && !self.is_scalar())
+            .then(|| Layout::of(addresses, lanes, self.words()))
     }
 
     /// The register that holds a word of what is stored.
@@ -272,7 +281,11 @@ impl Observer<'_> {
             found: &mut notes.found,
             loaded: &mut notes.loaded,
         }
-        .run(&notes.reach.addresses, lanes);
+        .run(
+            &notes.reach.addresses,
+            lanes,
+            part.layout(&notes.reach.addresses, lanes, &record),
+        );
         if is_marked || !group.lds_marks.is_empty() {
             self.follow_lds(part, lanes);
         }
@@ -344,7 +357,10 @@ impl Observer<'_> {
         let record = self.begin(part, Space::Global, lanes, true);
         let (group, notes) = (&mut *self.group, &mut *self.notes);
         let addresses = &notes.reach.addresses;
-        let last = part.flow.bytes as u64 - 1;
+        let (last, layout) = (
+            part.flow.bytes as u64 - 1,
+            part.layout(addresses, lanes, &record),
+        );
         while lanes != 0 {
             let first = addresses[lanes.trailing_zeros() as usize];
             let start = first / PAGE_BYTES * PAGE_BYTES;
@@ -372,7 +388,7 @@ impl Observer<'_> {
                     found: &mut notes.found,
                     loaded: &mut notes.loaded,
                 }
-                .run(addresses, together);
+                .run(addresses, together, layout.filter(|_| pages == 1));
             }
             lanes &= !together;
         }
@@ -453,7 +469,7 @@ impl Observer<'_> {
             {
                 self.group
                     .order
-                    .acquire(&self.pass.releases, write, self.place.wave as usize);
+                    .acquire(&self.pass.releases, &write, self.place.wave as usize);
             }
         }
     }

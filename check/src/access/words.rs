@@ -1,15 +1,15 @@
 //! Holds an access against the shadow of each word that it touches, for races and unwritten memory.
 
-use bytemuck::allocation::zeroed_vec;
 use multiversion::multiversion;
 use wavestub_isa::footprint::Update;
 use wavestub_isa::{Access, lanes_of};
 
 use super::Part;
+use super::runs::Layout;
 use crate::finding::Findings;
 use crate::launch::Pass;
-use crate::memory::Shadow;
 use crate::races::{Manner, Order, Record};
+use crate::shadow::{Shadow, Table};
 use crate::taint::{Mark, Origins};
 use crate::{Finding, Kind, PAGE_BYTES, Place, Space, Tools};
 
@@ -44,27 +44,55 @@ struct Cell {
     bytes: u8,
 }
 
-/// Some of the lanes that read what an earlier one does. In a tile, a row of 16 mostly reads one
-/// word, or the same words as the row before it.
+/// Does the runs of whole words that have no conflict and, for a read, are written. Gives the other lanes.
 #[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2+lzcnt+popcnt"))]
-fn repeats(addresses: &[u64; 64], lanes: u64) -> u64 {
-    let (rows, mut repeats) = (addresses.as_chunks::<16>().0, 0);
-    for (number, row) in rows.iter().enumerate() {
-        let is_like = |other: &[u64; 16]| (0..16).fold(0, |all, it| all | row[it] ^ other[it]) == 0;
-        let own = lanes & 0xffff << (16 * number);
-        if number > 0 && is_like(&rows[number - 1]) {
-            repeats |= own & lanes << 16;
-        }
-        if is_like(&[row[0]; 16]) {
-            repeats |= own & own.wrapping_sub(1);
+fn sweep_runs(sweep: &mut Sweep, addresses: &[u64; 64], lanes: u64, layout: Layout) -> u64 {
+    let Shadow {
+        unwritten,
+        writes,
+        reads,
+    } = &mut *sweep.shadow;
+    let (order, record, step) = (&*sweep.order, &sweep.record, layout.step);
+    let (width, is_read) = (sweep.part.words(), sweep.part.flow.access == Access::Read);
+    let is_settled = |it: &Record| order.is_settled(it, record.actor);
+    let (mut unusual, mut done) = (0, 0..0);
+    for run in layout.runs(lanes) {
+        let offset = addresses[run.first].wrapping_sub(sweep.start) as usize;
+        let words = offset / 4..offset / 4 + (step * (run.count - 1)) as usize + width;
+        // A division would not be vectorised. This is exact for a wave's few words.
+        let inverse = (1u32 << 16).div_ceil(step);
+        let lane = |place: u32| run.first as u32 + ((place * inverse) >> 16).min(run.count - 1);
+        let unwritten = unwritten.get_mut(words.clone()).unwrap_or_default();
+        if !offset.is_multiple_of(4) {
+            unusual |= run.lanes;
+        } else if words == done {
+            // In a tile, each row of lanes may read the same words.
+        } else if is_read {
+            if unwritten.iter().fold(0, |all, it| all | it) == 0
+                && writes.all(words.clone(), is_settled)
+            {
+                let gives_way = |it: &Record| (it.manner == Manner::Plain) & is_settled(it);
+                reads.replace(words.clone(), record, lane, gives_way);
+                done = words;
+            } else {
+                unusual |= run.lanes;
+            }
+        } else {
+            let is_harmless = |it: &Record| is_settled(it) & (it.manner != Manner::Echo);
+            if writes.all(words.clone(), is_harmless) && reads.all(words.clone(), is_harmless) {
+                writes.replace(words, record, lane, |_| true);
+                unwritten.fill(0);
+            } else {
+                unusual |= run.lanes;
+            }
         }
     }
-    repeats
+    unusual
 }
 
 impl Sweep<'_> {
     #[inline]
-    pub fn run(&mut self, addresses: &[u64; 64], lanes: u64) {
+    pub fn run(&mut self, addresses: &[u64; 64], lanes: u64, layout: Option<Layout>) {
         let words = match self.space {
             Space::Lds => (self.pass.task.lds_bytes as usize).div_ceil(4),
             Space::Global | Space::Private => PAGE_BYTES as usize / 4,
@@ -76,17 +104,10 @@ impl Sweep<'_> {
                 _ => &mut self.shadow.writes,
             };
             if table.is_empty() {
-                *table = zeroed_vec(words);
+                *table = Table::new(words);
             }
         }
-        let is_usual = self.record.manner == Manner::Plain
-            && self.part.flow.bytes >= 4
-            && !self.part.is_scalar();
-        let unusual = match access {
-            Access::Read if is_usual => self.usual_reads(addresses, lanes),
-            Access::Write if is_usual => self.usual_writes(addresses, lanes),
-            _ => lanes,
-        };
+        let unusual = layout.map_or(lanes, |it| sweep_runs(self, addresses, lanes, it));
         for lane in lanes_of(unusual) {
             let (address, end) = (
                 addresses[lane],
@@ -109,77 +130,6 @@ impl Sweep<'_> {
         }
     }
 
-    /// Does the lanes that read whole, written words with no conflict, and gives the others.
-    #[inline(never)]
-    fn usual_reads(&mut self, addresses: &[u64; 64], lanes: u64) -> u64 {
-        let Shadow {
-            unwritten,
-            writes,
-            reads,
-        } = &mut *self.shadow;
-        let (order, count, record) = (&*self.order, self.part.words(), self.record);
-        let (repeats, mut unusual) = (repeats(addresses, lanes), 0);
-        for lane in lanes_of(lanes & !repeats) {
-            let offset = addresses[lane].wrapping_sub(self.start);
-            if !offset.is_multiple_of(4) {
-                unusual |= 1 << lane;
-                continue;
-            }
-            let mut is_usual = true;
-            for index in (0..count).map(|word| (offset as usize / 4).wrapping_add(word)) {
-                is_usual &= unwritten.get(index).is_none_or(|it| *it == 0)
-                    & (writes.get(index)).is_none_or(|it| order.is_settled(it, record.actor));
-                if let Some(read) = reads.get_mut(index)
-                    && (read.manner == Manner::Plain) & order.is_settled(read, record.actor)
-                {
-                    *read = record;
-                    read.lane = lane as u8;
-                }
-            }
-            unusual |= u64::from(!is_usual) << lane;
-        }
-        if unusual == 0 { 0 } else { unusual | repeats }
-    }
-
-    /// Likewise for writes.
-    #[inline(never)]
-    fn usual_writes(&mut self, addresses: &[u64; 64], lanes: u64) -> u64 {
-        let Shadow {
-            unwritten,
-            writes,
-            reads,
-        } = &mut *self.shadow;
-        let (order, count, record) = (&*self.order, self.part.words(), self.record);
-        let mut unusual = 0;
-        for lane in lanes_of(lanes) {
-            let offset = addresses[lane].wrapping_sub(self.start);
-            let indices = (0..count).map(|word| (offset as usize / 4).wrapping_add(word));
-            let is_settled = |table: &[Record], index: usize| {
-                table.get(index).is_none_or(|it| {
-                    order.is_settled(it, record.actor) && it.manner != Manner::Echo
-                })
-            };
-            if !offset.is_multiple_of(4)
-                || !indices
-                    .clone()
-                    .all(|it| is_settled(writes, it) & is_settled(reads, it))
-            {
-                unusual |= 1 << lane;
-                continue;
-            }
-            for index in indices {
-                if let Some(write) = writes.get_mut(index) {
-                    *write = record;
-                    write.lane = lane as u8;
-                }
-                if let Some(bytes) = unwritten.get_mut(index) {
-                    *bytes = 0;
-                }
-            }
-        }
-        unusual
-    }
-
     fn wave(&self) -> usize {
         self.part.place.wave as usize
     }
@@ -194,8 +144,8 @@ impl Sweep<'_> {
     }
 
     /// A record of the same bytes that nothing puts before this access.
-    fn rival(&self, table: &[Record], cell: Cell) -> Option<Record> {
-        table.get(cell.index).copied().filter(|it| {
+    fn rival(&self, table: &Table, cell: Cell) -> Option<Record> {
+        table.get(cell.index).filter(|it| {
             it.bytes & cell.bytes != 0
                 && !self.order.is_settled(it, self.record.actor)
                 && !self.order.is_acquired(&self.pass.releases, it, self.wave())
@@ -230,7 +180,7 @@ impl Sweep<'_> {
     fn acquire(&mut self, cell: Cell) {
         if let Some(write) = self.shadow.writes.get(cell.index) {
             self.order
-                .acquire(&self.pass.releases, write, self.part.place.wave as usize);
+                .acquire(&self.pass.releases, &write, self.part.place.wave as usize);
         }
     }
 
@@ -272,12 +222,12 @@ impl Sweep<'_> {
                 .push((self.part.result_word(word), cell.lane, mark));
         }
         let own = self.record_of(cell, manner);
-        let is_replaced = |it: &&mut Record| {
+        let is_replaced = |it: &Record| {
             manner != Manner::Plain
                 || (it.manner == Manner::Plain && self.order.is_settled(it, own.actor))
         };
-        if let Some(read) = self.shadow.reads.get_mut(cell.index).filter(is_replaced) {
-            *read = own.joined(read);
+        if let Some(read) = self.shadow.reads.get(cell.index).filter(is_replaced) {
+            self.shadow.reads.set(cell.index, &own.joined(&read));
         }
     }
 
@@ -337,13 +287,8 @@ impl Sweep<'_> {
             }
         }
         let own = self.record_of(cell, manner);
-        if let Some(write) = self
-            .shadow
-            .writes
-            .get_mut(cell.index)
-            .filter(|_| !only_reads)
-        {
-            *write = own.joined(write);
+        if let Some(write) = self.shadow.writes.get(cell.index).filter(|_| !only_reads) {
+            self.shadow.writes.set(cell.index, &own.joined(&write));
         }
         if let Some(bytes) = self.shadow.unwritten.get_mut(cell.index) {
             *bytes &= !cell.bytes;

@@ -5,6 +5,7 @@ mod atomic;
 mod decode;
 mod footprint;
 mod port;
+mod rows;
 mod scalar;
 mod transfer;
 mod vector;

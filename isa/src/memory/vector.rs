@@ -6,6 +6,7 @@ use multiversion::multiversion;
 use super::addressing::{Addresses, Addressing, Group, Swizzle};
 use super::atomic::Atomic;
 use super::port::{Port, Space};
+use super::rows::Rows;
 use super::transfer::{MAX_LANE_WORDS, Placement, Transfer};
 use crate::number::lanes_of;
 use crate::operand::{Register, ZEROS, mask_where, pack};
@@ -130,18 +131,19 @@ fn move_data(
         && transfer.bytes >= 4
         && !(transfer.is_store || port.checks_lds)
     {
-        let mut offsets = [0; MAX_LANE_WORDS];
-        let filled = count * (1 + usize::from(access.second_offset.is_some()));
-        for (index, offset) in offsets[..filled].iter_mut().enumerate() {
-            *offset = match access.second_offset.filter(|_| index >= count) {
-                Some(second) => second + 4 * (index - count) as i32,
-                None => access.offset + 4 * index as i32,
-            };
-        }
-        let (bases, active) = (wave.vector(bases), wave.active());
-        gather(port.lds(), active, bases, &offsets[..filled], words);
-        for (index, values) in words[..filled].iter().enumerate() {
-            wave.write_vector(access.destination.plus(index), active, values);
+        // The first result may take the place of the addresses.
+        words[0] = *wave.vector(bases);
+        let (rows, mut to) = (Rows::of(&words[0], wave.active()), access.destination);
+        for offset in [Some(access.offset), access.second_offset]
+            .into_iter()
+            .flatten()
+        {
+            for word in 0..count as i32 {
+                if let Some(vector) = wave.vector_mut(to) {
+                    rows.gather(port.lds(), offset + 4 * word, vector);
+                }
+                to = to.plus(1);
+            }
         }
         return;
     }
@@ -280,8 +282,12 @@ impl Mover<'_, '_> {
         }
         // LDS needs no call for each run, so scattered lanes cost little.
         if self.group.space == Space::Lds && !self.is_store && bytes >= 4 && !self.port.checks_lds {
-            let (bases, offsets) = (addresses.map(|it| it as u32), &[0, 4, 8, 12][..words.len()]);
-            return gather(self.port.lds(), lanes, &bases, offsets, words);
+            let bases = addresses.map(|it| it as u32);
+            let rows = Rows::of(&bases, lanes);
+            for (vector, index) in words.iter_mut().zip(0..) {
+                rows.gather(self.port.lds(), 4 * index, vector);
+            }
+            return;
         }
         // Wide loads that are one word apart overlap, as in a stencil. Each word is then a run.
         if !self.is_store && piece > 4 && addresses[1].wrapping_sub(addresses[0]) == 4 {
@@ -420,36 +426,6 @@ fn transpose<const BYTES: usize, const WORDS: usize>(
                 let mut bytes = [0; 4];
                 bytes[..BYTES].copy_from_slice(&values[index]);
                 *word = u32::from_le_bytes(bytes);
-            }
-        }
-    }
-}
-
-/// Reads a word of LDS at each of these offsets from each lane's base.
-#[inline(always)]
-fn gather(lds: &[u8], lanes: u64, bases: &Vector, offsets: &[i32], words: &mut [Vector]) {
-    /// So many lanes in a row mostly read one word, or neighbouring ones.
-    const ROW: usize = 16;
-    let word = |at: usize| {
-        let bytes = lds.get(at..at + 4).and_then(<[u8]>::first_chunk);
-        bytes.map_or(0, |bytes| u32::from_le_bytes(*bytes))
-    };
-    for (number, row) in bases.as_chunks::<ROW>().0.iter().enumerate() {
-        let own = (lanes >> (number * ROW)) as u16;
-        let is_apart = |step: u32| {
-            let errors = (0..ROW).map(|lane| row[lane].wrapping_sub(step * lane as u32) ^ row[0]);
-            own == u16::MAX && errors.fold(0, |all, it| all | it) == 0
-        };
-        let (is_same, is_run) = (is_apart(0), is_apart(4));
-        for (offset, words) in offsets.iter().zip(&mut *words) {
-            let at = |lane: usize| row[lane].wrapping_add_signed(*offset) as usize;
-            let words = &mut words.as_chunks_mut::<ROW>().0[number];
-            if is_same {
-                *words = [word(at(0)); ROW];
-            } else if is_run && let Some(bytes) = lds.get(at(0)..at(0) + 4 * ROW) {
-                cast_slice_mut(words).copy_from_slice(bytes);
-            } else {
-                lanes_of(own.into()).for_each(|lane| words[lane] = word(at(lane)));
             }
         }
     }
