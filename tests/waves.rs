@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use wavestub_harness::{
     Client, Launch, Node, Reason, Sample, Session, assert_contains, assert_matches, captures, gpu,
-    scenarios, wave_size,
+    run, scenarios, wave_size,
 };
 
 /// The work-items in a workgroup of `grid.hip`.
@@ -217,6 +217,48 @@ scenarios! {
         let all = waves_in(8);
         assert_matches(&session.monitor("info waves"), &format!(r"\b{all} waves, 3 listed"));
     }
+}
+
+fn passed() -> Sample {
+    Sample::new("passed.hip").flags(["-O2"])
+}
+
+/// Only gdb gives the daemon its conditions, and so lets waves pass a trap with no stop.
+#[test]
+fn waves_that_pass_a_trap_run_its_instruction_once_and_a_detach_restores_the_code() {
+    let program = passed().build();
+    let alone = run(&Node::default().command(&program)).success();
+    for last in ["detach", "continue"] {
+        let mut session = Launch::new(&program).debug(Client::Gdb);
+        let condition = "blockIdx.x == 7 && threadIdx.x == 5";
+        let breakpoint = session.break_if(&passed().at("v_add_f32"), condition);
+        for _ in 0..3 {
+            session.resume_to(breakpoint);
+            assert_eq!(session.work_item(), (7, 5));
+        }
+        let before = session.pc();
+        session.stepi();
+        assert_eq!(session.pc(), before + 4);
+        session.delete_all();
+        session.command(last);
+        let output = session.quit().stdout;
+        assert_contains(&output, "sum 2304\n");
+        // The bypass stays in the padding for as long as the debugger does.
+        assert_eq!(output == alone, last == "detach", "{output}");
+    }
+}
+
+#[test]
+fn an_instruction_that_faults_as_a_wave_passes_its_trap_is_blamed_in_its_place() {
+    let launch = Launch::new(passed().build()).args(["bad"]);
+    let mut session = launch.debug(Client::Gdb);
+    let store = passed().at("global_store_dword");
+    session.break_if(&store, "blockIdx.x == 99");
+    let stop = session.resume();
+    stop.assert_signal("SIGSEGV");
+    assert_contains(&stop.text, "4-byte write at 0x12345678");
+    assert_eq!(session.frame().place(), store);
+    assert_eq!(session.work_item().0, 11);
 }
 
 #[test]

@@ -287,6 +287,11 @@ pub fn sweep<'a>(
     })
 }
 
+/// Whether a word is what LLVM puts between functions: `s_nop 0` or `s_code_end`.
+pub fn is_padding(word: [u8; 4]) -> bool {
+    [SOPP_BASE, SOPP_BASE | SOPP_OP.place(31)].contains(&u32::from_le_bytes(word))
+}
+
 impl Family {
     /// The encoding of `s_trap id`.
     pub fn trap(&self, id: u8) -> [u8; TRAP_BYTES] {
@@ -296,6 +301,17 @@ impl Family {
             18
         };
         (SOPP_BASE | SOPP_OP.place(op) | u32::from(id)).to_le_bytes()
+    }
+
+    /// The encoding of an `s_branch` to so many bytes past its own end, if it can reach there.
+    pub fn branch(&self, distance: i64) -> Option<[u8; 4]> {
+        let op = if self.generation >= Generation::Gfx11 {
+            32
+        } else {
+            2
+        };
+        let words = i16::try_from(distance / 4).ok()?.cast_unsigned();
+        Some((SOPP_BASE | SOPP_OP.place(op) | u32::from(words)).to_le_bytes())
     }
 
     /// From gfx11, the encoding of the message that releases the vector registers.

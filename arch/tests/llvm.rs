@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use wavestub_arch::access::{Access, Kind, Term};
-use wavestub_arch::instruction::{Condition, Flow, Instruction, ScalarOperand};
+use wavestub_arch::instruction::{Condition, Flow, Instruction, ScalarOperand, is_padding};
 use wavestub_arch::wait::Counter;
 use wavestub_arch::{AddressSpace, Generation, Target};
 use wavestub_harness::{Sample, has_compiler, llvm_tool, long, run, toolchain};
@@ -339,6 +339,21 @@ fn gfx1250s_long_instructions_and_relative_jumps_decode_as_llvm_assembles_them()
         Vec::from_iter(lines.iter().map(flow)),
         cases.map(|case| case.1)
     );
+}
+
+#[test]
+fn branches_and_padding_are_as_llvm_assembles_them() {
+    let folder = tempfile::tempdir().unwrap();
+    for chip in chips() {
+        let text = "s_branch -32768\ns_branch 32767\n.p2align 4\ns_nop 1";
+        let (lines, _) = disassemble(chip, &assemble(chip, text, folder.path()), 0);
+        let words = Vec::from_iter(lines.iter().map(|it| it.bytes[..].try_into().unwrap()));
+        let distances = [-0x2_0004, -0x2_0000, 0x1_fffc, 0x2_0000];
+        let expected = [None, Some(words[0]), Some(words[1]), None];
+        assert_eq!(distances.map(|it| chip.family.branch(it)), expected);
+        let padding = Vec::from_iter(words.into_iter().map(is_padding));
+        assert_eq!(padding, [false, false, true, true, false], "{chip}");
+    }
 }
 
 #[test]

@@ -83,7 +83,7 @@ impl Process {
             .owners(address)
             .filter_map(breakpoint)
             .collect();
-        let lanes = self.lanes_at_pc(self.image.wave(id)?);
+        let lanes = self.lanes_at_pc(breakpoints.first().and(self.image.wave(id))?);
         let (reason, lane) = breakpoints.into_iter().find_map(|(reason, conditions)| {
             Some((
                 reason,
@@ -114,8 +114,8 @@ impl Process {
         } else {
             wave.exec()
         };
-        let (first, mut lanes) = (self.likely_lane(wave), Vec::from_iter(Lane::each_of(mask)));
-        lanes.sort_by_key(|lane| *lane != first);
+        let (first, mut lanes) = (mask & 1 << self.likely_lane(wave).0, Vec::with_capacity(64));
+        lanes.extend(Lane::each_of(first).chain(Lane::each_of(mask & !first)));
         lanes
     }
 

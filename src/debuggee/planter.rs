@@ -7,7 +7,7 @@ use super::Error;
 use super::notices::Notices;
 use super::process::Host;
 use super::sites::{Owner, Sites};
-use crate::gpu::{self, Gpu, Wave};
+use crate::gpu::{self, Gpu, Wave, WaveId};
 use crate::host::HostState;
 use crate::symbols::{Catalog, ObjectId};
 
@@ -121,6 +121,14 @@ impl<'a> Planter<'a> {
 
     pub fn unplant_all(&mut self, owner: Owner) {
         self.unplant(owner, self.sites.of(owner).collect());
+    }
+
+    /// For a wave that goes on from a trap with no stop. Many more are likely to.
+    pub fn ease_passing(&mut self, wave: WaveId, trap: u64) {
+        if self.gpu().is_some_and(|gpu| gpu.wants_bypass(trap)) {
+            let loaded = self.catalog.find(trap).into_iter();
+            self.with_gpu(|gpu| gpu.add_bypass(wave, loaded.flat_map(|it| it.gaps_near(trap))));
+        }
     }
 
     /// Has each wave that comes to `start` go by steps, for as long as it is in `range`.

@@ -61,9 +61,12 @@ impl Process {
                     return None;
                 }
                 self.dispatches().count_wave(id, pc);
-                return self
-                    .judge_hit(id, pc)
-                    .inspect(|_| self.scheduler.leads.on_hit(id, pc));
+                let hit = self.judge_hit(id, pc);
+                match hit {
+                    Some(_) => self.scheduler.leads.on_hit(id, pc),
+                    None => self.planter().ease_passing(id, pc),
+                }
+                return hit;
             }
             StopReason::Watchpoint(hit) => {
                 let (watch, _) = self.image.watches.iter().find(|(_, watch)| *watch == hit)?;

@@ -38,6 +38,20 @@ impl Loaded {
     pub fn function_at(&self, pc: u64) -> Option<&Symbol> {
         self.object.function_at(self.bias.unload(pc))
     }
+
+    /// What follows each function that ends within a branch's reach of `pc`, up to the next one.
+    pub fn gaps_near(&self, pc: u64) -> impl Iterator<Item = Range<u64>> {
+        const REACH: u64 = 128 << 10;
+        let (all, end) = (self.object.functions(), self.range().end);
+        let first =
+            all.partition_point(|it| self.bias.load(it.range.end) < pc.saturating_sub(REACH));
+        let starts = all[first..].iter().skip(1);
+        let starts = starts.map(|it| self.bias.load(it.range.start)).chain([end]);
+        (all[first..].iter().zip(starts))
+            .filter(|(function, _)| !function.range.is_empty())
+            .map(|(function, next)| self.bias.load(function.range.end)..next)
+            .take_while(move |gap| gap.start < pc.saturating_add(REACH))
+    }
 }
 
 /// A function, physical or inlined, and the line in it.

@@ -38,6 +38,27 @@ impl Gpu {
         })
     }
 
+    /// Whether [`Self::add_bypass`] has yet to be tried for the trap at an address.
+    pub fn wants_bypass(&self, address: u64) -> bool {
+        !self.bypasses().has_tried(address) && self.has_breakpoint(address)
+    }
+
+    /// Makes it cheaper to go on from the trap that a wave is at, if one of some gaps that follow
+    /// functions has room for that.
+    pub fn add_bypass(
+        &mut self,
+        wave: WaveId,
+        gaps: impl Iterator<Item = Range<u64>>,
+    ) -> Result<()> {
+        // Each GPU has its own copy of the code.
+        let agent = self.wave(wave)?.agent();
+        self.list_queues()?;
+        let own = self.queues().filter(|it| it.entry().gpu_id == agent);
+        self.suspend(own.map(|it| it.id()).collect())?;
+        let result = self.state.lay_bypass(wave, gaps);
+        self.release().and(result)
+    }
+
     /// Makes each wave that passes `start` go on one instruction at a time while it is `within`
     /// a range, so that its faults and watch hits are exact on any GPU.
     pub fn add_autostep(&mut self, start: u64, within: Range<u64>) -> Result<()> {

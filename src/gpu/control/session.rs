@@ -199,7 +199,11 @@ impl Gpu {
         self.store_waves(&self.suspended_queues(), |wave| {
             !wave.has_fatal_stop() && wave.intent.moves()
         })?;
-        self.forward_waves(&fatal)
+        self.forward_waves(&fatal)?;
+        match self.has_running_queue() {
+            true => Ok(()),
+            false => self.state.remove_bypasses(),
+        }
     }
 
     fn answer_last_handshake(&mut self) -> Result<()> {

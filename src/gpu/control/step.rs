@@ -2,7 +2,8 @@
 //!
 //! An instruction that reads or moves the pc is simulated. Any other that lies beneath a breakpoint
 //! runs from a copy in the queue's debugger memory, so the trap stays for the other waves. Where
-//! neither can be done, the trap is lifted while no other wave runs.
+//! neither can be done, the trap is lifted while no other wave runs. A wave that only has to get
+//! past the trap takes its bypass, if it has one.
 
 use std::collections::BTreeSet;
 
@@ -33,10 +34,12 @@ type Cache = HashMap<u64, Fetched>;
 impl Gpu {
     /// Whether a wave must run its next instruction alone.
     fn goes_by_steps(&self, wave: &Wave) -> bool {
-        wave.intent == Intent::Step
-            || wave.past_breakpoint
-            || wave.autostep.is_some()
-            || self.watches.steps(wave)
+        wave.past_breakpoint || self.is_observed(wave)
+    }
+
+    /// Whether a wave is to be looked at after its next instruction.
+    fn is_observed(&self, wave: &Wave) -> bool {
+        wave.intent == Intent::Step || wave.autostep.is_some() || self.watches.steps(wave)
     }
 
     fn planned(&self) -> Vec<WaveId> {
@@ -83,6 +86,21 @@ impl Gpu {
             };
             let wave = &self.table()[&id];
             let (origin, queue, ends) = (wave.state().pc(), wave.queue(), next.flow() == Flow::End);
+            if let Some(site) = self
+                .bypasses()
+                .of(origin)
+                .filter(|_| !self.is_observed(wave))
+            {
+                let wave = self.state.wave_mut(id)?;
+                wave.pending_step = Some(PendingStep {
+                    origin,
+                    site,
+                    sequential: true,
+                    bypass_end: Some(site + next.bytes().len() as u64),
+                });
+                wave.touches_before_step = None;
+                continue;
+            }
             let touches_before_step = touches_if_lost(self, wave, next.bytes());
             let can_move = beneath && (next.is_sequential() || ends);
             let copy = can_move
@@ -108,6 +126,7 @@ impl Gpu {
                         origin,
                         site: copy.unwrap_or(origin),
                         sequential: next.is_sequential(),
+                        bypass_end: None,
                     });
                     wave.touches_before_step = touches_before_step;
                 }

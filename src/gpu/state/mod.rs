@@ -3,6 +3,7 @@
 //! It reads and writes the process's memory, and never calls KFD.
 
 mod aperture;
+mod bypass;
 mod code_object;
 mod copy;
 mod dispatch;
@@ -65,6 +66,7 @@ pub struct GpuState {
     waves: waves::Waves,
     code: code_object::CodeObjects,
     traps: traps::Traps,
+    bypasses: bypass::Bypasses,
     past: past::Shown,
 }
 
@@ -79,6 +81,7 @@ impl GpuState {
             waves: Default::default(),
             code: Default::default(),
             traps: Default::default(),
+            bypasses: Default::default(),
             past: Default::default(),
         }
     }
@@ -116,6 +119,10 @@ impl GpuState {
 
     pub(super) fn wave_mut(&mut self, id: WaveId) -> Result<&mut Wave> {
         self.waves.get_mut(&id).ok_or(Error::NoWave(id))
+    }
+
+    pub(super) fn bypasses(&self) -> &bypass::Bypasses {
+        &self.bypasses
     }
 
     /// Every wave, also those that are about to end.

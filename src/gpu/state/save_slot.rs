@@ -186,7 +186,7 @@ fn saved_form(wave: &Wave, parks: bool, parking: Option<u64>) -> State {
         state.stop(parks.then(|| parking.unwrap_or(state.pc())));
     } else if let Some(step) = wave.pending_step {
         state.set_pc(step.site);
-        state.set_stepping(true);
+        state.set_stepping(step.bypass_end.is_none());
     }
     state
 }

@@ -8,7 +8,7 @@ use wavestub_arch::state::{Causes, Coordinates, STATE_BYTES, State};
 use wavestub_kfd::{QueueEntry, QueueId, QueueType};
 
 use super::wave::SaveSlot;
-use super::{GpuState, Intent, Phase, Queue, Wave, WaveId};
+use super::{GpuState, Intent, PendingStep, Phase, Queue, Wave, WaveId};
 use crate::gpu::events::Events;
 use crate::gpu::{Agent, Error, Event, Result};
 
@@ -337,6 +337,10 @@ impl GpuState {
         }
         wave.state = state;
         let mut stepped = None;
+        let has_left_bypass = |step: &mut PendingStep| {
+            (step.bypass_end).is_some_and(|end| !(step.site..=end).contains(&state.pc()))
+        };
+        wave.past_breakpoint &= wave.pending_step.take_if(has_left_bypass).is_none();
         let ran_beneath = wave.past_breakpoint;
         if let Some(step) = wave.pending_step.take() {
             // A context save can fake the trap that ends a step.

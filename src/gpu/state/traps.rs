@@ -106,6 +106,8 @@ impl GpuState {
         bytes: &[u8],
     ) -> Result<()> {
         let range = around(address, bytes.len());
+        self.bypasses
+            .forget(&(address..address.saturating_add(bytes.len() as u64)));
         self.write_under_traps(address, bytes)?;
         for (at, _) in self.traps.replaced.extract_if(range, |_, _| true) {
             self.memory.erase(Key::Patch(at));
@@ -151,6 +153,7 @@ impl GpuState {
     /// Forgets the changes in code that has gone. The memory may have another use by now, so
     /// nothing is put back.
     pub(super) fn forget_code(&mut self, range: Range<u64>) {
+        self.bypasses.forget(&range);
         let traps = &mut self.traps;
         for (at, _) in traps.sites.extract_if(range.clone(), |_, _| true) {
             self.memory.erase(Key::Trap(at));

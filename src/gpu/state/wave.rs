@@ -37,7 +37,7 @@ pub struct Lane(pub u8);
 impl Lane {
     /// The lanes of a mask, lowest first.
     pub fn each_of(mask: u64) -> impl Iterator<Item = Lane> {
-        (0..64).filter(move |lane| mask >> lane & 1 != 0).map(Lane)
+        wavestub_isa::lanes_of(mask).map(|lane| Lane(lane as u8))
     }
 }
 
@@ -79,6 +79,8 @@ pub(in crate::gpu) struct PendingStep {
     pub site: u64,
     /// Whether it can only go on to the next instruction.
     pub sequential: bool,
+    /// If the site is a bypass, from which the wave runs on: the address of its branch back.
+    pub bypass_end: Option<u64>,
 }
 
 /// Which of its queue's slots holds a wave.
