@@ -81,16 +81,13 @@ impl Kind {
 
 /// A wave just before an instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// With `pc` beside `executed`, the two are copied from a wave by one load, which stalls behind
-// the two stores that have just set them. That took a tenth of a check.
-#[repr(C)]
 pub struct Place {
-    pub pc: u64,
     pub workgroup: [u32; 3],
     /// Its position in the workgroup.
     pub wave: u32,
     /// Nothing, if the instruction is the whole wave's.
     pub lane: Option<u8>,
+    pub pc: u64,
     /// How many instructions it has run.
     pub executed: u64,
     pub callers: Callers,

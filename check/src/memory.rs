@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavestub_isa::{self as isa, Access, Fault, FaultCause};
@@ -21,7 +22,7 @@ const CACHED_PAGES: usize = 256;
 const CACHED_REGIONS: usize = 16;
 
 pub struct Page {
-    pub bytes: Box<[u8]>,
+    pub bytes: BytesMut,
     pub shadow: Shadow,
 }
 
@@ -61,7 +62,9 @@ impl<'a> Global<'a> {
         let follows = pages.contains_key(&start.wrapping_sub(PAGE_BYTES));
         drop(pages);
         let contents = (self.source).read(start, if follows { READ_AHEAD } else { 1 });
-        let copy = |(bytes, start): (&[u8; PAGE_BYTES as usize], u64)| {
+        let count = contents.bytes.len() / PAGE_BYTES as usize;
+        let mut rest = BytesMut::from(Bytes::from(contents.bytes));
+        let copy = |start: u64| {
             let mut shadow = Shadow::default();
             for range in &contents.unwritten {
                 let (first, end) = (range.start.max(start), range.end.min(start + PAGE_BYTES));
@@ -70,11 +73,11 @@ impl<'a> Global<'a> {
                     mark(&mut shadow.unwritten, first - start..end - start);
                 }
             }
-            let bytes = bytes[..].into();
+            let bytes = rest.split_to(PAGE_BYTES as usize);
             (start, Some(Arc::new(Mutex::new(Page { bytes, shadow }))))
         };
         let starts = (start..=u64::MAX).step_by(PAGE_BYTES as usize);
-        let copies = Vec::from_iter(contents.bytes.as_chunks().0.iter().zip(starts).map(copy));
+        let copies = Vec::from_iter(starts.take(count).map(copy));
         self.unwritten.lock().extend(contents.unwritten);
         let mut pages = self.pages.lock();
         for (start, page) in copies {

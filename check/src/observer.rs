@@ -58,7 +58,7 @@ pub struct Observer<'a> {
     pub own: &'a mut WaveState,
     /// The present instruction.
     pub place: Place,
-    pub probe: Option<Probe>,
+    pub probe: Option<Box<Probe>>,
     /// Whether the wave has been stopped because it cannot go on.
     pub has_failed: bool,
     /// Whether the present instruction is to be looked at again once it has run.

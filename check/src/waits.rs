@@ -92,7 +92,9 @@ impl Waits {
                 self.completed[index] = completed.max(self.completed[index]);
             }
         }
-        self.retire();
+        if !(self.loads.is_empty() && self.stores.is_empty()) {
+            self.retire();
+        }
     }
 
     fn retire(&mut self) {
@@ -108,7 +110,7 @@ impl Waits {
     /// A load is given only for its first use.
     #[inline]
     pub fn hazard(&mut self, footprint: &Footprint, active: u64) -> Option<(Reg, u64, Load)> {
-        if self.bits & footprint.bits == 0 {
+        if self.loads.is_empty() || self.bits & footprint.bits == 0 {
             return None;
         }
         // One load may follow another into the same register.

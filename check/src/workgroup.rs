@@ -222,7 +222,7 @@ impl Workgroup {
                 callers,
                 ..Place::default()
             },
-            probe: lingers.then(|| Probe::new(&member.wave)),
+            probe: lingers.then(|| Box::new(Probe::new(&member.wave))),
             has_failed: false,
             wants_after: false,
             floats: [None; 2],
@@ -319,7 +319,7 @@ impl Workgroup {
         let (phase, probe) = (phase?, observer.probe.take());
         let is_quiet = !port.has_changed && memories.is_some_and(|(_, lds)| lds == self.lds);
         let is_idle =
-            phase == Phase::Lingering && is_quiet && probe.as_ref().is_some_and(Probe::is_idle);
+            phase == Phase::Lingering && is_quiet && probe.as_deref().is_some_and(Probe::is_idle);
         member.idle_turns = if is_idle { member.idle_turns + 1 } else { 0 };
         member.polls = probe
             .filter(|_| is_idle || phase == Phase::Looping)

@@ -345,16 +345,21 @@ pub trait Observer {
 #[derive(Clone, Copy)]
 pub struct Decoded<'a> {
     pub(crate) instruction: &'a Instruction,
-    pub(crate) target: &'a Target,
-    pub(crate) apertures: &'a Apertures,
-    pub(crate) size: WaveSize,
+    pub(crate) setting: &'a Setting,
+}
+
+/// What is the same for all of a wave's instructions. Apart, it lets a [`Decoded`] fit in two registers.
+pub(crate) struct Setting {
+    pub target: Target,
+    pub apertures: Apertures,
+    pub size: WaveSize,
 }
 
 impl<'a> Decoded<'a> {
     /// What it reads, writes and waits for.
     #[inline]
     pub fn footprint(self) -> &'a Footprint {
-        let of = || Footprint::of(self.instruction, self.target, self.size);
+        let of = move || Footprint::of(self.instruction, &self.setting.target, self.setting.size);
         self.instruction.footprint.get_or_init(of)
     }
 
@@ -365,10 +370,10 @@ impl<'a> Decoded<'a> {
         (reach.global, reach.lds, reach.private) = (0, 0, 0);
         match &self.instruction.action {
             Action::VectorMemory(access) => {
-                access.reach(wave, self.apertures, part, private, reach)
+                access.reach(wave, &self.setting.apertures, part, private, reach)
             }
             Action::ScalarMemory(access) => {
-                let (address, bytes) = access.locate(wave, self.apertures);
+                let (address, bytes) = access.locate(wave, &self.setting.apertures);
                 (reach.addresses[0], reach.global) = (address, (bytes > 0).into());
             }
             _ => {}
@@ -378,7 +383,7 @@ impl<'a> Decoded<'a> {
     /// For a [`Role::Exchange`]: gives `route` each word that it writes, with the words that go into it.
     pub fn routes(self, wave: &Wave, route: &mut dyn FnMut(Word, &[Word])) {
         match &self.instruction.action {
-            Action::CrossLane(exchange) => exchange.routes(wave, self.apertures, route),
+            Action::CrossLane(exchange) => exchange.routes(wave, &self.setting.apertures, route),
             Action::Matrix(matrix) => matrix.routes(wave, route),
             _ => {}
         }
@@ -387,7 +392,7 @@ impl<'a> Decoded<'a> {
     /// For a [`Role::Scalar`]: the values of its sources.
     pub fn scalar_sources(self, wave: &Wave) -> [u64; 2] {
         match &self.instruction.action {
-            Action::Scalar(salu) => salu.values(wave, self.apertures),
+            Action::Scalar(salu) => salu.values(wave, &self.setting.apertures),
             _ => [0; 2],
         }
     }
@@ -399,7 +404,7 @@ impl<'a> Decoded<'a> {
             Action::Pair(pair) => pair.get(index)?,
             _ => return None,
         };
-        Some(valu.observed(self.apertures))
+        Some(valu.observed(&self.setting.apertures))
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use crate::encoded::Refusal;
-use crate::footprint::{Decoded, Observer};
+use crate::footprint::{Decoded, Observer, Setting};
 use crate::hwreg::status;
 use crate::instruction::{Action, Instruction};
 use crate::memory::{Port, Staging};
@@ -136,7 +136,11 @@ impl Wave {
         };
         let mut port = Port::new(context.memory, context.lds, apertures, watches);
         port.checks_lds = context.checks_lds;
-        let (target, size) = (self.target, self.size);
+        let setting = &Setting {
+            target: self.target,
+            apertures,
+            size: self.size,
+        };
         for _ in 0..budget {
             if self.is_halted() {
                 return Yield::Halt;
@@ -153,9 +157,7 @@ impl Wave {
                 };
             let decoded = Decoded {
                 instruction,
-                target: &target,
-                apertures: &apertures,
-                size,
+                setting,
             };
             if observer.before(self, decoded, port.lds()) {
                 break;

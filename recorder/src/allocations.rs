@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use wavestub_log::{ALLOCATIONS, Allocation, CALLS, Status, Table, halves, pair};
+use wavestub_log::{ALLOCATIONS, Allocation, CALLS, PIECE, Status, Table, halves, pair};
 
 use crate::stacks::scatter;
 use crate::{Recorder, sys};
@@ -159,6 +159,8 @@ impl Recorder {
             self.log.header.lost.fetch_add(1, Relaxed);
             return None;
         };
+        let piece = self.log.allocations.element_offset(record)? / PIECE;
+        self.log.used[piece / 64].fetch_or(1 << (piece % 64), Relaxed);
         record.address.store(address, Relaxed);
         record.size.store(size, Relaxed);
         record.made_at.store(self.tick(), Relaxed);

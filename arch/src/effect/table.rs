@@ -96,7 +96,7 @@ impl Class {
         let table = TABLE.get_or_init(|| parse(TEXT).unwrap_or_default());
         let format = TABLED.iter().position(|(tabled, _)| *tabled == encoding);
         format
-            .and_then(|format| table.get(&(family.name, format, opcode)).copied())
+            .and_then(|format| *table.get(&(family.name, format))?.get(opcode as usize)?)
             .unwrap_or(Self::usual(encoding))
     }
 }
@@ -116,8 +116,8 @@ fn arithmetic(name: &str) -> Option<Arithmetic> {
     })
 }
 
-/// Classes by family name, place in [`TABLED`] and opcode.
-type Table = HashMap<(&'static str, usize, u32), Class>;
+/// The class of each opcode, by family name and place in [`TABLED`].
+type Table = HashMap<(&'static str, usize), Vec<Option<Class>>>;
 
 fn parse(text: &'static str) -> Option<Table> {
     let mut table = Table::new();
@@ -130,14 +130,13 @@ fn parse(text: &'static str) -> Option<Table> {
         let mut columns = row.split(' ');
         let (format, class) = (columns.next()?, Class::from_name(columns.next()?)?);
         let format = TABLED.iter().position(|(_, name)| *name == format)?;
-        for run in columns {
-            let (first, last) = run.split_once('-').unwrap_or((run, run));
-            for opcode in first.parse().ok()?..=last.parse().ok()? {
-                table.extend(
-                    families
-                        .split(' ')
-                        .map(|name| ((name, format, opcode), class)),
-                );
+        for name in families.split(' ') {
+            let classes = table.entry((name, format)).or_default();
+            for run in columns.clone() {
+                let (first, last) = run.split_once('-').unwrap_or((run, run));
+                let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
+                classes.resize(classes.len().max(last + 1), None);
+                classes.get_mut(first..=last)?.fill(Some(class));
             }
         }
     }

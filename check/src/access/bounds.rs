@@ -33,7 +33,7 @@ fn starts(range: &Range<u64>, bytes: usize) -> Range<u64> {
 }
 
 impl Observer<'_> {
-    fn report(&mut self, kind: Kind, part: Part, space: Space, lanes: u64) {
+    fn report(&mut self, kind: Kind, part: &Part, space: Space, lanes: u64) {
         let lane = lanes.trailing_zeros() as usize;
         let touch = part.touch(space, self.notes.reach.addresses[lane]);
         self.notes.found.add(Finding {
@@ -43,7 +43,7 @@ impl Observer<'_> {
     }
 
     /// Marks the words that a lane loads from beyond `end`. That counts only if they are used.
-    fn mark_beyond(&mut self, kind: Kind, part: Part, space: Space, lane: usize, end: u64) {
+    fn mark_beyond(&mut self, kind: Kind, part: &Part, space: Space, lane: usize, end: u64) {
         let address = self.notes.reach.addresses[lane];
         let (touch, is_partial) = (Some(part.touch(space, address)), address < end);
         let mark = self
@@ -54,7 +54,7 @@ impl Observer<'_> {
         (self.notes.loaded).extend(beyond.map(|word| (part.result_word(word), lane, mark)));
     }
 
-    fn without_misaligned(&mut self, part: Part, space: Space, lanes: u64) -> u64 {
+    fn without_misaligned(&mut self, part: &Part, space: Space, lanes: u64) -> u64 {
         let addresses = &self.notes.reach.addresses;
         let odd = lanes & mask_where(|lane| addresses[lane] & (part.flow.bytes as u64 - 1) != 0);
         if odd != 0 {
@@ -65,7 +65,7 @@ impl Observer<'_> {
 
     /// Gives the lanes that are within LDS, and leaves their addresses as offsets.
     #[inline]
-    pub(super) fn bound_lds(&mut self, part: Part, mut lanes: u64) -> u64 {
+    pub(super) fn bound_lds(&mut self, part: &Part, mut lanes: u64) -> u64 {
         let task = self.pass.task;
         if part.flow.unit != wavestub_isa::footprint::Unit::Lds {
             (self.notes.reach.addresses.iter_mut()).for_each(|it| *it &= u64::from(u32::MAX));
@@ -116,7 +116,7 @@ impl Observer<'_> {
     /// Notes the lanes that start in a variable or a gap, among them the first, and gives those.
     fn visit(
         &mut self,
-        part: Part,
+        part: &Part,
         space: Space,
         lanes: u64,
         is_gap: bool,
@@ -146,7 +146,7 @@ impl Observer<'_> {
 
     /// Gives the lanes that rightly touch the program's memory, and those that touch the runtime's.
     #[inline]
-    pub(super) fn bound_global(&mut self, part: Part, mut rest: u64) -> (u64, u64) {
+    pub(super) fn bound_global(&mut self, part: &Part, mut rest: u64) -> (u64, u64) {
         if part.flow.access == Access::Atomic {
             rest = self.without_misaligned(part, Space::Global, rest);
         }
@@ -185,7 +185,7 @@ impl Observer<'_> {
 
     /// For an access that starts in a region and ends past it. Returns whether that is wrong.
     #[cold]
-    fn spills(&mut self, part: Part, lane: usize, purpose: Purpose, end: u64) -> bool {
+    fn spills(&mut self, part: &Part, lane: usize, purpose: Purpose, end: u64) -> bool {
         let kind = match (
             purpose,
             self.notes.cache.region(&self.pass.global, end).purpose,

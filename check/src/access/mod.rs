@@ -18,7 +18,6 @@ use crate::taint::{Mark, looks_not_finite};
 use crate::{Finding, Kind, PAGE_BYTES, Place, Purpose, Space, Touch};
 
 /// One part of a memory instruction.
-#[derive(Clone, Copy)]
 struct Part<'a> {
     wave: &'a Wave,
     flow: &'a MemoryFlow,
@@ -93,7 +92,7 @@ impl Observer<'_> {
         };
         let (mut has_global, mut has_lds) = (false, false);
         for index in 0..flow.parts {
-            let part = Part {
+            let part = &Part {
                 wave,
                 flow,
                 index,
@@ -213,7 +212,7 @@ impl Observer<'_> {
         };
         let start = lds_destination(wave, load);
         self.notes.reach.addresses = std::array::from_fn(|lane| start + 4 * lane as u64);
-        let part = Part {
+        let part = &Part {
             wave,
             flow: &flow,
             index: 0,
@@ -222,7 +221,7 @@ impl Observer<'_> {
         self.access_lds(part, wave.active(), &[], false);
     }
 
-    fn access_private(&mut self, part: Part, lanes: u64, follows: bool) {
+    fn access_private(&mut self, part: &Part, lanes: u64, follows: bool) {
         let (task, row) = (self.pass.task, 4 * part.wave.size().lanes() as u64);
         for lane in lanes_of(lanes) {
             let address = self.notes.reach.addresses[lane];
@@ -256,7 +255,7 @@ impl Observer<'_> {
     }
 
     #[inline]
-    fn access_lds(&mut self, part: Part, lanes: u64, lds: &[u8], is_marked: bool) {
+    fn access_lds(&mut self, part: &Part, lanes: u64, lds: &[u8], is_marked: bool) {
         let lanes = self.bound_lds(part, lanes);
         if part.flow.access != Access::Write {
             self.own
@@ -266,7 +265,7 @@ impl Observer<'_> {
                 self.await_lds_loads(part, lanes);
             }
         }
-        let record = self.begin(part, Space::Lds, lanes, false);
+        let record = &self.begin(part, Space::Lds, lanes, false);
         let (group, notes) = (&mut *self.group, &mut *self.notes);
         Sweep {
             pass: self.pass,
@@ -284,7 +283,7 @@ impl Observer<'_> {
         .run(
             &notes.reach.addresses,
             lanes,
-            part.layout(&notes.reach.addresses, lanes, &record),
+            part.layout(&notes.reach.addresses, lanes, record),
         );
         if is_marked || !group.lds_marks.is_empty() {
             self.follow_lds(part, lanes);
@@ -292,7 +291,7 @@ impl Observer<'_> {
     }
 
     #[cold]
-    fn await_lds_loads(&mut self, part: Part, lanes: u64) {
+    fn await_lds_loads(&mut self, part: &Part, lanes: u64) {
         let wave = self.place.wave;
         let others = self
             .group
@@ -315,7 +314,7 @@ impl Observer<'_> {
 
     /// Moves marks between registers and LDS.
     #[inline(never)]
-    fn follow_lds(&mut self, part: Part, lanes: u64) {
+    fn follow_lds(&mut self, part: &Part, lanes: u64) {
         let marks = &mut self.group.lds_marks;
         marks.resize((self.pass.task.lds_bytes as usize).div_ceil(4), Mark::GOOD);
         for (lane, word) in
@@ -343,7 +342,7 @@ impl Observer<'_> {
     }
 
     #[inline]
-    fn access_global(&mut self, part: Part, lanes: u64, is_marked: bool) {
+    fn access_global(&mut self, part: &Part, lanes: u64, is_marked: bool) {
         if is_marked && part.flow.access != Access::Read {
             self.blame_stored(part, lanes);
         }
@@ -354,12 +353,12 @@ impl Observer<'_> {
         if lanes == 0 {
             return;
         }
-        let record = self.begin(part, Space::Global, lanes, true);
+        let record = &self.begin(part, Space::Global, lanes, true);
         let (group, notes) = (&mut *self.group, &mut *self.notes);
         let addresses = &notes.reach.addresses;
         let (last, layout) = (
             part.flow.bytes as u64 - 1,
-            part.layout(addresses, lanes, &record),
+            part.layout(addresses, lanes, record),
         );
         while lanes != 0 {
             let first = addresses[lanes.trailing_zeros() as usize];
@@ -395,7 +394,7 @@ impl Observer<'_> {
     }
 
     #[cold]
-    fn blame_stored(&mut self, part: Part, lanes: u64) {
+    fn blame_stored(&mut self, part: &Part, lanes: u64) {
         for lane in lanes_of(lanes) {
             let counts = |word: usize| {
                 let mark = self.own.taint.get(part.data(word), lane);
@@ -416,7 +415,7 @@ impl Observer<'_> {
 
     /// The record of an access to the program's memory. An atomic one releases first.
     #[inline]
-    fn begin(&mut self, part: Part, space: Space, lanes: u64, is_global: bool) -> Record {
+    fn begin(&mut self, part: &Part, space: Space, lanes: u64, is_global: bool) -> Record {
         let (flow, wave, pc) = (part.flow, self.place.wave as usize, self.place.pc);
         let is_flag = || {
             let address = self.notes.reach.addresses[lanes.trailing_zeros() as usize % 64];
@@ -475,7 +474,7 @@ impl Observer<'_> {
     }
 
     #[inline]
-    fn note_poll(&mut self, part: Part, space: Space, lanes: u64, is_runtimes: bool) {
+    fn note_poll(&mut self, part: &Part, space: Space, lanes: u64, is_runtimes: bool) {
         let Some(probe) = self
             .probe
             .as_mut()

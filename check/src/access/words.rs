@@ -19,9 +19,9 @@ const PADDING_WORDS: usize = 7;
 /// The lanes of one access that lie in LDS, or in one page.
 pub struct Sweep<'a> {
     pub pass: &'a Pass<'a>,
-    pub part: Part<'a>,
+    pub part: &'a Part<'a>,
     /// What is to be noted of the access, apart from the lane and the bytes.
-    pub record: Record,
+    pub record: &'a Record,
     pub space: Space,
     /// The address of `bytes`, which are as before the access. They may be empty, if not known.
     pub start: u64,
@@ -52,7 +52,7 @@ fn sweep_runs(sweep: &mut Sweep, addresses: &[u64; 64], lanes: u64, layout: Layo
         writes,
         reads,
     } = &mut *sweep.shadow;
-    let (order, record, step) = (&*sweep.order, &sweep.record, layout.step);
+    let (order, record, step) = (&*sweep.order, sweep.record, layout.step);
     let (width, is_read) = (sweep.part.words(), sweep.part.flow.access == Access::Read);
     let is_settled = |it: &Record| order.is_settled(it, record.actor);
     let (mut unusual, mut done) = (0, 0..0);
@@ -139,7 +139,7 @@ impl Sweep<'_> {
             lane: self.part.place(cell.lane).lane.unwrap_or(Record::NO_LANE),
             bytes: cell.bytes,
             manner,
-            ..self.record
+            ..*self.record
         }
     }
 

@@ -21,6 +21,8 @@ pub const REDZONE_BYTES: u64 = 256;
 pub const QUEUES: usize = 256;
 /// The allocations that are kept. Freed ones stay until their places are needed.
 pub const ALLOCATIONS: usize = 1 << 17;
+/// So many neighbouring places of that table share a bit of [`Log::used`].
+pub const PIECE: usize = 64;
 /// The latest copies and fills that are kept.
 pub const WRITES: usize = 1 << 14;
 /// The frames of all stacks. Stacks that begin alike share those frames.
@@ -35,6 +37,8 @@ pub const MOST_FRAMES: usize = 192;
 pub struct Log<W> {
     pub header: Header<W>,
     pub queues: [Queue<W>; QUEUES],
+    /// The pieces of the next table that have ever held a record. It is large and mostly empty.
+    pub used: [W; ALLOCATIONS / PIECE / 64],
     pub allocations: [Allocation<W>; ALLOCATIONS],
     pub writes: [Write<W>; WRITES],
     pub nodes: [Node<W>; NODES],

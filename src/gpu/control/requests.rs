@@ -44,7 +44,7 @@ impl Gpu {
     }
 
     /// Makes it cheaper to go on from the trap that a wave is at, if one of some gaps that follow
-    /// functions has room for that.
+    /// functions has room for that. Its GPU's queues stay suspended until the next resume.
     pub fn add_bypass(
         &mut self,
         wave: WaveId,
@@ -55,8 +55,7 @@ impl Gpu {
         self.list_queues()?;
         let own = self.queues().filter(|it| it.entry().gpu_id == agent);
         self.suspend(own.map(|it| it.id()).collect())?;
-        let result = self.state.lay_bypass(wave, gaps);
-        self.release().and(result)
+        self.state.lay_bypass(wave, gaps)
     }
 
     /// Makes each wave that passes `start` go on one instruction at a time while it is `within`

@@ -1,8 +1,9 @@
 //! Bringing the waves of a suspended queue up to date from its save area.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use wavestub_arch::instruction::{BREAKPOINT_TRAP, TRAP_BYTES};
 use wavestub_arch::state::{Causes, Coordinates, STATE_BYTES, State};
 use wavestub_kfd::{QueueEntry, QueueId, QueueType};
@@ -203,7 +204,9 @@ impl GpuState {
             .iter()
             .map(|slot| slot.record.placement.first)
             .collect();
-        let mut dispatches = HashMap::new();
+        self.waves
+            .make_room(self.queues.values().map(|it| it.slots.len()).sum());
+        let mut dispatches = HashMap::default();
         let mut group = None;
         for ((slot, block), first) in (0..)
             .zip(self.memory.gather::<STATE_BYTES>(&addresses)?)

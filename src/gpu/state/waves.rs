@@ -72,6 +72,11 @@ impl Waves {
         self.all.values_mut()
     }
 
+    /// For so many in all. Growing by steps would copy each wave, and touch twice the memory.
+    pub(super) fn make_room(&mut self, count: usize) {
+        self.all.reserve(count.saturating_sub(self.all.len()));
+    }
+
     /// Adds a wave at the end, which is the place of a fresh id.
     pub(super) fn insert(&mut self, id: WaveId, wave: Wave) {
         self.mark(id);

@@ -218,11 +218,17 @@ impl<'a> Log<'a> {
     /// Those that are live, and those freed ones that are still known, oldest first.
     pub fn allocations(&self) -> Vec<Allocation> {
         let sees_hip = self.header().is_some_and(|it| it.sees_hip != 0);
-        // The table is large and mostly empty, so it is read in pieces that stay in the cache.
-        const PIECE: usize = 1 << 10;
-        let pieces = (0..raw::ALLOCATIONS).step_by(PIECE).map(|first| {
-            let offset = first * size_of::<raw::Allocation<u64>>();
-            self.records(self.field(offset_of!(Layout, allocations) + offset), PIECE)
+        let used = self.words(
+            self.field(offset_of!(Layout, used)),
+            raw::ALLOCATIONS / raw::PIECE / 64,
+        );
+        let is_used = |piece: &usize| used[piece / 64] >> (piece % 64) & 1 != 0;
+        let pieces = (0..64 * used.len()).filter(is_used).map(|piece| {
+            let offset = piece * raw::PIECE * size_of::<raw::Allocation<u64>>();
+            self.records(
+                self.field(offset_of!(Layout, allocations) + offset),
+                raw::PIECE,
+            )
         });
         // The times at which HIP's calls returned each of ROCr's addresses.
         let mut returned: HashMap<u64, Vec<u64>> = HashMap::new();
