@@ -12,6 +12,8 @@ static void meet(const char *word) {
 }
 
 int main(int, char **words) {
+  // A host thread that spins would take a core from the checker.
+  (void)hipSetDeviceFlags(hipDeviceScheduleBlockingSync);
   hipModule_t module;
   hipFunction_t kernel;
   if (hipModuleLoad(&module, words[1]) || hipModuleGetFunction(&kernel, module, words[2]))

@@ -24,6 +24,8 @@ const PAGE_COST: u64 = 400;
 const START_COST: u64 = 20;
 /// Another thread is worth starting for so many instructions.
 const THREAD_COST: u64 = 20_000;
+/// Neighbouring workgroups share pages, so a thread takes up to so many in a row.
+const MOST_IN_A_ROW: u64 = 64;
 /// How many racing workgroups are run a second time, in search of polls.
 const MOST_RETRIED: usize = 8;
 
@@ -175,15 +177,20 @@ impl<'a> Pass<'a> {
             it.launch.saturating_mul(4).max(2 * it.workgroup)
         });
         let (next, spent) = (AtomicU64::new(1), AtomicU64::new(0));
+        // Each thread gets several rows, and all of those may wait for the first.
+        let row =
+            ((count / 8).min(MOST_WAITING as u64 / 4) / threads.max(1)).clamp(1, MOST_IN_A_ROW);
         let work = |mut worker: Worker| {
             let mut is_open = true;
+            let starts = std::iter::repeat_with(|| next.fetch_add(row, Relaxed));
+            let mut numbers = starts.flat_map(|start| start..start + row);
             while is_open && !self.progress.is_cancelled.load(Relaxed) {
                 let (before, oldest) = (worker.instructions, self.tally.lock().waiting.pop_front());
                 oldest.map(|group| self.advance(group, &mut worker));
                 let tally = self.tally.lock();
                 is_open = !tally.is_hopeless && tally.waiting.len() < MOST_WAITING;
                 drop(tally);
-                let number = next.fetch_add(1, Relaxed);
+                let number = numbers.next().unwrap_or(count);
                 is_open &= number < count;
                 if is_open {
                     self.advance(Workgroup::new(&self, number as u32), &mut worker);
@@ -207,7 +214,7 @@ impl<'a> Pass<'a> {
             });
             Vec::from_iter([own].into_iter().chain(others))
         });
-        self.finish_waiting(&mut workers[0], next.into_inner() > count && count == total);
+        self.finish_waiting(&mut workers[0], total);
         self.conclude(workers, total)
     }
 
@@ -234,8 +241,8 @@ impl<'a> Pass<'a> {
         true
     }
 
-    /// Lets the workgroups that wait take turns until none can go on. `is_whole` if all have started.
-    fn finish_waiting(&self, worker: &mut Worker, is_whole: bool) {
+    /// Lets the workgroups that wait take turns until none can go on. The launch has `total`.
+    fn finish_waiting(&self, worker: &mut Worker, total: u64) {
         let mut has_moved = true;
         while has_moved && !self.progress.is_cancelled.load(Relaxed) {
             let waiting = std::mem::take(&mut self.tally.lock().waiting);
@@ -246,7 +253,7 @@ impl<'a> Pass<'a> {
                 > 0;
         }
         let mut tally = self.tally.lock();
-        let is_whole = is_whole && tally.hindrance.is_none();
+        let is_whole = tally.ended + tally.waiting.len() as u64 == total;
         let is_held = |touch: &Touch, actor: u32| {
             let mut cache = Cache::default();
             let page = cache.page(&self.global, touch.address / PAGE_BYTES * PAGE_BYTES);

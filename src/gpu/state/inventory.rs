@@ -47,18 +47,34 @@ impl GpuState {
         let packet = |number| {
             (queue.entry.ring_base_address).wrapping_add(number % queue.packets * PACKET_BYTES)
         };
-        let fields = Vec::from_iter(
-            numbers
-                .clone()
-                .map(|it| packet(it).wrapping_add(KERNEL_OBJECT_OFFSET)),
-        );
-        let mut entries = HashMap::new();
-        let descriptors = self.memory.gather::<8>(&fields).unwrap_or_default();
-        let entry = |(number, descriptor)| {
-            let read = || Some(Dispatch::read(&self.memory, number, packet(number))?.entry);
-            Some((number, (*entries.entry(descriptor).or_insert_with(read))?))
-        };
-        numbers.zip(descriptors).filter_map(entry).collect()
+        const AT_ONCE: u64 = 1024;
+        let (mut entries, mut all, mut first) = (HashMap::new(), Vec::new(), numbers.start);
+        while first < numbers.end {
+            let to_wrap = queue.packets - first % queue.packets;
+            let count = (numbers.end - first).min(to_wrap).min(AT_ONCE);
+            let mut packets = vec![[0; PACKET_BYTES as usize]; count as usize];
+            if self
+                .memory
+                .read(packet(first), packets.as_flattened_mut())
+                .is_err()
+            {
+                break;
+            }
+            for (bytes, number) in packets.iter().zip(first..numbers.end) {
+                let descriptor = bytes[KERNEL_OBJECT_OFFSET as usize..]
+                    .first_chunk::<8>()
+                    .copied();
+                let read = || Some(Dispatch::read(&self.memory, number, packet(number))?.entry);
+                all.extend(
+                    entries
+                        .entry(descriptor)
+                        .or_insert_with(read)
+                        .map(|it| (number, it)),
+                );
+            }
+            first += count;
+        }
+        all
     }
 
     /// The queues that can run kernels, by id.
