@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use wavestub_harness::{
     Client, Launch, Node, Reason, Sample, Session, assert_contains, assert_matches, captures, gpu,
-    run, scenarios, wave_size,
+    run, scenarios, wave_size, words_after_fault,
 };
 
 /// The work-items in a workgroup of `grid.hip`.
@@ -255,10 +255,14 @@ fn an_instruction_that_faults_as_a_wave_passes_its_trap_is_blamed_in_its_place()
     let store = passed().at("global_store_dword");
     session.break_if(&store, "blockIdx.x == 99");
     let stop = session.resume();
-    stop.assert_signal("SIGSEGV");
+    stop.assert_signal("SIGBUS");
     assert_contains(&stop.text, "4-byte write at 0x12345678");
     assert_eq!(session.frame().place(), store);
     assert_eq!(session.work_item().0, 11);
+    while matches!(session.resume().reason, Reason::Signal(_))
+        && !session.transcript().contains("exited")
+    {}
+    assert_contains(&session.quit().stderr, words_after_fault());
 }
 
 #[test]

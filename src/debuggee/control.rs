@@ -7,7 +7,7 @@ use super::scheduler::{Check, Scene};
 use super::sites::Owner;
 use super::stops::Reported;
 use super::{Action, Error, Plan, Process, Reason, Thread};
-use crate::gpu::{self, Gpu};
+use crate::gpu::{self, Gpu, Wave};
 use crate::host::{Motion, Signal, Tracee};
 
 impl Process {
@@ -199,7 +199,13 @@ impl Process {
 
     fn notice_if_none_resumed(&mut self) {
         let named = || self.scheduler.named().map(|(thread, _)| thread);
-        let all_ended = named().next().is_some() && !named().any(|thread| self.is_alive(thread));
+        // gdb steps a wave alone, with its fault's signal, to get it past a breakpoint.
+        let is_given_up = |thread: Thread| {
+            let wave = thread.wave().and_then(|id| self.wave(id).ok());
+            !self.settings.non_stop && wave.is_some_and(Wave::is_forwarded)
+        };
+        let can_move = |thread| self.is_alive(thread) && !is_given_up(thread);
+        let all_ended = named().next().is_some() && !named().any(can_move);
         if all_ended && !self.scheduler.resumes_all() && !self.host().threads().is_empty() {
             let (thread, reason) = match self.scheduler.leads.current() {
                 Some(lead) => (Thread::Wave(lead.wave), Reason::WaveEnded),

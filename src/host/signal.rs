@@ -15,6 +15,9 @@ pub struct Signal(pub i32);
 impl Signal {
     pub const INT: Self = Self(libc::SIGINT);
     pub const TRAP: Self = Self(libc::SIGTRAP);
+    pub const ILL: Self = Self(libc::SIGILL);
+    pub const BUS: Self = Self(libc::SIGBUS);
+    pub const SEGV: Self = Self(libc::SIGSEGV);
     pub const KILL: Self = Self(libc::SIGKILL);
     /// The highest real-time signal.
     pub const LAST: Self = Self(64);

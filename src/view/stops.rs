@@ -371,13 +371,7 @@ impl View<'_> {
                 }
             }
             Reason::Signal(signal) => report(Cause::Signal(signal)),
-            Reason::GpuException(signal, cause) => report(Cause::Signal(signal)).saying(
-                self.debuggee
-                    .process(id.pid)
-                    .ok()?
-                    .describe()
-                    .explain(id.thread, &cause),
-            ),
+            Reason::GpuException(signal, cause) => self.exception(id, signal, &cause)?,
             Reason::Interrupted => report(Cause::Signal(Signal::INT)),
             Reason::EdgeOfHistory(direction) => report(Cause::EdgeOfHistory(direction)),
             Reason::CodeChanged => return self.announce(id),
@@ -400,6 +394,19 @@ impl View<'_> {
                 report(Cause::Exited(exit))
             }
         })
+    }
+
+    /// gdb takes a SIGSEGV or a SIGILL at one of its breakpoints for a hit. With a false condition
+    /// it then goes on with no signal, and the fault would be lost.
+    fn exception(&self, id: ThreadId, signal: Signal, cause: &str) -> Option<Report> {
+        let process = self.debuggee.process(id.pid).ok()?;
+        let is_mistaken = self.client == Client::Gdb
+            && [Signal::SEGV, Signal::ILL].contains(&signal)
+            && process
+                .pc(id.thread)
+                .is_some_and(|pc| process.has_breakpoint(pc));
+        let cause_shown = Cause::Signal(if is_mistaken { Signal::BUS } else { signal });
+        Some(Report::new(id, cause_shown).saying(process.describe().explain(id.thread, cause)))
     }
 
     /// The protocol's own ways to say that a thread has gone hang or drop one client or the other.

@@ -245,6 +245,11 @@ impl Wave {
         self.intent != Intent::End
     }
 
+    /// Whether its exception has been handed to the runtime. It never moves again.
+    pub fn is_forwarded(&self) -> bool {
+        self.intent == Intent::Forwarded
+    }
+
     pub(in crate::gpu) fn has_fatal_stop(&self) -> bool {
         self.stop.as_ref().is_some_and(Stop::is_fatal)
     }
