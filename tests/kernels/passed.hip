@@ -8,8 +8,11 @@ __global__ void passed(int *cells, int *bad, const unsigned **code) {
   *code = (const unsigned *)(__builtin_amdgcn_s_getpc() & ~255ul);
   int i = blockIdx.x * BLOCK + threadIdx.x, value = cells[i];
   int *target = bad && blockIdx.x == BLOCKS - 1 ? bad : cells + i;
+  // Without the two waits, the compiler starts the next lines with its own on gfx942.
   asm volatile("" : "+v"(target), "+v"(value));
+  __builtin_amdgcn_s_sleep(0);
   asm volatile("v_add_f32 %0, 1.0, %0" : "+v"(value));
+  __builtin_amdgcn_s_sleep(0);
   asm volatile("global_store_dword %0, %1, off\n s_waitcnt 0" ::"v"(target), "v"(value));
 }
 
