@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use wavestub_harness::{
-    Node, Process, Sample, assert_contains, assert_matches, binary, python_worker, run, toolchain,
-    wait_until,
+    Node, Process, Sample, assert_contains, assert_matches, binary, long, python_worker, run,
+    toolchain, wait_until,
 };
 
 use crate::{batch, places, reports_in};
@@ -129,7 +129,8 @@ fn a_snapshot_of_torchrun_shows_every_worker_and_the_odd_one() {
         "$0" snapshot --json --no-children $! >alone
         touch go; wait $!"#;
     let (wavestub, python) = (binary("wavestub"), in_torch("python"));
-    for tracer in [&[][..], &[wavestub.to_str().unwrap(), "run"]] {
+    let tracers = [&[wavestub.to_str().unwrap(), "run"][..], &[]];
+    for &tracer in &tracers[..if long() { 2 } else { 1 }] {
         let folder = tempfile::tempdir().unwrap();
         let mut command = Node::default().command("sh");
         command
