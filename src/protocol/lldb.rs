@@ -152,9 +152,9 @@ impl Session<'_> {
             .iter()
             .map(|id| format!("{:x}", self.view.pc(*id).unwrap_or(0)))
             .collect();
-        let stopped = threads.iter().filter_map(|id| stop.of(*id));
-        let reasons =
-            Value::from_iter(stopped.map(|report| self.stop_info(report.id, Some(&report))));
+        let is_told = |id: &&ThreadId| stop.of(**id).is_some() || self.view.is_at_stray(**id);
+        let told = threads.iter().filter(is_told);
+        let reasons = Value::from_iter(told.map(|id| self.stop_info(*id, stop.of(*id).as_ref())));
         let (numbers, pcs, reasons) = (
             numbers.join(","),
             pcs.join(","),
@@ -180,6 +180,12 @@ impl Session<'_> {
             info.insert("reason".into(), json!(reason));
             info.insert("signal".into(), json!(self.stop_signal(&report.cause)));
             info.extend(description.map(|text| ("description".into(), json!(text))));
+        } else if self.view.is_at_stray(id) {
+            // lldb 19 takes a thread that stands at a breakpoint with no reason to have hit it.
+            info.extend([
+                ("reason".into(), json!("halted")),
+                ("signal".into(), json!(0)),
+            ]);
         }
         info
     }

@@ -6,7 +6,8 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use crate::debuggee::{Condition, Process, Thread, Verdict};
+use super::View;
+use crate::debuggee::{Condition, Process, Thread, ThreadId, Verdict};
 use crate::gpu::Lane;
 use crate::host::Tid;
 use crate::symbols::SourceLine;
@@ -85,6 +86,17 @@ fn slide_to(process: &Process, pc: u64) -> Option<(SourceLine<'_>, u32)> {
         .into_iter()
         .find(|it| it.file == here.file && (before + 1..here.line).contains(&it.line))?;
     Some((asked, here.line))
+}
+
+impl View<'_> {
+    /// Whether a host thread stands at such a breakpoint, where another thread's stop has caught it.
+    pub fn is_at_stray(&self, id: ThreadId) -> bool {
+        let (Ok(process), Thread::Host(_)) = (self.debuggee.process(id.pid), id.thread) else {
+            return false;
+        };
+        (process.pc(id.thread))
+            .is_some_and(|pc| process.has_breakpoint(pc) && slide_to(process, pc).is_some())
+    }
 }
 
 impl Condition for Slides {
