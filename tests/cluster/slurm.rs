@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use wavestub_harness::{
     Client, Daemon, Process, Session, assert_contains, assert_matches, binary, python_worker, run,
-    scenarios, toolchain,
+    scenarios, toolchain, wait_until,
 };
 
 use crate::{Cluster, job, words};
@@ -48,7 +48,12 @@ fn a_snapshot_of_16_ranks_shows_the_odd_one_and_a_silent_node() {
         case $SLURM_PROCID in 5) exec $JOB end hang;; 1?) exec $WAVESTUB run $JOB end idle;; esac
         $JOB end idle'"#;
     let running = cluster.start_job(line, 16);
-    let snapshot = run(&cluster.command("$WAVESTUB snapshot --job 1"));
+    // A rank that is caught between two sleeps is rightly shown apart.
+    let awake = job().at("&& access(");
+    let snapshot = wait_until("every rank sleeps", || {
+        let snapshot = run(&cluster.command("$WAVESTUB snapshot --job 1"));
+        (!snapshot.stdout.contains(&awake)).then_some(snapshot)
+    });
     assert_contains(&snapshot.stderr, "2 of 2 nodes, 16 ranks");
     let tree = snapshot.success();
     assert_matches(
